@@ -1,0 +1,118 @@
+"""What every rank does with a batch, and the whole life of a follower.
+
+Down the tree go ("run", batch, path, label), ("collect",) and ("exit",). Up comes one answer per
+batch: the worst outcome below, and each rank's label. The next batch starts only after the leader
+has that answer, which is why a batch behind a failed one has run nowhere.
+"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import time
+
+from rankguard import _parcel
+from rankguard._board import WHEN, WORK
+from rankguard._channel import abridged
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from mpi4py.MPI import Intracomm
+
+    from rankguard._attachment import Attachment
+    from rankguard._parcel import Label
+    from rankguard._tree import Tree
+
+# A result that cannot be pickled spoils its own call; an exception also skips those behind it.
+DONE, SPOILED, RAISED = 0, 1, 2
+
+
+class Rank:
+    def __init__(self, comm: Intracomm, tree: Tree, attachment: Attachment) -> None:
+        self.comm, self.tree, self.attachment = comm, tree, attachment
+        self.number = comm.rank
+        self.result: list[memoryview] = []  # the parts of a large result, until it is collected
+
+    def run(
+        self,
+        batch: str,
+        path: list[str] | None,
+        label: Label,
+        fill: Callable[[memoryview], None] | None = None,
+    ) -> tuple[int, dict[int, Label]]:
+        """Pass a batch on, run it, and wait for the ranks below. `fill` reads the leader's copy."""
+        self.tree.send_down(("run", batch, path, label))
+        outcome, mine = self._call(batch, path, label, fill)
+        labels = {self.number: mine}
+        for child in self.tree.children:
+            theirs, below = child.receive()
+            outcome = max(outcome, theirs)
+            labels.update(below)
+        self.advance()
+        return outcome, labels
+
+    def follow(self) -> None:
+        parent = self.tree.parent
+        assert parent
+        while True:
+            verb, *details = parent.receive()
+            if verb == "run":
+                parent.send(pickle.dumps(self.run(*details), 5))
+                continue
+            self.tree.send_down((verb,))
+            if verb == "exit":
+                return
+            self._hand_in()
+
+    def advance(self) -> None:
+        self.attachment.board[WORK] += 1
+        self.attachment.board[WHEN] = time.monotonic_ns()
+
+    def _hand_in(self) -> None:
+        for piece in _parcel.pieces(self.result):
+            self.comm.Send(piece, 0)
+        self.result = []
+
+    def _call(
+        self,
+        batch: str,
+        path: list[str] | None,
+        label: Label,
+        fill: Callable[[memoryview], None] | None,
+    ) -> tuple[int, Label]:
+        self.result = []
+        if path:
+            sys.path[:0] = [entry for entry in path if entry not in sys.path]
+        parts = _parcel.allocate(label)
+        for piece in _parcel.pieces(parts):
+            if fill:
+                fill(piece)
+            self.comm.Bcast(piece)
+            self.advance()
+        outcome, preface = RAISED, "The function or its arguments cannot be rebuilt on the rank:\n"
+        try:
+            function, args, kwargs = _parcel.unpack(label, parts)
+            preface = ""
+            value = function(*args, **kwargs)
+            outcome, preface = SPOILED, "The function's result cannot be pickled:\n"
+            mine, self.result = _parcel.pack(value)
+        except BaseException as error:
+            import traceback
+
+            frames = error.__traceback__ and error.__traceback__.tb_next  # without this one
+            text = preface + "".join(traceback.format_exception(type(error), error, frames))
+            _flush()
+            self.attachment.tell("failed", batch, abridged(text), outcome == RAISED)
+            return outcome, b""
+        _flush()
+        return DONE, mine
+
+
+def _flush() -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):  # the batch has closed or replaced them
+        pass

@@ -1,0 +1,98 @@
+"""The queue of batches from one process of the task to the leader: a file in memory.
+
+Once `append` returns, the batch is safe: it does not matter if the task changes the argument or
+exits, or if the leader is not up yet or holds its GIL. The file has no name, and the reader gives
+back each page as it goes.
+
+An entry is two lengths, a pickled message, and the parts of a large parcel.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import pickle
+import struct
+
+from rankguard import _memfd, _parcel
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_LENGTHS = struct.Struct("=QQ")
+_RELEASE_EVERY = 1 << 20
+
+
+class SpoolWriter:
+    def __init__(self) -> None:
+        self.fd = _memfd.create("rankguard-spool")
+        self._end = 0
+
+    def append(self, message: object, parts: list[memoryview]) -> None:
+        """Add a whole entry or, if interrupted or out of memory, none."""
+        data = pickle.dumps(message, 5)
+        head = _LENGTHS.pack(len(data), sum(part.nbytes for part in parts)) + data
+        end = self._end
+        total = len(head) + sum(part.nbytes for part in parts)
+        try:
+            for part in (memoryview(head), *parts):
+                while part:
+                    written = os.pwrite(self.fd, part, end)
+                    end, part = end + written, part[written:]
+        finally:
+            # The size says what happened even if the exception came between two statements.
+            if end == self._end + total or os.fstat(self.fd).st_size == self._end + total:
+                self._end += total
+            else:
+                os.ftruncate(self.fd, self._end)
+
+
+class SpoolReader:
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        self._position = self._released = self._size = self._entry_end = 0
+        self._head: Any = None
+
+    def peek(self) -> Any:
+        """The next message if all of its entry is there, else None."""
+        if self._head is None:
+            # The size comes first: what lies below it is written, and an entry that is whole
+            # is never taken back.
+            self._size = os.fstat(self._fd).st_size
+            if self._position + _LENGTHS.size > self._size:
+                return None
+            start = os.pread(self._fd, 1024, self._position)
+            if len(start) < _LENGTHS.size:
+                return None
+            length, following = _LENGTHS.unpack_from(start)
+            body = self._position + _LENGTHS.size
+            if body + length + following > min(self._size, os.fstat(self._fd).st_size):
+                return None
+            data = start[_LENGTHS.size :]
+            self._head = pickle.loads(
+                data if len(data) >= length else os.pread(self._fd, length, body)
+            )
+            self._position, self._entry_end = body + length, body + length + following
+        return self._head
+
+    def read_into(self, piece: memoryview) -> None:
+        """Fill one of the pieces that follow the message."""
+        assert piece.nbytes <= _parcel.PIECE
+        self._advance(self._position + os.preadv(self._fd, [piece], self._position))
+
+    def finish(self) -> None:
+        """Move past the entry, whatever was read of it."""
+        self._head = None
+        self._advance(self._entry_end)
+
+    def close(self) -> None:
+        os.close(self._fd)
+
+    def _advance(self, position: int) -> None:
+        self._position = position
+        length = position - position % mmap.PAGESIZE - self._released
+        if length >= _RELEASE_EVERY:
+            with mmap.mmap(self._fd, length, offset=self._released) as used:
+                used.madvise(mmap.MADV_REMOVE)
+            self._released += length

@@ -1,0 +1,76 @@
+"""The sockets on which ranks sleep between batches: a tree with the leader at its root.
+
+A blocking MPI receive spins, so it is used only once both sides know that data is coming. Small
+messages go by the tree alone, which also keeps ranks that share a core from spinning at each other.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+import socket
+
+from rankguard._net import Gate, dial
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from mpi4py.MPI import Intracomm
+
+FAN_OUT = 16
+_JOIN_TIMEOUT = 86_400  # the supervisors' start-up timeout is the one that counts
+
+
+class Severed(Exception):
+    """A neighbour's socket has closed, nearly always because that rank died."""
+
+
+class Neighbour:
+    def __init__(self, sock: socket.socket, rank: int) -> None:
+        self.socket = sock
+        self.rank = rank
+        self._stream = open(sock.fileno(), "rb", closefd=False)  # noqa: SIM115
+
+    def send(self, data: bytes) -> None:
+        try:
+            self.socket.sendall(data, socket.MSG_NOSIGNAL)
+        except OSError:
+            raise Severed(f"lost its connection to rank {self.rank}") from None
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._stream)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise Severed(f"lost its connection to rank {self.rank}") from None
+
+
+class Tree:
+    def __init__(self, comm: Intracomm, interface: str | None) -> None:
+        rank, size = comm.rank, comm.size
+        below = range(rank * FAN_OUT + 1, min(size, (rank + 1) * FAN_OUT + 1))
+        self.parent: Neighbour | None = None
+        self.children: list[Neighbour] = []
+        key = os.urandom(32)
+        gate = Gate(key, interface) if below else None
+        for child in below:
+            assert gate
+            comm.send((gate.address, key), child)
+        if rank:
+            above = (rank - 1) // FAN_OUT
+            address, parents_key = comm.recv(source=above)
+            self.parent = Neighbour(dial(address, parents_key, _JOIN_TIMEOUT), above)
+            self.parent.send(pickle.dumps(rank))
+        if gate:
+            while len(self.children) < len(below):
+                for sock in gate.admit(_JOIN_TIMEOUT):
+                    self.children.append(Neighbour(sock, -1))
+            gate.close()
+        for neighbour in self.children:
+            neighbour.rank = neighbour.receive()
+
+    def send_down(self, message: object) -> None:
+        if self.children:
+            data = pickle.dumps(message, 5)
+            for child in self.children:
+                child.send(data)
