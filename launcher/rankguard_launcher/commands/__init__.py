@@ -1,0 +1,1 @@
+"""The subcommands, for people who look into a job."""

@@ -1,0 +1,129 @@
+"""The subcommands' command lines."""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from rankguard_launcher import cli, options, protocol, text
+from rankguard_launcher.commands import display, jobs
+from rankguard_launcher.lead import store
+from rankguard_launcher.text import Refusal
+
+group = click.Group("rankguard", context_settings={"help_option_names": ["-h", "--help"]})
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _state_dir(_: object, __: object, given: str | None) -> str:
+    environ = {
+        k: v for k, v in os.environ.items() if k in ("RANKGUARD_STATE_DIR", "XDG_STATE_HOME")
+    }
+    if folder := options.read({"state_dir": given}, environ).settings.state_dir:
+        return folder
+    raise Refusal("the state folder is off, so there are no records", 1)
+
+
+def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    known = store.ids(context.params.get("state_dir") or _state_dir(None, None, None))
+    return [job_id for job_id in known if job_id.startswith(typed)][-20:]
+
+
+def _about_a_job(function: Callable[..., None]) -> click.Command:
+    state_dir = click.option(
+        "--state-dir", metavar="DIR", callback=_state_dir, help="Where records are kept."
+    )
+    job = click.argument("job", required=False, shell_complete=_complete)
+    return group.command()(job(state_dir(_json(function))))
+
+
+@_about_a_job
+@click.option("--all", "everything", is_flag=True, help="List every job, not only the latest ten.")
+def status(job: str | None, state_dir: str, as_json: bool, everything: bool) -> None:
+    """List jobs, and show the ranks of the latest that runs. JOB is our id or Slurm's."""
+    from rankguard_launcher.commands.status import status
+
+    status(state_dir, job, everything, as_json)
+
+
+@_about_a_job
+def report(job: str | None, state_dir: str, as_json: bool) -> None:
+    """Show how the latest job ended, and why. JOB is our id, Slurm's, or a record's file."""
+    from rankguard_launcher.commands.report import report
+
+    if job and os.path.isfile(job):
+        try:
+            record = store.load(job)
+        except (OSError, ValueError) as error:
+            raise Refusal(f"cannot read {job}: {error}", 1) from None
+        word = record["status"]
+    else:
+        record = jobs.find(state_dir, job)
+        word = jobs.status_of(state_dir, record)
+    if as_json:
+        display.show_json(record | {"status": word})
+    else:
+        report(record, word)
+
+
+@_about_a_job
+def stacks(job: str | None, state_dir: str, as_json: bool) -> None:
+    """Show the Python stacks of the latest running job, grouped. JOB is our id or Slurm's."""
+    from rankguard_launcher.lead.survey import stacks_text
+
+    view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(stacks=True))
+    if as_json:
+        display.show_json(view)
+        return
+    facts = {rank["rank"]: rank for rank in view["ranks"]}
+    display.show(stacks_text(facts).rstrip() or f"no stacks: the job is {view['stage']}")
+    if silent := [number for number, rank in facts.items() if not rank["answered"]]:
+        display.show(f"\nno answer from {text.ranks(silent)}")
+
+
+@_about_a_job
+@click.option("--now", is_flag=True, help="End it as TERM would, instead of giving notice.")
+def stop(job: str | None, state_dir: str, as_json: bool, now: bool) -> None:
+    """Give the latest running job a stop notice. JOB is our id or Slurm's."""
+    record = jobs.find(state_dir, job, live=True)
+    notice = protocol.Noticed("rankguard stop was run")
+    jobs.ask(state_dir, record, protocol.Signalled(signal.SIGTERM) if now else notice)
+    sent = "TERM" if now else "a stop notice"
+    if as_json:
+        display.show_json({"id": record["id"], "sent": sent})
+    else:
+        display.show(f"sent {sent} to job {record['id']}")
+
+
+@group.command(params=cli.setting_flags())
+@_json
+def doctor(as_json: bool, **flags: Any) -> None:
+    """Check MPI, the launcher and the settings, and run a small job. Under srun, on every host."""
+    from rankguard_launcher.commands import doctor
+    from rankguard_launcher.schedulers import placement
+
+    placement.forget_outer_job(os.environ)
+    reading, place = cli.read_settings(flags), placement.detect(os.environ)
+    os.environ["RANKGUARD_STATE_DIR"] = reading.settings.state_dir or "off"
+    findings, host = list(doctor.examine(reading, place)), socket.gethostname()
+    settings = doctor.settings_in_force(reading)
+    local_ranks = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    speaks = next((os.environ[name] for name in local_ranks if name in os.environ), "0") == "0"
+    if speaks and as_json:
+        values = {flag: {"value": value, "source": source} for flag, value, source in settings}
+        display.show_json(
+            {"host": host, "findings": [f._asdict() for f in findings], "settings": values}
+        )
+    elif speaks:
+        rows = []
+        for finding in findings:
+            rows.append((host, finding.level, finding.subject, finding.text))
+            rows += [(host, "", "", f"fix: {finding.fix}")] if finding.fix else []
+        display.table(rows)
+        if place.rank == 0:
+            display.show()
+            display.table([("SETTING", "VALUE", "FROM"), *settings])
+    sys.exit(any(finding.level == "problem" for finding in findings))

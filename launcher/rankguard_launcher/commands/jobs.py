@@ -1,0 +1,88 @@
+"""Finding a job in the state folder, and talking to it if it still runs."""
+
+import json
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from rankguard_launcher import protocol
+from rankguard_launcher.lead import store
+from rankguard_launcher.lead.timeline import epoch_of
+from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.system.link import line
+from rankguard_launcher.text import Refusal
+
+Record = dict[str, Any]
+_DIAL_TIMEOUT, _ANSWER_TIMEOUT = 2.0, 3.0
+
+
+class Gone(Refusal):
+    """Nothing listens where the job did, so it was killed before it could finish its record."""
+
+
+def records(state_dir: str) -> Iterator[tuple[str, Record | str]]:
+    """Newest first: each id, with its record or why that cannot be read."""
+    try:
+        ids = store.ids(state_dir)
+    except OSError as error:
+        raise Refusal(f"cannot read {state_dir}: {error.strerror}", 1) from None
+    for job_id in reversed(ids):
+        path = store.path(state_dir, job_id, store.RECORD)
+        try:
+            yield job_id, store.load(path) | {"id": job_id}
+        except FileNotFoundError:  # pruned just now
+            pass
+        except (OSError, ValueError) as error:
+            yield job_id, f"cannot read {path}: {getattr(error, 'strerror', error)}"
+
+
+def find(state_dir: str, wanted: str | None, live: bool = False) -> Record:
+    """The latest job, or the latest with this id or Slurm id. `live` prefers one that runs."""
+    fallback = None
+    for job_id, record in records(state_dir):
+        if isinstance(record, str):
+            if wanted == job_id or not (wanted or live):
+                raise Refusal(record, 1)
+        elif wanted in (None, job_id, record.get("slurm_job")):
+            if not live or record["status"] == "RUNNING":
+                return record
+            fallback = fallback or record
+    if fallback:
+        return fallback
+    raise Refusal(f"no job {wanted} in {state_dir}" if wanted else f"no jobs in {state_dir}", 1)
+
+
+def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any:
+    """With no message, only check that the job is there."""
+    job = f"job {record['id']}"
+    if record["status"] != "RUNNING":
+        raise Refusal(f"{job} has ended ({record['status']}); see rankguard report", 1)
+    try:
+        ticket = tickets.fetch(store.path(state_dir, record["id"], store.TICKET))
+        with tickets.dial(ticket, _DIAL_TIMEOUT) as sock:
+            if message is None:
+                return None
+            sock.settimeout(_ANSWER_TIMEOUT)
+            sock.sendall(line(protocol.encode(message)))
+            return json.loads(sock.makefile("rb").readline())
+    except ConnectionRefusedError:
+        raise Gone(f"{job} is gone: it was killed before it could record its end", 1) from None
+    except PermissionError:
+        raise Refusal(f"{job} belongs to another user", 1) from None
+    except (OSError, ValueError):
+        raise Refusal(f"{job} does not answer on {record.get('host')}", 1) from None
+
+
+def status_of(state_dir: str, record: Record) -> str:
+    """The record's status, or GONE or UNREACHABLE in place of a RUNNING that is not borne out."""
+    if record["status"] == "RUNNING":
+        try:
+            ask(state_dir, record, None)
+        except Refusal as refusal:
+            return "GONE" if isinstance(refusal, Gone) else "UNREACHABLE"
+    return str(record["status"])
+
+
+def age(record: Record) -> float:
+    end = epoch_of(record["finished_at"]) if record.get("finished_at") else time.time()
+    return end - epoch_of(record["started_at"])

@@ -1,0 +1,67 @@
+"""`rankguard report`: how a job ended and why, and where its time went."""
+
+import shlex
+
+from rankguard_launcher import text
+from rankguard_launcher.commands import display, jobs
+from rankguard_launcher.lead.summary import headline
+from rankguard_launcher.lead.timeline import epoch_of
+from rankguard_launcher.protocol import Cause
+
+_BAR, _STRETCHES = 30, 20
+
+
+def report(record: jobs.Record, status: str) -> None:
+    facts = {
+        "job": record.get("id"),
+        "status": status,
+        "exit code": record.get("exit_code"),
+        "command": shlex.join(record.get("command", [])) or None,
+        "ranks": record.get("ranks"),
+        "Slurm job": record.get("slurm_job"),
+        "MLflow run": record.get("mlflow_run"),
+        "started": record["started_at"],
+        "finished": record.get("finished_at"),
+        "stacks": record.get("stacks"),
+        "left running": ", ".join(record.get("left_running", [])) or None,
+    }
+    display.table([fact for fact in facts.items() if fact[1] is not None])
+    if status == "GONE":
+        display.show("\nIt was killed before it could record its end.")
+    for number, attempt in enumerate(record.get("attempts", [])[:-1], 1):
+        display.show(
+            f"\nattempt {number}, exit code {attempt['exit_code']}: {_headline(attempt['cause'])}"
+        )
+    if cause := record.get("cause"):
+        display.show(f"\n{_headline(cause)}")
+        for line in cause.get("detail", "").splitlines():
+            display.show(f"  {line}")
+        for later in record.get("later_causes", []):
+            display.show(f"then {_headline(later)}")
+        if cause.get("hint"):
+            display.show(cause["hint"])
+    _timeline(record)
+
+
+def _headline(cause: jobs.Record) -> str:
+    return headline(Cause(cause["kind"], 0, cause["message"], cause["rank"], cause["host"]))
+
+
+def _timeline(record: jobs.Record) -> None:
+    total = sum(record["seconds"].values()) or 1
+    display.show()
+    display.table(
+        [
+            (name, text.duration(spent), f"{spent / total:4.0%}", "#" * round(spent / total * _BAR))
+            for name, spent in record["seconds"].items()
+        ]
+    )
+    start, rows = epoch_of(record["started_at"]), []
+    for phase in record["phases"][-_STRETCHES:]:
+        began, end = epoch_of(phase["started_at"]), phase["finished_at"]
+        lasted = text.duration(epoch_of(end) - began) if end else "open"
+        rows.append((f"+{text.duration(began - start)}", lasted, phase["name"]))
+    if rows:
+        earlier = len(record["phases"]) - len(rows) + record.get("phases_omitted", 0)
+        display.show(f"\nafter {earlier} earlier phases:" if earlier else "")
+        display.table([("AT", "FOR", "PHASE"), *rows])

@@ -1,0 +1,73 @@
+"""Finishing the record of a job whose hub is gone. Its guard does this, and so does one heir."""
+
+import contextlib
+import subprocess
+import time
+from typing import Any
+
+from rankguard_launcher import text
+from rankguard_launcher.core.verdict import NODE_LOST, Verdict
+from rankguard_launcher.lead import store, summary, tracker
+from rankguard_launcher.lead.record import describe
+from rankguard_launcher.lead.timeline import epoch_of, timestamp
+from rankguard_launcher.protocol import Cause
+from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.system.runtime import Runtime, write_to_stderr
+from rankguard_launcher.system.worker import Worker
+
+
+def settle(wishes: dict[str, Any], signum: int) -> int:
+    """In a guard whose worker was killed. Returns the exit code."""
+    if "job" not in wishes:  # not the hub, which will say so
+        return 122
+    job, message = wishes["job"], f"rankguard itself was killed by {text.signal_name(signum)}"
+    cause = Cause(NODE_LOST, 122, message, None if job["in_front"] else 0, job["host"])
+    cause, code = wishes.get("standing") or (cause, 122)
+    tickets.withdraw(wishes.get("rendezvous", ""))
+    return _finish(job, Cause(*cause), code, always_say=False)
+
+
+def inherit(runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool) -> None:
+    """In the heir. After a partition, the hub's own summary may never reach the user."""
+    worker = Worker(runtime.loop)
+    worker.do(lambda: _finish(job, cause, code, always_say=silent))
+    worker.finish(1 + (tracker.TIMEOUT if job["run_id"] else 0))
+
+
+def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> int:
+    record: dict[str, Any] = {"started_at": timestamp(time.time()), "phases": [], "seconds": {}}
+    for target in job["records"]:
+        with contextlib.suppress(OSError, ValueError):
+            record = store.load(target)
+            break
+    if known := record.get("cause"):  # the hub saw more than we did
+        cause = Cause(**{"code": code, **known})
+    verdict = Verdict(record.get("exit_code") or code, (cause,))
+    if always_say or not record.get("finished_at"):
+        write_to_stderr(text.prefixed(summary.summary(verdict)))
+    if record.get("finished_at"):
+        return int(record["exit_code"])
+    now = time.time()
+    ending = {"status": verdict.status, "exit_code": code, "cause": describe(cause)}
+    ending["finished_at"] = timestamp(now)
+    attempts = record.setdefault("attempts", [])
+    began = attempts[-1]["finished_at"] if attempts else record["started_at"]
+    attempts.append({"started_at": began, **ending})
+    record.update(ending, format=store.FORMAT, mlflow_run=job["run_id"])
+    open_phases = [phase for phase in record["phases"] if not phase["finished_at"]]
+    for phase in open_phases:
+        phase["finished_at"] = record["finished_at"]
+    seconds = record["seconds"]
+    rest = now - epoch_of(record["started_at"]) - sum(seconds.values())
+    name = "shutdown" if known else open_phases[-1]["name"] if open_phases else "other"
+    seconds[name] = round(seconds.get(name, 0) + rest, 3)
+    for target in job["records"]:
+        with contextlib.suppress(OSError):
+            store.save(target, record)
+    tickets.withdraw(job["ticket_file"])
+    if job["run_id"]:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                tracker.end_command(record), capture_output=True, timeout=tracker.TIMEOUT
+            )
+    return code

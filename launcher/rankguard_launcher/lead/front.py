@@ -1,0 +1,101 @@
+"""A rankguard in front of its launcher. It has the hub, owns the exit code, and may try again."""
+
+from rankguard_launcher import protocol as p
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.lead import summary
+from rankguard_launcher.lead.hub import Hub
+from rankguard_launcher.lead.launch import Launch
+from rankguard_launcher.lead.leadership import Leadership
+from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.settings import Settings
+from rankguard_launcher.system import shm
+from rankguard_launcher.system.runtime import Runtime
+
+_LAUNCHER_WAIT = 0.2  # after the code is known and a rank is missing; and then from TERM to KILL
+
+
+def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]) -> int:
+    runtime.guard.bequeath(patience=settings.term_grace)
+    leadership = Leadership(runtime, settings, command)
+    restarts = 0
+    while True:
+        hub = leadership.new_hub(launch.size, in_front=True, variables=launch.hidden)
+        verdict = _attempt(runtime, launch, settings, hub)
+        if restarts == settings.max_restarts or not _may_restart(runtime, settings, hub, verdict):
+            leadership.conclude(verdict)
+            return verdict.code
+        restarts += 1
+        record = leadership.record
+        record.end_attempt(verdict)
+        record.note(v.Verdict(0))
+        runtime.say(f"{summary.headline(verdict.causes[0])}")
+        runtime.say(f"starting a fresh world: restart {restarts} of {settings.max_restarts}")
+
+
+def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> v.Verdict:
+    loop, running = runtime.loop, len(launch.commands)
+
+    def exited(status: int) -> None:
+        nonlocal running
+        running -= 1
+        if not running or not hub.job.roster.all_joined:
+            hub.post(p.LauncherExited(launch.name, status if status >= 0 else 128 - status))
+
+    # Hydra gives up on piped input that the rank is slow to read, so where we can, we go round it.
+    hub.shares_input = launch.size is not None
+    environ = launch.environ | {tickets.VARIABLE: hub.ticket}
+    for argv in launch.commands:
+        try:
+            runtime.children.spawn(argv, environ, exited, {0: runtime.null} if launch.size else {})
+        except OSError as error:
+            running -= 1
+            hub.post(p.Failed(v.SETUP_FAILED, 126, f"cannot run {argv[0]}: {error.strerror}"))
+    if not launch.may_queue:
+        hub.job.expect_ranks(loop.now)
+    runtime.listen(hub.post)
+    hub.run()
+    runtime.listen(None)
+    verdict, roster = hub.job.verdict(), hub.job.roster
+    # Nobody sees the codes under our own mpiexec, which would only complain and linger.
+    hub.dismiss(0 if launch.size else verdict.code)
+    is_whole = len(roster.reachable) == roster.size and not verdict.left
+    wait = (
+        max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT, _LAUNCHER_WAIT)
+        if is_whole
+        else _LAUNCHER_WAIT
+    )
+    if verdict.causes:  # else it may be passing the job's output on to a slow reader
+        wait = min(wait, max(settings.term_grace, 3))
+    if not loop.run_until(lambda: not running, wait) and not verdict.causes:
+        message = f"{launch.name} had not exited by the shutdown deadline, though all ranks had"
+        hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
+        verdict = verdict._replace(code=124, causes=(p.Cause(v.DEADLINE, 124, message, hint=hint),))
+    hub.close()
+    return verdict._replace(left=(*verdict.left, *_clear(runtime)))
+
+
+def _clear(runtime: Runtime) -> list[str]:
+    """End the launcher, if it hangs, and whatever has fallen to us."""
+    left: list[list[str]] = []
+    processes = runtime.children.everything()
+    files = shm.files_of(processes)
+    runtime.children.terminate(processes, 2 * _LAUNCHER_WAIT, left.append)
+    runtime.loop.run_until(lambda: left)
+    shm.remove(files)
+    return left[0]
+
+
+def _may_restart(runtime: Runtime, settings: Settings, hub: Hub, verdict: v.Verdict) -> bool:
+    job = hub.job
+    if verdict.status != "FAILED" or job.signum or job.notice or verdict.left:
+        return False
+    if job.ledger.has(v.SETUP_FAILED) or job.front_is_lost:
+        return False
+
+    def told_to_stop() -> bool:
+        return any(not isinstance(event, p.Paused) for event in runtime.unheard)
+
+    # A host that was cut off ends its ranks by itself, a little after we have given up on it.
+    wait = 4 * settings.beat_interval + settings.term_grace + 1 if hub.lost_in_silence else 0
+    runtime.read_signals()
+    return not runtime.loop.run_until(told_to_stop, wait)

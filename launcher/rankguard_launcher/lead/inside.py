@@ -1,0 +1,70 @@
+"""A rankguard that a launcher started on each rank, or that runs alone. Rank 0's has the hub."""
+
+import os
+import socket
+
+from rankguard_launcher.lead import store
+from rankguard_launcher.rank.joining import find_hub
+from rankguard_launcher.rank.uplink import Uplink
+from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.schedulers.placement import Place
+from rankguard_launcher.settings import Settings
+from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.text import Refusal
+
+_ADVICE = (
+    "Set --state-dir to a folder that all hosts share, or put rankguard in front of the launcher."
+)
+
+
+def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
+    own = {"command": command, "settings": vars(settings)}
+    rendezvous = _rendezvous(place, settings) if place.size > 1 else ""
+    if place.rank:
+        warning = (
+            f"{socket.gethostname()} sees no sign of rank 0 in {settings.state_dir}. {_ADVICE}"
+        )
+        timeout, advice = settings.startup_timeout, warning
+        sock = find_hub(runtime, lambda: tickets.fetch(rendezvous), timeout, advice=advice)
+        return Uplink(runtime, place, sock, own).wait()
+
+    from rankguard_launcher.lead.leadership import Leadership
+
+    leadership = Leadership(runtime, settings, command)
+    hub = leadership.new_hub(place.size, in_front=False, variables={})
+    if rendezvous:
+        runtime.guard.bequeath(rendezvous=rendezvous)
+        try:
+            tickets.publish(rendezvous, hub.ticket)
+        except OSError as error:
+            raise _unwritable(settings, error) from None
+        hub.on_all_joined = lambda: tickets.withdraw(rendezvous)
+    ours, hubs = socket.socketpair()
+    hub.accept(hubs)
+    uplink = Uplink(runtime, place, ours, own, has_hub=True)
+    hub.run()
+    tickets.withdraw(rendezvous)
+    verdict = hub.job.verdict()
+    leadership.conclude(verdict)
+    runtime.stderr.finish(0.5)  # a launcher may kill us as soon as another rank exits
+    hub.dismiss(verdict.code)
+    return uplink.wait()
+
+
+def _rendezvous(place: Place, settings: Settings) -> str:
+    """The file in which rank 0 leaves its ticket."""
+    name = tickets.launch_name(place, os.environ)
+    if not settings.state_dir:
+        raise Refusal(f"the ranks need a state folder to find each other. {_ADVICE}", 125)
+    try:
+        folder = store.prepare(settings.state_dir, "launches")
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(0, "it is read-only")
+    except OSError as error:
+        raise _unwritable(settings, error) from None
+    return os.path.join(folder, name)
+
+
+def _unwritable(settings: Settings, error: OSError) -> Refusal:
+    problem = f"the ranks find each other in {settings.state_dir}, which cannot be written"
+    return Refusal(f"{problem}: {error.strerror}. {_ADVICE}", 125)

@@ -1,0 +1,259 @@
+"""Everything that supervisors and the hub say to each other. On the wire it is JSON, never pickle.
+
+A code is always as a shell would give it: the exit status, or 128+N for signal N.
+"""
+
+from typing import Any, NamedTuple
+
+HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
+
+
+class Cause(NamedTuple):
+    kind: str
+    code: int
+    message: str
+    rank: int | None = None
+    host: str | None = None
+    detail: str = ""  # a traceback, a stack, or last lines of output
+    hint: str = ""
+
+
+# Events: from a supervisor to the hub.
+
+
+class Joined(NamedTuple):
+    rank: int
+    size: int
+    host: str
+    machine: str  # differs between hosts, even if their names do not
+    each: bool | None = None  # None if the hub has the command line
+    free_port: int = 0
+    slurm_job: str | None = None
+
+
+class Beat(NamedTuple):
+    """Sent both ways, so that silence means something."""
+
+
+class Dialled(NamedTuple):
+    """The rank has called MPI_Init."""
+
+
+class Ready(NamedTuple):
+    """The rank's server or command has joined the job."""
+
+
+class Failed(NamedTuple):
+    """A set-up error or a failed probe."""
+
+    kind: str
+    code: int
+    message: str
+    detail: str = ""
+    hint: str = ""
+
+
+class Ended(NamedTuple):
+    role: str  # "task", "helper", or "rank": a server or an --each command
+    code: int
+    how: str = ""
+    detail: str = ""
+    gone: bool = True  # False: it has failed, and has yet to exit
+    ours: bool = False  # it followed our clean-up TERM or KILL
+    echo: bool = False  # it looks like the result of a peer's death
+    batch: str | None = None  # the failed batch whose error it let out
+    unfinalized: bool = False
+
+
+class Present(NamedTuple):
+    """The answer to a roll call: every failure on this rank so far has been reported."""
+
+
+class Connected(NamedTuple):
+    """The task has connected."""
+
+
+class BatchFailed(NamedTuple):
+    batch: str
+    traceback: str
+    skips: bool
+    rank: int | None = None  # if not the sender's
+
+
+class BatchDrained(NamedTuple):
+    batch: str
+
+
+class BatchSeen(NamedTuple):
+    batch: str
+
+
+class Idle(NamedTuple):
+    """The leader has run all that the task queued."""
+
+
+class Signalled(NamedTuple):
+    signum: int
+    again: bool = False  # a second Ctrl-C
+
+
+class Noticed(NamedTuple):
+    reason: str
+    signum: int | None = None
+
+
+class Frozen(NamedTuple):
+    step: int | None
+    heard: bool  # something on this rank can receive a notice
+
+
+class Heeded(NamedTuple):
+    """should_stop() gave True, or a notice was passed on as a signal."""
+
+
+class Progress(NamedTuple):
+    advanced: bool
+    busy: bool
+
+
+class Phases(NamedTuple):
+    names: list[str]  # outermost first
+    stall_timeout: float | None
+
+
+class Paused(NamedTuple):
+    """Sent both ways: the job is suspended, or resumed."""
+
+    paused: bool
+
+
+class Lost(NamedTuple):
+    message: str
+    silent: bool = False  # False: it is known to have died
+    reachable: bool = False  # only its guard died, and it still takes orders
+
+
+class Clean(NamedTuple):
+    left: list[str]  # processes that KILL could not end
+
+
+class Snapshot(NamedTuple):
+    survey: int
+    facts: dict[str, Any]
+
+
+# Events that the hub makes itself.
+
+
+class LauncherExited(NamedTuple):
+    name: str
+    code: int
+
+
+class Diagnosed(NamedTuple):
+    rank: int | None
+    why: str
+    detail: str
+
+
+# From a subcommand, as its first message. It may also send Noticed or Signalled.
+
+
+class Query(NamedTuple):
+    stacks: bool
+
+
+# Orders: from the hub to supervisors.
+
+
+class Welcome(NamedTuple):
+    job: dict[str, Any]  # id, attempt, record, run_id, settings, command
+
+
+class Start(NamedTuple):
+    local_rank: int
+    local_size: int
+    host_rank: int
+    hosts: int
+    heir: bool  # it finishes the record if the hub is lost
+    master_port: int
+    master_addr: str = ""
+
+
+class Deliver(NamedTuple):
+    signum: int
+
+
+class RollCall(NamedTuple):
+    pass
+
+
+class FailBatch(NamedTuple):
+    batch: str
+    rank: int
+    host: str
+    traceback: str
+    skips: bool
+
+
+class LoseWorld(NamedTuple):
+    reason: str
+
+
+class Drain(NamedTuple):
+    pass
+
+
+class StopServers(NamedTuple):
+    pass
+
+
+class Freeze(NamedTuple):
+    pass
+
+
+class StopAt(NamedTuple):
+    step: int | None
+
+
+class Relay(NamedTuple):
+    """Pass a notice on as a signal."""
+
+    signum: int
+
+
+class Survey(NamedTuple):
+    number: int
+    stacks: bool
+
+
+class Standing(NamedTuple):
+    """The verdict so far, for a supervisor that may have to finish without the hub."""
+
+    cause: list[Any]
+    code: int
+
+
+class Terminate(NamedTuple):
+    pass
+
+
+class Kill(NamedTuple):
+    pass
+
+
+class Exit(NamedTuple):
+    code: int
+
+
+Message = tuple[Any, ...]
+_TYPES = {name: kind for name, kind in globals().items() if hasattr(kind, "_fields")}
+
+
+def encode(message: Message) -> list[Any]:
+    return [type(message).__name__, *message]
+
+
+def decode(data: list[Any]) -> Message:
+    message: Message = _TYPES[data[0]](*data[1:])
+    return message

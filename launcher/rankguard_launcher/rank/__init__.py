@@ -1,0 +1,1 @@
+"""The supervisor of one rank: it carries out orders and reports what it sees."""

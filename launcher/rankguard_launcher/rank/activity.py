@@ -1,0 +1,159 @@
+"""What this rank's programs say of their own progress: heartbeats, steps and phases."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rankguard import _board, _memfd
+from rankguard._board import BEATS, BUSY, GATE, NO_STEP, STEP, STOP_AT, WHEN, WORK
+from rankguard_launcher import protocol as p
+from rankguard_launcher.core.stall import sampling_interval
+from rankguard_launcher.settings import OFF, Settings
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.loop import Loop, Timer
+
+# Changes of phase are sent as they happen, up to a burst. Past that they are sampled.
+_PHASE_BURST, _PHASES_PER_SECOND = 500, 10
+_MAX_OPEN_PHASES = 10_000
+_NAMES_SENT = 32
+
+
+class Program:
+    def __init__(self, pid: int, board: memoryview) -> None:
+        self.pid, self.board = pid, board
+        self.polls = False  # it has called should_stop()
+
+
+class Activity:
+    def __init__(
+        self, loop: Loop, settings: Settings, watch_file: bool, send: Callable[[p.Message], object]
+    ) -> None:
+        self.programs: list[Program] = []
+        self._loop, self._settings, self._send = loop, settings, send
+        self._gate, self._stop_at = _board.OPEN, NO_STEP
+        self._gone_beats = self._gone_work = 0
+        self._file = settings.stall_file if watch_file else None
+        self._sample = self._take_sample()
+        self._sampler = Timer()
+        self._started = time.monotonic_ns()
+        self._phases: dict[tuple[Program, int], tuple[str, float | None]] = {}
+        self._phases_sent = p.Phases([], None)
+        self._allowance, self._allowed_at = float(_PHASE_BURST), loop.now
+        self._phase_timer = Timer()
+        self._interval = OFF
+        self.sample_for(min(settings.stall_timeout, settings.stall_start_timeout or OFF))
+
+    def attach(self, link: Link, pid: int, otherwise: Callable[[Any], object]) -> None:
+        fd = _memfd.create("rankguard-board")
+        os.ftruncate(fd, _board.SIZE)
+        program = Program(pid, _board.view(fd))
+        program.board[STEP] = NO_STEP
+        self.programs.append(program)
+        self._post_gate()
+        link.on_message = lambda message: self._hear(program, message, otherwise)
+        link.on_close = lambda: self._detach(program)
+        link.send([self._settings.exit_every_steps], [fd])
+
+    def freeze(self) -> None:
+        self._gate = _board.FROZEN
+        self._post_gate()
+
+    def decide(self, step: int | None) -> None:
+        self._gate, self._stop_at = _board.DECIDED, NO_STEP if step is None else step
+        self._post_gate()
+
+    def step(self) -> int | None:
+        step = max((program.board[STEP] for program in self.programs), default=NO_STEP)
+        return None if step == NO_STEP else step
+
+    def facts(self, leaving_out: set[int]) -> dict[str, Any]:
+        own = [program for program in self.programs if program.pid not in leaving_out]
+        latest = max([self._started, *(program.board[WHEN] for program in self.programs)])
+        return {
+            "beats": sum(program.board[BEATS] for program in own),
+            "step": self.step(),
+            "quiet_for": (time.monotonic_ns() - latest) / 1e9,
+            "phase": next(reversed(self._phases.values()), (None,))[0],
+        }
+
+    def sample_for(self, timeout: float) -> None:
+        """Look often enough for this timeout. With no timeout anywhere, we never wake."""
+        if sampling_interval(timeout) < self._interval:
+            self._interval = sampling_interval(timeout)
+            self._sampler.cancel()
+            self._report_progress()
+
+    def _hear(self, program: Program, message: Any, otherwise: Callable[[Any], object]) -> None:
+        match message:
+            case ["polls"]:
+                program.polls = True
+            case ["heeded"]:
+                self._send(p.Heeded())
+            case ["notice", reason]:
+                self._send(p.Noticed(reason))
+            case ["enter", number, name, timeout]:
+                if len(self._phases) < _MAX_OPEN_PHASES:
+                    self._phases[program, number] = name, timeout
+                self._report_phases()
+            case ["leave", number]:
+                self._phases.pop((program, number), None)
+                self._report_phases()
+            case _:
+                otherwise(message)
+
+    def _detach(self, program: Program) -> None:
+        self.programs.remove(program)
+        self._gone_beats += program.board[BEATS]
+        self._gone_work += program.board[WORK]
+        self._phases = {key: phase for key, phase in self._phases.items() if key[0] is not program}
+        self._report_phases()
+
+    def _post_gate(self) -> None:
+        for program in self.programs:
+            program.board[STOP_AT] = self._stop_at
+            program.board[GATE] = self._gate
+
+    def _take_sample(self) -> tuple[object, bool]:
+        boards = [program.board for program in self.programs]
+        count = self._gone_beats + self._gone_work + sum(b[BEATS] + b[WORK] for b in boards)
+        change = None
+        if self._file:  # opened, since only that makes NFS ask the server
+            with contextlib.suppress(OSError):
+                fd = os.open(self._file, os.O_RDONLY | os.O_NONBLOCK)
+                stat = os.fstat(fd)
+                os.close(fd)
+                change = stat.st_ino, stat.st_size, stat.st_ctime_ns
+        return (count, change), any(board[BUSY] for board in boards)
+
+    def _report_progress(self) -> None:
+        before, self._sample = self._sample, self._take_sample()
+        if before != self._sample:
+            self._send(p.Progress(before[0] != self._sample[0], self._sample[1]))
+        self._sampler = self._loop.later(self._interval, self._report_progress)
+
+    def _report_phases(self) -> None:
+        if self._phase_timer.callback:
+            return
+        earned = (self._loop.now - self._allowed_at) * _PHASES_PER_SECOND
+        self._allowance = min(self._allowance + earned, _PHASE_BURST)
+        self._allowed_at = self._loop.now
+        if self._allowance < 1:
+            self._phase_timer = self._loop.later(1 / _PHASES_PER_SECOND, self._sample_phases)
+        else:
+            self._send_phases(unless_same=True)
+
+    def _sample_phases(self) -> None:
+        self._phase_timer.cancel()
+        self._send_phases(unless_same=False)  # they did change, which restarts the stall clock
+
+    def _send_phases(self, unless_same: bool) -> None:
+        phases = list(self._phases.values())
+        timeout = next((timeout for _, timeout in reversed(phases) if timeout), None)
+        names = list(dict.fromkeys(name for name, _ in reversed(phases)))[:_NAMES_SENT]
+        message = p.Phases(names[::-1], timeout)
+        if message != self._phases_sent or not unless_same:
+            self._allowance -= 1
+            self._phases_sent = message
+            self._send(message)

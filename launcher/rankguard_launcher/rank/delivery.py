@@ -1,0 +1,56 @@
+"""Which of a command's processes should get a signal that came from outside.
+
+It must reach the program behind a wrapper script, once, and spare what the program needs while it
+saves: its data loaders, and a `tee` that takes its output.
+"""
+
+import signal
+
+from rankguard_launcher.system import procfs
+from rankguard_launcher.system.procfs import Process
+
+SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish", "busybox")
+
+
+def _is_shell(process: Process) -> bool:
+    # A script started by its own path bears its own name.
+    program = procfs.read(process.pid, "cmdline").partition("\0")[0].rpartition("/")[2]
+    return process.name in SHELLS or program in SHELLS
+
+
+class Recipients:
+    def __init__(self, roots: list[Process], signum: int) -> None:
+        self.handlers: list[
+            Process
+        ] = []  # the topmost programs that handle it, and trapping shells
+        self.wrappers: list[Process] = []  # what stands above them, and would die of it
+        self.entrusted: list[tuple[Process, Process]] = []  # a trap, and what it may forward to
+        self._signum = signum
+        self._children = procfs.children_finder()
+        self._programs = 0
+        self._others: list[Process] = []
+        for root in roots:
+            self._search(root, None)
+
+    def of_ending(self) -> list[Process]:
+        """If no program will save, all may as well end now."""
+        return self.handlers + self.wrappers + ([] if self._programs else self._others)
+
+    def _search(self, process: Process, trap: Process | None) -> bool:
+        """True if this process or one below it handles the signal."""
+        handles = process.has("SigCgt", self._signum)
+        if handles and not _is_shell(process):
+            self._programs += 1
+            # A script runs its trap at once only while it waits for a background job, and those
+            # are the children that ignore QUIT. Such a trap is there to pass the signal on.
+            if trap and process.has("SigIgn", signal.SIGQUIT):
+                self.entrusted.append((trap, process))
+            else:
+                self.handlers.append(process)
+            return True
+        trap = process if handles else None
+        below = [self._search(child, trap) for child in self._children(process.pid)]
+        (self.handlers if handles else self.wrappers if any(below) else self._others).append(
+            process
+        )
+        return handles or any(below)

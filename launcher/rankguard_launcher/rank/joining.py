@@ -1,0 +1,83 @@
+"""How a supervisor comes to its hub: by an inherited ticket, or by one in the state folder."""
+
+import errno
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from rankguard_launcher import protocol as p
+from rankguard_launcher import text
+from rankguard_launcher.rank import pmi
+from rankguard_launcher.rank.uplink import Uplink
+from rankguard_launcher.schedulers import placement, tickets
+from rankguard_launcher.system import guard
+from rankguard_launcher.system.runtime import Runtime, write_to_stderr
+from rankguard_launcher.text import Refusal
+
+_NOT_SHARED_AFTER = 10
+_SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
+
+
+def main() -> NoReturn:
+    """The program that a rankguard in front has its launcher run on every rank."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, guard.WATCHED)
+    ticket = os.environ.pop(tickets.VARIABLE, "")
+    try:
+        if not ticket:
+            raise Refusal(f"the launcher must pass the variable {tickets.VARIABLE} to ranks", 125)
+        timeout, *given = sys.argv[1:]
+        place = (
+            placement.Place(int(given[0]), int(given[1])) if given else placement.detect(os.environ)
+        )
+    except Refusal as refusal:
+        write_to_stderr(text.prefixed(str(refusal)))
+        os._exit(refusal.code)
+
+    def supervise(runtime: Runtime) -> int:
+        sock = find_hub(runtime, lambda: ticket, float(timeout), inherited=True)
+        return Uplink(runtime, place, sock).wait()
+
+    Runtime(keep_input=place.rank == 0).run(supervise)
+
+
+def find_hub(
+    runtime: Runtime,
+    fetch: Callable[[], str],
+    timeout: float,
+    inherited: bool = False,
+    advice: str = "",
+) -> socket.socket:
+    """A ticket from a file may be stale, so it is read anew."""
+    loop, pause, patience = runtime.loop, 0.002, 2.0
+    started, code, problem = loop.now, 124, ""
+    deadline = started + timeout
+    while loop.now < deadline:
+        try:
+            with loop.blocking():
+                return tickets.dial(fetch(), min(patience, deadline - loop.now))
+        except OSError as error:
+            problem = error.strerror or str(error)
+            if isinstance(error, TimeoutError):
+                patience *= 2  # the hub may only be busy with thousands of others
+            elif inherited and isinstance(error, ConnectionRefusedError):
+                code = 125
+                break
+            elif isinstance(error, FileNotFoundError) and loop.now > started + _NOT_SHARED_AFTER:
+                if advice:
+                    runtime.say(advice)
+                advice = ""
+        # Spread out, so that thousands of ranks do not ask the file server in step.
+        pause = min(pause * 1.3, 1.0)
+        loop.run_until(lambda: False, pause * (0.5 + os.urandom(1)[0] / 255))
+        for event in runtime.unheard:
+            if isinstance(event, p.Signalled | p.Lost) and code == 124:
+                code = 128 + event.signum if isinstance(event, p.Signalled) else 122
+                deadline = min(deadline, loop.now + _SIGNALLED_WAIT)
+    pmi.hang_up(os.environ)
+    whom = "the rankguard in front" if inherited else "rank 0's supervisor"
+    hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
+    message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
+    raise Refusal(message.strip() if code in (124, 125) else "", code)

@@ -1,0 +1,343 @@
+"""Starts and ends one rank's processes as the hub orders, and reports all that happens to them.
+
+It never imports MPI and never runs user code, so it answers whatever state the rank is in.
+"""
+
+import errno
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher import protocol as p
+from rankguard_launcher.rank.activity import Activity
+from rankguard_launcher.rank.child import Child
+from rankguard_launcher.rank.environment import Environment
+from rankguard_launcher.rank.serving import Serving
+from rankguard_launcher.rank.stacks import Stacks
+from rankguard_launcher.rank.switchboard import Switchboard
+from rankguard_launcher.rank.world import World
+from rankguard_launcher.schedulers import mpi, placement
+from rankguard_launcher.settings import OFF, Settings
+from rankguard_launcher.system import cgroup, guard, procfs
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.runtime import Runtime, notice_of
+from rankguard_launcher.system.tap import Tap
+
+_EXIT_HANDLERS_WAIT = 1.0  # for a failed Python process to run them, before our TERM
+_FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
+_OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
+
+
+class Supervisor:
+    def __init__(
+        self,
+        runtime: Runtime,
+        place: placement.Place,
+        job: dict[str, Any],
+        send: Callable[[p.Message], object],
+    ) -> None:
+        self.settings = settings = Settings(**job["settings"])
+        self.signum = 0
+        self.ending = False
+        self.children: dict[str, Child] = {}
+        self._runtime, self._place, self._job, self._send = runtime, place, job, send
+        self._loop = runtime.loop
+        self._board = Switchboard(self._loop)
+        self._activity = Activity(self._loop, settings, place.rank == 0, send)
+        self._stacks = Stacks(self._loop)
+        self._world = World(runtime, place, send, self._aborted)
+        self._probe: Any = None
+        self._failing: dict[Link, int] = {}  # Python processes that have announced a failure
+        self._caught_term: set[int] = set()
+        self._roll_call = self._relayed = False
+        self._oom_kills = [0, 0]
+        self._board.takers = {
+            "process": lambda link, pid: self._activity.attach(link, pid, lambda _: None),
+            "server": self._attach_server,
+            "stacks": self._stacks.attach,
+            "term": self._attach_term,
+            "hook": self._attach_hook,
+        }
+        runtime.children.before_reaping = self._hear_everything
+        runtime.children.after_reaping = self._check_children
+
+    @property
+    def command(self) -> Child | None:
+        """The process that runs the user's command, if that is on this rank."""
+        return self.children.get("rank" if self.settings.each else "task")
+
+    def obey(self, order: p.Message) -> None:
+        match order:
+            case p.Start() if not self.ending:
+                self._start(order)
+            case p.Deliver(signum):
+                self._deliver(signum)
+            case p.Relay(signum):
+                if self.command and self.command.relay(signum):
+                    self._relayed = True
+                    self._send(p.Heeded())
+            case p.Freeze():
+                self._activity.freeze()
+                self._loop.later(_FREEZE_WAIT, self._report_step)
+            case p.StopAt(step):
+                self._activity.decide(step)
+            case p.Phases(stall_timeout=timeout):
+                self._activity.sample_for(timeout or OFF)
+            case p.RollCall():
+                self._roll_call = True
+                self._hear_everything()
+                self._runtime.children.reap()
+            case p.FailBatch():
+                self._serving.fail(order)
+            case p.LoseWorld(reason) if self.children:
+                self._serving.lose(reason)
+            case p.Drain():
+                self._serving.drain()
+            case p.StopServers() if not self.ending:
+                environ = self._environment.outside_world("helper")
+                self._spawn("helper", self._environment.helper_command(), environ)
+            case p.Survey():
+                self._survey(order)
+            case p.Paused(paused):
+                self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
+            case p.Terminate():
+                self._terminate()
+            case p.Kill():
+                self._terminate()
+                self._runtime.children.kill()
+
+    def finish(self) -> None:
+        self._world.finish()
+
+    # Starting
+
+    def _start(self, start: p.Start) -> None:
+        settings, place = self.settings, self._place
+        try:
+            at = f"{self._board.address} {self._board.token}"
+            self._environment = environment = Environment(self._job, settings, place, start, at)
+        except OSError as error:
+            self._send(p.Failed("setup-failed", 125, f"cannot prepare the rank: {error}"))
+            return
+        self._serving = Serving(environment.has_own_server, self._send)
+        self._board.takers["client"] = self._serving.attach_client
+        self._count_oom_kills(at_start=True)
+        environ = environment.in_world()
+        argv = self._job["command"] if settings.each else environment.server_command()
+        with self._world.joining(environ):
+            started = self._spawn(
+                "rank", argv, environment.seal(environ, "each" if settings.each else "server")
+            )
+        if started and not environment.has_own_server:
+            self._send(p.Ready())
+        if started and place.rank == 0 and not settings.each:
+            cpus = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, placement.launchers_cpus(place, os.environ))
+            self._spawn("task", self._job["command"], environment.outside_world("task"))
+            os.sched_setaffinity(0, cpus)
+        if settings.probe and settings.probe_interval < OFF and start.local_rank == 0:
+            from rankguard_launcher.rank.probe import Probe
+
+            environ = placement.without_world(os.environ)
+            self._probe = Probe(self._runtime, settings, environ, self._send)
+
+    def _spawn(self, role: str, argv: list[str], environ: dict[str, str]) -> bool:
+        runtime, each = self._runtime, self.settings.each
+        child = Child(runtime, role, self._send)
+        fds = {} if each or role == "task" else {0: runtime.null}
+        if each and not os.isatty(2):
+            child.tap = Tap(runtime, forward=True)
+            fds[2] = child.tap.writing
+        is_ours = role == "rank" and self._environment.has_own_server
+        blocked = (*guard.ENDING, *guard.NOTICES) if is_ours else ()
+        try:
+            child.pid = runtime.children.spawn(
+                argv, environ, lambda status: self._exited(child, status), fds, blocked, True
+            )
+        except (OSError, ValueError) as error:
+            self._send(_cannot_run(argv[0], error))
+            return False
+        finally:
+            if child.tap:
+                os.close(child.tap.writing)
+        self.children[role] = child
+        return True
+
+    # What the rank's processes say
+
+    def _attach_server(self, link: Link, pid: int) -> None:
+        self._activity.attach(link, pid, self._hear_server)
+        self._serving.attach_server(link)
+
+    def _hear_server(self, message: Any) -> None:
+        match message:
+            case ["library", vendor]:
+                self._world.vendor = vendor
+            case ["no-mpi", why]:
+                self._send(p.Failed("setup-failed", 125, f"no MPI library: {why}", "", mpi.INSTALL))
+            case ["wrong-size", size]:
+                self._send(self._world.wrong_size(size))
+            case ["signal", signum]:
+                self._send(notice_of(signum) if signum in guard.NOTICES else p.Signalled(signum))
+            case ["severed" | "broken" as what, how]:
+                self.children["rank"].announce(1, how, echo=what == "severed")
+            case _:
+                if message == ["ready"]:
+                    self._world.note_shared_memory()
+                self._serving.hear_server(message)
+
+    def _attach_term(self, link: Link, pid: int) -> None:
+        def caught(_: bytes) -> None:
+            server = None if self.settings.each else self.children.get("rank")
+            if not self.ending:
+                self._caught_term.add(pid)
+                self._send(p.Signalled(signal.SIGTERM))
+            elif server and pid == server.pid and (process := procfs.find(pid)):
+                process.send(signal.SIGKILL)  # no batch has a handler, so this is TERM's default
+
+        link.on_data = caught
+
+    def _attach_hook(self, link: Link, pid: int) -> None:
+        def hear(message: Any) -> None:
+            child = self.command
+            match message:
+                case ["wrong-size", size, vendor] if child and pid == child.pid:
+                    self._world.vendor = vendor
+                    self._send(self._world.wrong_size(size))
+                    return
+                case ["failing", code, headline, traceback, batch, in_world] if child:
+                    child.last_words, child.batch = traceback, batch
+                    if pid == child.pid or (in_world and self.settings.each):
+                        how = (
+                            f"raised {headline}"
+                            if "Traceback" in traceback
+                            else f"exited with {code}"
+                        )
+                        child.announce(code, how.split("\n")[0], traceback)
+                        self._failing[link] = pid
+                        if self.settings.each and not (self.signum or self.ending):
+                            return  # held, with its sockets open, until the blame is settled
+            link.send("go")
+
+        link.on_message = hear
+        link.on_close = lambda: self._exit_handlers_done(link)
+
+    def _aborted(self, code: int) -> None:
+        """The rank waits for its launcher to kill it, which we do in the launcher's place."""
+        child = self.children["rank"]
+        if not self._world.misfit():
+            child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
+        if self.signum or not self.settings.each or self._world.misfit():
+            for process in self._runtime.children.family(child.pid):
+                process.send(signal.SIGKILL)
+
+    def _hear_everything(self) -> None:
+        self._board.drain()
+        self._world.drain()
+
+    def _exited(self, child: Child, status: int) -> None:
+        if child.role == "rank" and status and not child.ours and (misfit := self._world.misfit()):
+            self._send(misfit)
+        for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
+        child.exited(status, for_memory and not child.ours, self._world.unfinalized)
+
+    def _check_children(self) -> None:
+        for child in self.children.values():
+            child.check()
+        rank = self.children.get("rank")
+        if self._roll_call and not (rank and rank.is_dying):
+            self._roll_call = False
+            self._send(p.Present())
+
+    def _count_oom_kills(self, at_start: bool = False) -> None:
+        count = cgroup.oom_kills()
+        self._oom_kills = [count if at_start else self._oom_kills[1], count]
+        self._loop.later(_OOM_MEMORY, self._count_oom_kills)
+
+    # Signals, notices and surveys
+
+    def _deliver(self, signum: int) -> None:
+        if not self.signum and not self.ending:
+            self.signum = signum
+            self._board.drain()
+            for link in self._failing:
+                link.send("go")
+            if self.command and not self.command.gone:
+                self.command.deliver(signum, self._caught_term)
+
+    def _report_step(self) -> None:
+        self._board.drain()
+        polled = any(program.polls for program in self._activity.programs)
+        self._send(p.Frozen(self._activity.step(), polled or self._relayed))
+
+    def _survey(self, order: p.Survey) -> None:
+        families = {
+            role: self._runtime.children.family(child.pid) for role, child in self.children.items()
+        }
+        rank = families.get("rank", [])
+        facts = self._activity.facts({process.pid for process in families.get("task", [])})
+        facts["running"] = "rank" in self.children and not self.children["rank"].gone
+        facts["stopped"] = any(process.state == "T" for process in rank)
+
+        def answer(more: dict[str, Any]) -> None:
+            self._send(p.Snapshot(order.number, facts | more))
+
+        if order.stacks:
+            self._stacks.collect({"stack": rank, "task_stack": families.get("task", [])}, answer)
+        else:
+            from rankguard_launcher.rank import usage
+
+            usage.measure(self._loop, [each for one in families.values() for each in one], answer)
+
+    # Ending
+
+    def _terminate(self) -> None:
+        if self.ending:
+            return
+        children = self._runtime.children
+        children.reap()
+        self.ending = True
+        if self._probe:
+            self._probe.stopped = True
+        for child in self.children.values():
+            child.ours = child.ours or not child.is_dying
+        self._activity.decide(None)
+        everything = children.everything()
+        self._world.note_shared_memory(everything)
+        spared = set(self._failing.values())
+        wait = min(_EXIT_HANDLERS_WAIT, self.settings.term_grace / 2)
+        for link in self._failing:
+            link.send("go")
+            self._loop.later(wait, lambda link=link: self._exit_handlers_done(link))  # type: ignore[misc]
+        targets = [process for process in everything if process.pid not in spared]
+        children.terminate(targets, self.settings.term_grace, self._clean)
+
+    def _exit_handlers_done(self, link: Link) -> None:
+        pid = self._failing.pop(link, None)
+        if pid and self.ending:
+            for process in self._runtime.children.everything():
+                if process.pid == pid:
+                    process.send(signal.SIGKILL if link.closed else signal.SIGTERM)
+
+    def _clean(self, left: list[str]) -> None:
+        self._world.remove_shared_memory()
+        for child in self.children.values():
+            if child.tap:
+                child.tap.drain()
+        self._send(p.Clean(left))
+
+
+def _cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
+    number = getattr(error, "errno", errno.ENOENT)
+    if number == errno.ENOENT and not os.path.exists(program):
+        return p.Failed("setup-failed", 127, f"command not found: {program}")
+    hints = {
+        errno.ENOENT: "If it is in this folder, write ./ before it; else check its #! line.",
+        errno.ENOEXEC: "A script needs a #! line, or its interpreter before it.",
+        errno.EACCES: "Make it executable, or put its interpreter before it.",
+    }
+    code, message = 127 if number == errno.ENOENT else 126, os.strerror(number)
+    return p.Failed(
+        "setup-failed", code, f"cannot run {program}: {message}", "", hints.get(number, "")
+    )

@@ -1,0 +1,1 @@
+"""What we know of Slurm and of the MPI launchers."""

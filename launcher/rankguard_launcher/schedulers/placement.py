@@ -1,0 +1,111 @@
+"""Which rank this process is, by the variables that launchers set."""
+
+import json
+import os
+from collections.abc import Mapping, MutableMapping
+from typing import NamedTuple
+
+from rankguard_launcher.text import Refusal
+
+OUTER = "_RANKGUARD_OUTER"  # what a job's command inherited, so that a job within it can tell
+
+# Under mpirun inside an allocation Slurm's variables are stale, so they come last.
+_PLACES = {
+    "openmpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"),
+    "pmi": ("PMI_RANK", "PMI_SIZE", "PMI_FD"),
+    "slurm": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),
+}
+# The prefixes of the variables by which a process joins each launcher's world.
+_JOINING = {
+    "openmpi": (
+        *("OMPI_COMM_WORLD_", "OMPI_WORLD_", "OMPI_UNIVERSE_", "OMPI_NUM_APP_", "OMPI_APP_CTX_"),
+        *("OMPI_FIRST_RANKS", "OMPI_FILE_LOCATION", "OMPI_MCA_num_procs", "OMPI_MCA_initial_wdir"),
+        *("OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PRTE_LAUNCHED"),
+    ),
+    "pmi": ("PMI_", "HYDI_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    "slurm": ("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_PROCID", "SLURM_PMIX"),
+}
+_PMIX_TUNING = ("PMIX_MCA_", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX")
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # salloc's shell, and other steps that are not srun's
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    launcher: str = ""
+
+
+def detect(environ: Mapping[str, str]) -> Place:
+    for launcher, (rank, size, _) in _PLACES.items():
+        if rank not in environ or size not in environ:
+            continue
+        try:
+            step = int(environ.get("SLURM_STEP_ID", _FIRST_SPECIAL_STEP))
+            place = Place(int(environ[rank]), int(environ[size]), launcher)
+        except ValueError:
+            place = Place(-1)
+        if not 0 <= place.rank < place.size:
+            raise Refusal(f"{rank}={environ[rank]!r} of {size}={environ[size]!r} is not a rank")
+        if launcher == "pmi" and "PMI_JOBID" in environ and step < _FIRST_SPECIAL_STEP:
+            return place._replace(launcher="slurm")  # srun --mpi=pmi2
+        if launcher != "slurm" or step < _FIRST_SPECIAL_STEP:
+            return place
+    return Place()
+
+
+def without_world(environ: Mapping[str, str], *launchers: str) -> dict[str, str]:
+    """Drop the variables that would make a process join these launchers' worlds, or any."""
+    prefixes = sum((_JOINING[name] for name in launchers or _JOINING), ())
+    pmix = not launchers or "openmpi" in launchers
+    return {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith(prefixes)
+        and not (pmix and name.startswith("PMIX_") and not name.startswith(_PMIX_TUNING))
+    }
+
+
+def mark_as_outer(environ: dict[str, str], ours: list[str]) -> None:
+    """Note the ranks in `environ`, and the variables that belong to this job alone."""
+    names = [*ours, *(name for names in _PLACES.values() for name in names)]
+    environ[OUTER] = json.dumps({name: environ[name] for name in names if name in environ})
+
+
+def forget_outer_job(environ: MutableMapping[str, str]) -> None:
+    """What still has the value that an outer job gave it is not meant for this one."""
+    outer = json.loads(environ.pop(OUTER, "{}"))
+    stale = [
+        launcher
+        for launcher, names in _PLACES.items()
+        if names[0] in outer and all(environ.get(name) == outer.get(name) for name in names)
+    ]
+    if stale and detect(without_world(environ, *stale)).launcher:
+        kept = without_world(environ, *stale)  # a new launcher stands between the two jobs
+    else:
+        kept = without_world(environ) if stale else dict(environ)
+    places = {name for names in _PLACES.values() for name in names}
+    for name in list(environ):
+        inherited = name not in places and outer.get(name) == environ[name]
+        if inherited or name not in kept or name.startswith("_RANKGUARD_"):
+            del environ[name]
+
+
+def launchers_cpus(place: Place, environ: Mapping[str, str]) -> set[int]:
+    """The processors that the launcher had, before it bound this rank to some of them."""
+    from rankguard_launcher.rank.delivery import SHELLS
+    from rankguard_launcher.system import procfs
+
+    cpus = os.sched_getaffinity(0)
+    try:
+        if place.launcher == "slurm":
+            for mask in filter(None, environ.get("SLURM_CPU_BIND_LIST", "").split(",")):
+                bits = int(mask, 16) if "mask" in environ.get("SLURM_CPU_BIND_TYPE", "") else 0
+                cpus |= {cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1}
+        elif place.launcher and (guard := procfs.find(os.getppid())):
+            above = procfs.find(guard.parent)
+            while above and above.name in SHELLS:
+                above = procfs.find(above.parent)
+            cpus |= os.sched_getaffinity(above.pid) if above else set()
+    except (OSError, ValueError):
+        pass
+    return cpus

@@ -1,0 +1,49 @@
+"""The settings of a job, as plain data. options.py reads them from flags and variables."""
+
+import math
+from typing import Any
+
+OFF = math.inf
+
+
+class Settings:
+    """Times are in seconds, and one that is off is infinite."""
+
+    each: bool = False
+    stop_timeout: float = 120
+    shutdown_grace: float = 60
+    term_grace: float = 5
+    checkpoint_timeout: float = 600
+    startup_timeout: float = 300
+    peer_timeout: float = 120
+    interface: str | None = None
+    stall_timeout: float = OFF
+    stall_action: str = "abort"
+    stall_start_timeout: float | None = None
+    stall_file: str | None = None
+    straggler_timeout: float = OFF
+    probe: str | None = None
+    probe_interval: float = 30
+    probe_retries: int = 3
+    probe_start_period: float = OFF
+    exit_after: float = OFF
+    exit_margin: float = OFF
+    exit_every_steps: int = 0
+    notice_signal: int | None = None
+    early_exit_code: int = 0
+    max_restarts: int = 0
+    requeue: int = 0
+    mlflow: bool = False
+    report: str | None = None
+    state_dir: str | None = None
+    leader: list[str] | None = None
+    follower: list[str] | None = None
+    stop_helper: list[str] | None = None
+    server: str | None = None
+
+    def __init__(self, **chosen: Any) -> None:
+        vars(self).update(chosen)
+
+    @property
+    def beat_interval(self) -> float:
+        return min(self.peer_timeout / 8, 5) if self.peer_timeout < OFF else OFF

@@ -1,0 +1,1 @@
+"""Processes, signals, sockets and files, with no knowledge of jobs."""

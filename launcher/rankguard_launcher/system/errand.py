@@ -1,0 +1,63 @@
+"""Short commands, such as a probe or squeue, run with a time limit while the loop goes on."""
+
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+
+from rankguard_launcher.system.loop import Timer
+from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.tap import Tap
+
+Answer = tuple[int | None, str]  # the exit status, or None if it was late; and its last output
+
+
+def start(
+    runtime: Runtime,
+    argv: Sequence[str],
+    environ: Mapping[str, str],
+    timeout: float,
+    on_answer: Callable[[Answer], object],
+) -> None:
+    """Call back once, when the command has exited. What it leaves in its group is killed."""
+    late, timer = False, Timer()
+
+    def kill() -> None:
+        for process in runtime.children.family(pid):
+            process.send(signal.SIGKILL)
+
+    def expire() -> None:
+        nonlocal late, timer
+        late = True
+        kill()
+        timer = runtime.loop.later(0.5, lambda: answer(0))  # as on a GPU that has hung
+
+    def answer(status: int) -> None:
+        if not answered:
+            answered.append(True)
+            timer.cancel()
+            kill()
+            output = tap.last_lines()
+            tap.close()
+            on_answer((None if late else status, output))
+
+    answered: list[bool] = []
+    tap = Tap(runtime, forward=False)
+    try:
+        fds = {0: runtime.null, 1: tap.writing, 2: tap.writing}
+        pid = runtime.children.spawn(argv, environ, answer, fds)
+    except OSError as error:
+        tap.close()
+        on_answer((127, f"cannot run {argv[0]}: {error.strerror}"))
+        return
+    finally:
+        os.close(tap.writing)
+    timer = runtime.loop.later(timeout, expire)
+
+
+def run(
+    runtime: Runtime, argv: Sequence[str], environ: Mapping[str, str], timeout: float
+) -> Answer:
+    answers: list[Answer] = []
+    start(runtime, argv, environ, timeout, answers.append)
+    runtime.loop.run_until(lambda: answers)
+    return answers[0]

@@ -1,0 +1,96 @@
+"""The one place where a supervisor waits: for descriptors, signals, child exits and timers."""
+
+import contextlib
+import heapq
+import itertools
+import math
+import select
+import time
+from collections.abc import Callable, Iterator
+
+Callback = Callable[[], object]
+
+# The clock counts no more of a turn than was asked for, plus this slack. So time spent stopped,
+# frozen or starved counts towards nothing, to within the longest sleep.
+_LONGEST_SLEEP = 0.5
+_SLACK = 0.25
+
+
+class Timer:
+    def __init__(self, callback: Callback | None = None) -> None:
+        self.callback = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.paused = False
+        self._real = time.monotonic()
+        self._poller = select.epoll()
+        self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._order = itertools.count()
+        self._soon: list[Callback] = []
+
+    def watch(self, fd: int, read: Callback | None, write: Callback | None = None) -> None:
+        mask = (select.EPOLLIN if read else 0) | (select.EPOLLOUT if write else 0)
+        if not mask:
+            self.forget(fd)
+            return
+        (self._poller.modify if fd in self._watched else self._poller.register)(fd, mask)
+        self._watched[fd] = read, write
+
+    def forget(self, fd: int) -> None:
+        if self._watched.pop(fd, None):
+            self._poller.unregister(fd)
+
+    def later(self, delay: float, callback: Callback) -> Timer:
+        timer = Timer(callback)
+        if delay < math.inf:
+            heapq.heappush(self._timers, (self.now + delay, next(self._order), timer))
+        return timer
+
+    def soon(self, callback: Callback) -> None:
+        """Call back at the end of this turn, once everything that is ready has been read."""
+        self._soon.append(callback)
+
+    @contextlib.contextmanager
+    def blocking(self) -> Iterator[None]:
+        """Count the time of a wait that is made outside the loop."""
+        try:
+            yield
+        finally:
+            before, self._real = self._real, time.monotonic()
+            self.now += self._real - before
+
+    def run_until(self, done: Callable[[], object], timeout: float = math.inf) -> bool:
+        deadline = self.now + timeout
+        while not done():
+            if self.now >= deadline:
+                return False
+            self._turn(deadline)
+        return True
+
+    def _turn(self, deadline: float) -> None:
+        while self._timers and not self._timers[0][2].callback:
+            heapq.heappop(self._timers)
+        due = min(deadline, self._timers[0][0]) if self._timers else deadline
+        sleep = _LONGEST_SLEEP if self.paused else min(max(due - self.now, 0), _LONGEST_SLEEP)
+        sleep = 0 if self._soon else sleep
+        ready = self._poller.poll(sleep, max(1, len(self._watched)))
+        before, self._real = self._real, time.monotonic()
+        if not self.paused:
+            self.now += min(self._real - before, sleep + _SLACK)
+        for fd, mask in ready:
+            for side, events in enumerate((~select.EPOLLOUT, ~select.EPOLLIN)):
+                if mask & events and (callback := self._watched.get(fd, (None, None))[side]):
+                    callback()
+        while self._timers and self._timers[0][0] <= self.now:
+            if callback := heapq.heappop(self._timers)[2].callback:
+                callback()
+        soon, self._soon = self._soon, []
+        for callback in soon:
+            callback()

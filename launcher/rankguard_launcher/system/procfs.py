@@ -1,0 +1,99 @@
+"""Processes, as /proc shows them. A pid is always paired with its start time, as pids recur."""
+
+import contextlib
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+_PF_EXITING = 0x4
+
+
+class Process(NamedTuple):
+    pid: int
+    name: str
+    state: str
+    parent: int
+    group: int
+    flags: int
+    started: int
+
+    @property
+    def exiting(self) -> bool:
+        return bool(self.flags & _PF_EXITING) or self.has("ShdPnd", signal.SIGKILL)
+
+    def refreshed(self) -> "Process | None":
+        now = find(self.pid)
+        return now if now and now.started == self.started else None
+
+    def has(self, mask: str, signum: int) -> bool:
+        """Look in a signal mask: SigCgt for those that it handles, SigIgn, ShdPnd."""
+        rest = read(self.pid, "status").partition(f"\n{mask}:")[2]
+        return bool(rest and int(rest.split(None, 1)[0], 16) >> (signum - 1) & 1)
+
+    def send(self, *signums: int) -> None:
+        try:
+            pidfd = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # gone, an old kernel, or a container's filter
+            pidfd = None
+        with contextlib.suppress(OSError):
+            for signum in signums if self.refreshed() else ():
+                if pidfd is None:
+                    os.kill(self.pid, signum)
+                else:
+                    signal.pidfd_send_signal(pidfd, signum)
+        if pidfd is not None:
+            os.close(pidfd)
+
+
+def read(pid: int, name: str) -> str:
+    """A file of a process; empty if the process is gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def entries(pid: int, folder: str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/{pid}/{folder}")
+    except OSError:
+        return []
+
+
+def find(pid: int) -> Process | None:
+    head, _, tail = read(pid, "stat").rpartition(")")
+    if not head:
+        return None
+    fields = tail.split()
+    numbers = (int(fields[index]) for index in (1, 2, 6, 19))
+    return Process(pid, head.partition("(")[2], fields[0], *numbers)
+
+
+def children_finder() -> Callable[[int], list[Process]]:
+    if os.path.exists("/proc/thread-self/children"):
+        return _listed_children
+    by_parent = defaultdict(list)  # a kernel built without those files
+    for entry in filter(str.isdigit, os.listdir("/proc")):
+        if process := find(int(entry)):
+            by_parent[process.parent].append(process)
+    return by_parent.__getitem__
+
+
+def _listed_children(pid: int) -> list[Process]:
+    listed = " ".join(read(pid, f"task/{tid}/children") for tid in entries(pid, "task")).split()
+    return [child for child in map(find, map(int, listed)) if child and child.parent == pid]
+
+
+def with_descendants(roots: Iterable[Process]) -> list[Process]:
+    """Parents come before their children."""
+    children, found = children_finder(), list(roots)
+    for process in found:
+        found += children(process.pid)
+    return found
+
+
+def own_children() -> list[Process]:
+    return children_finder()(os.getpid())

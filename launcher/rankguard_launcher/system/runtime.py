@@ -1,0 +1,110 @@
+"""What the worker process has, whatever its part: a loop, children, signals and standard error."""
+
+import os
+import select
+import signal
+from collections import Counter
+from collections.abc import Callable
+from typing import NoReturn
+
+from rankguard_launcher import protocol as p
+from rankguard_launcher import text
+from rankguard_launcher.system import guard
+from rankguard_launcher.system.children import Children
+from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.worker import Worker
+
+_FLUSH_WAIT = 5.0  # for a slow reader of our standard error
+
+
+class Runtime:
+    def __init__(self, keep_input: bool) -> None:
+        self.guard = guard.split(keep_input)
+        self.loop = Loop()
+        self.children = Children(self.loop)
+        self.stderr = Worker(self.loop)
+        self.null = os.open(os.devnull, os.O_RDWR)
+        self.unheard: list[p.Message] = []  # signals and the like, until someone listens
+        self._listener: Callable[[p.Message], object] = self.unheard.append
+        self._interrupts: Counter[int] = Counter()
+        self._direct, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        for signum in guard.watched_signals():
+            signal.signal(signum, lambda *_: None)
+        os.set_blocking(self.guard.signals, False)
+        self._pipes = [self.guard.signals, self._direct]
+        for pipe in self._pipes:
+            self.loop.watch(pipe, self.read_signals)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    def listen(self, listener: Callable[[p.Message], object] | None) -> None:
+        self._listener = listener or self.unheard.append
+        while listener and self.unheard:
+            listener(self.unheard.pop(0))
+
+    def read_signals(self) -> None:
+        """Signals first, then exits: a child may have died of the very same signal."""
+        exits = False
+        for pipe in list(self._pipes):
+            try:
+                signums = os.read(pipe, 4096)
+            except BlockingIOError:
+                continue
+            if not signums:
+                self._pipes.remove(pipe)
+                self.loop.forget(pipe)
+                self._listener(p.Lost("rankguard itself was killed", reachable=True))
+            for signum in signums:
+                if signum == signal.SIGCHLD:
+                    exits = True
+                else:
+                    self._listener(self._meaning(signum, pipe))
+        if exits:
+            self.children.reap()
+
+    def _meaning(self, signum: int, pipe: int) -> p.Message:
+        if signum in guard.NOTICES:
+            return notice_of(signum)
+        if signum in guard.ENDING:
+            # One INT to all of a job's processes comes by both pipes, and is still one Ctrl-C.
+            self._interrupts[pipe] += signum == signal.SIGINT
+            return p.Signalled(signum, again=signum == signal.SIGINT and self._interrupts[pipe] > 1)
+        return p.Paused(signum == signal.SIGTSTP)
+
+    def say(self, message: str) -> None:
+        self.write(text.prefixed(message))
+
+    def write(self, data: bytes) -> None:
+        self.stderr.do(lambda: write_to_stderr(data))
+
+    def run(self, main: "Callable[[Runtime], int]") -> NoReturn:
+        """Exit with main's code, without the shutdown in which a late TERM would change it."""
+        try:
+            code = main(self)
+        except text.Refusal as refusal:
+            code = refusal.code
+            if str(refusal):
+                self.say(str(refusal))
+        except Exception as error:
+            import traceback
+
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            at = f"{os.path.basename(where.filename)}:{where.lineno}"
+            write_to_stderr(text.prefixed(f"internal error at {at}: {error!r}; ending the job"))
+            os.kill(os.getpid(), signal.SIGKILL)  # the guard cleans up, as after any other death
+        self.stderr.finish(_FLUSH_WAIT)
+        os._exit(code)
+
+
+def notice_of(signum: int) -> p.Noticed:
+    return p.Noticed(f"{text.signal_name(signum)} was received", signum)
+
+
+def write_to_stderr(data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(2, data) :]
+        except BlockingIOError:  # whoever shares the stream has made it non-blocking
+            select.select((), (2,), ())
+        except OSError:
+            return

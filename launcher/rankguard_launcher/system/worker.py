@@ -1,0 +1,49 @@
+"""Blocking writes, kept off the loop: a full pipe or a dead file server must not hold up the end."""
+
+import _thread
+import os
+from collections import deque
+from collections.abc import Callable
+
+from rankguard_launcher.system.loop import Loop
+
+
+class Worker:
+    """Runs chores in order, on a thread that exists only while there are some."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.on_idle: Callable[[], object] = lambda: None
+        self._loop = loop
+        self._chores: deque[Callable[[], object]] = deque()
+        self._running = False
+        self._done, self._ring = os.pipe()
+        loop.watch(self._done, self._thread_finished)
+
+    @property
+    def backlog(self) -> int:
+        return len(self._chores)
+
+    def do(self, chore: Callable[[], object]) -> None:
+        self._chores.append(chore)
+        self._start()
+
+    def finish(self, timeout: float) -> bool:
+        return self._loop.run_until(lambda: not self._running, timeout)
+
+    def _start(self) -> None:
+        if self._chores and not self._running:
+            self._running = True
+            _thread.start_new_thread(self._run, ())
+
+    def _run(self) -> None:
+        try:
+            while self._chores:
+                self._chores.popleft()()
+        finally:
+            os.write(self._ring, b"!")
+
+    def _thread_finished(self) -> None:
+        os.read(self._done, 1)
+        self._running = False
+        self._start()
+        self.on_idle()
