@@ -67,7 +67,7 @@ def _state(rank: Rank) -> str:
 def show_ranks(ranks: list[Rank]) -> None:
     """Ranks in the same state fold into one row; by host and by step too, while that fits."""
     few_hosts = len({rank["host"] for rank in ranks}) <= _HOSTS_SHOWN
-    groups = defaultdict(list)
+    groups: dict[tuple[Any, ...], list[Rank]] = defaultdict(list)
     for by_host, by_step in itertools.product((few_hosts, False), (True, False)):
         groups.clear()
         for rank in ranks:

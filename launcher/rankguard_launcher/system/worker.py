@@ -1,4 +1,4 @@
-"""Blocking writes, kept off the loop: a full pipe or a dead file server must not hold up the end."""
+"""Blocking writes, kept off the loop: a full pipe or a dead file server must not stop it."""
 
 import _thread
 import os

@@ -1,0 +1,65 @@
+"""A real Slurm cluster in namespaces; see ci/slurm-lab."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import ROOT, until
+
+PMI = {"mpich": "--mpi=pmi2", "openmpi": "--mpi=pmix", "system": "--mpi=pmix"}
+SCRIPT = str(ROOT / "ci/slurm-lab")
+
+
+def is_possible():
+    return os.geteuid() == 0 and shutil.which("slurmctld", path="/usr/sbin:/usr/bin")
+
+
+class Lab:
+    def __init__(self, proctrack="pgid", nodes=3, conf=""):
+        self.dir = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
+        self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
+        env = os.environ | {"SLURM_LAB_PROCTRACK": proctrack, "SLURM_LAB_CONF": conf}
+        subprocess.run([SCRIPT, "up", self.dir, str(nodes)], env=env, check=True, stdout=-3)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.do("down")
+        shutil.rmtree(self.dir)
+
+    def do(self, verb, *arguments):
+        argv = [SCRIPT, verb, self.dir, *map(str, arguments)]
+        return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, cwd="/").stdout
+
+    def spawn(self, box, *argv, **options):
+        return box.spawn([SCRIPT, "run", self.dir, *argv], **options)
+
+    def start(self, box, source, *flags, form="inside", srun=("-N3", "-n6"), **options):
+        launcher = ["srun", PMI[box.build], *srun]
+        words = [*launcher, "rankguard", *flags] if form == "inside" else ["rankguard", *flags, *launcher]
+        return self.spawn(box, *words, "python", box.write(source), **options)
+
+    def submit(self, box, script, *options):
+        """Returns the finished sbatch, whose mark the job's processes carry, and the job's id."""
+        (box.dir / "job.sh").write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}")
+        job = self.spawn(box, "sbatch", "--parsable", "--output=output", *options, "job.sh")
+        assert job.process.wait() == 0, job.err
+        return job, job.out.strip()
+
+    def field(self, job_id, name):
+        return re.search(rf"\b{name}=(\S+)", self.do("run", "scontrol", "show", "job", job_id))[1]
+
+    def await_end(self, job_id, patience=200):
+        def ended():
+            state = self.field(job_id, "JobState")
+            requeued = state == "PENDING" and self.field(job_id, "Restarts") != "0"
+            return (requeued or state not in ("PENDING", "RUNNING", "COMPLETING")) and state
+
+        return until(ended, f"job {job_id} to end", patience)
+
+    def assert_no_shared_memory(self):
+        assert [self.do("on", node, "ls", "/dev/shm") for node in self.nodes] == [""] * len(self.nodes)

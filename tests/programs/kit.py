@@ -1,0 +1,50 @@
+"""What the tests' little programs share."""
+
+import ctypes
+import json
+import os
+import time
+
+import rankguard
+
+__all__ = ["await_file", "barrier", "hang", "hold_gil", "log", "mark", "me"]
+
+
+def me():
+    return rankguard.rank()
+
+
+def mark(name):
+    """Announce this process, and the two above it: for a rank, its supervisor and the guard."""
+    with open(f"/proc/{os.getppid()}/stat") as stat:
+        guard = int(stat.read().rpartition(")")[2].split()[1])
+    draft = f".{name}.{os.getpid()}"
+    with open(draft, "w") as file:
+        json.dump({"pid": os.getpid(), "worker": os.getppid(), "guard": guard}, file)
+    os.rename(draft, name)
+
+
+def await_file(*names):
+    while not all(map(os.path.exists, names)):
+        time.sleep(0.01)
+
+
+def log(text):
+    with open(f"log{me()}", "a") as file:
+        file.write(f"{text}\n")
+
+
+def hang():
+    while True:
+        time.sleep(1000)
+
+
+def hold_gil():
+    while True:
+        ctypes.PyDLL(None).sleep(1000)
+
+
+def barrier():
+    from mpi4py import MPI
+
+    MPI.COMM_WORLD.barrier()

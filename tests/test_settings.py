@@ -1,0 +1,121 @@
+"""The command line and the variables."""
+
+import math
+import re
+
+import pytest
+from harness import ROOT
+
+from rankguard_launcher import __version__, options
+from rankguard_launcher.schedulers import launchline, placement
+from rankguard_launcher.text import Refusal
+
+
+def read(environ=None, **flags):
+    return options.read(flags, environ or {})
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        *[("90", 90), ("2.5", 2.5), ("90s", 90), ("5m", 300), ("1h30m", 5400), (" 1H30M\r", 5400)],
+        *[("5:00", 300), ("01:30:00", 5400), ("1-00:00:00", 86400), ("OFF", math.inf), (" ", 600)],
+    ],
+)
+def test_durations(text, seconds):
+    assert read(checkpoint_timeout=text).settings.checkpoint_timeout == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["0", "-1", "nan", "inf", "1e3", "5ms", "1,5", "m", "0:00", "5:99", "٣", "9" * 400, "off"]
+)
+def test_a_bad_duration_names_its_setting(text):
+    with pytest.raises(Refusal, match="RANKGUARD_STOP_TIMEOUT"):
+        read({"RANKGUARD_STOP_TIMEOUT": text})
+
+
+def test_a_flag_beats_the_variable_which_beats_the_alias():
+    environ = {"TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT": "3", "RANKGUARD_STOP_TIMEOUT": ""}
+    assert read(environ).settings.stop_timeout == 3
+    environ["RANKGUARD_STOP_TIMEOUT"] = "2"
+    assert read(environ).settings.stop_timeout == 2
+    assert read(environ, stop_timeout="1").settings.stop_timeout == 1
+
+
+def test_a_bad_shutdown_grace_is_forgiven_only_in_the_environment():
+    reading = read({"TLLM_MGMN_SHUTDOWN_GRACE_SECONDS": "soon"})
+    assert reading.settings.shutdown_grace == 60 and "soon" in reading.warnings[0]
+    with pytest.raises(Refusal, match="--shutdown-grace"):
+        read(shutdown_grace="soon")
+
+
+def test_an_unknown_variable_suggests_the_nearest():
+    assert "RANKGUARD_STALL_TIMEOUT?" in read({"RANKGUARD_STAL_TIMEOUT": "1"}).warnings[0]
+
+
+def test_the_reference_lists_every_setting():
+    documented = set(re.findall(r"`(--[a-z-]+)", (ROOT / "docs/reference.md").read_text()))
+    assert {option.flag for option in options.OPTIONS} <= documented
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("--term-grace 0 touch ran", "--term-grace"),
+        ("--exit-after 30 touch ran", "30m"),
+        ("--leader ' touch ran", "--leader"),
+        ("--notice-signal KILL touch ran", "--notice-signal"),
+        ("--stop-timout 1 touch ran", "--stop-timeout"),
+        ("-n 0 touch ran", "-n"),
+        ("-n 2", "no command"),
+        ("-n 2 mpirun touch ran", "-n starts ranks"),
+        ("--interface nowhere0 touch ran", "nowhere0"),
+        ("srun --novel touch ran", "--novel ... -- COMMAND"),
+        ("mpirun -n 1 : -n 1 touch ran", "one command"),
+    ],
+)
+def test_bad_usage_exits_2_before_anything_runs(box, line, said):
+    job = box.call("rankguard", *line.split())
+    assert job.code == 2 and said in job.err and not box.has("ran") and not box.records()
+    assert job.said == job.err.splitlines()
+
+
+def test_help_and_version(box):
+    assert "--stall-timeout TIME" in box.call("rankguard", "--help").out
+    assert box.call("rankguard", "--version").out == f"rankguard {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        "srun",
+        "srun -N2 -n 4 --mpi=pmix -K -l",
+        "srun --ntasks 4 --ntasks-per-n 2 --exclusive --kill-on-bad-exit=1",
+        "srun -lun 4 -K1 -J python -o -",
+        "srun --novel=1 --unheard-of -n 2",
+        "/opt/bin/mpirun -np 4 --mca btl self -x A --bind-to core --oversubscribe",
+        "mpiexec.hydra -genv A b -genv A=b -ppn 2 -l",
+    ],
+)
+@pytest.mark.parametrize("dashes", [[], ["--"]])
+def test_launch_lines_are_split(launcher, dashes):
+    command = ["python", "task.py", "-n", "3"]
+    assert launchline.split(launcher.split() + dashes + command) == (launcher.split(), command)
+
+
+def test_dashes_belong_to_the_command_once_it_has_begun_and_settle_unknown_options():
+    assert launchline.split(["srun", "git", "--", "x"]) == (["srun"], ["git", "--", "x"])
+    assert launchline.split(["srun", "--novel", "1", "--", "x"]) == (["srun", "--novel", "1"], ["x"])
+
+
+@pytest.mark.parametrize(
+    ("variables", "place"),
+    [
+        ("SLURM_PROCID=0 SLURM_NTASKS=6", (0, 1)),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_ID=4294967290", (0, 1)),
+        ("SLURM_PROCID=4 SLURM_STEP_NUM_TASKS=6 SLURM_STEP_ID=0", (4, 6)),
+        ("SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_ID=0 PMI_RANK=5 PMI_SIZE=6", (5, 6)),
+    ],
+)
+def test_which_rank_am_i(variables, place):
+    assert placement.detect(dict(pair.split("=") for pair in variables.split()))[:2] == place

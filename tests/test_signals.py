@@ -1,0 +1,190 @@
+"""TERM, INT and HUP; suspension; and nothing cutting a save short."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+from harness import LONG, until
+
+SAVER = """
+    count = []
+    for signum in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(signum, lambda *_: count.append(1))
+    if not (loader := os.fork()):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL), mark(f"loader{me()}"), hang()
+    await_file(f"loader{me()}"), mark(f"up{me()}")
+    while not count: time.sleep(0.01)
+    time.sleep(1.5 if me() == 0 else 0)
+    print("saving", flush=True)
+    assert os.waitpid(loader, os.WNOHANG) == (0, 0)
+    log(f"saved after {len(count)}")
+    """
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_the_task_can_run_a_checkpoint_batch(mpi, signum):
+    source = f"""
+        world, got = rankguard.connect(), []
+        signal.signal({signum.value}, lambda *_: got.append(1))
+        world.run(me), mark("up")
+        while not got: time.sleep(0.01)
+        world.run(lambda: (barrier(), log("saved")))
+        """
+    job = mpi.start(source, *LONG)
+    mpi.marked("up")
+    job.signal(signum)
+    job.finish().expect(128 + signum, "signal")
+    assert mpi.has("log0") and mpi.has("log1")
+
+
+@pytest.mark.parametrize("victim", ["guard", "worker", "pid"])
+def test_term_to_any_process_of_a_follower_ends_the_whole_job(mpi, victim):
+    source = "rankguard.connect().run(lambda: mark(f'rank{me()}')); mark('up'); hang()"
+    job = mpi.start(source, *LONG, form="inside")
+    mpi.marked("up")
+    os.kill(mpi.marked("rank1")[victim], signal.SIGTERM)
+    job.finish().expect(143, "signal", rank=1)
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "python task.py; touch went-on",
+        "python task.py | tee output; touch went-on",
+        "trap 'kill $pid; wait $pid; exit' TERM; python task.py & pid=$!; wait",
+        "trap true EXIT; python task.py & wait",
+        "python -c 'import subprocess; subprocess.run([\"python\", \"task.py\"])'",
+    ],
+)
+def test_a_program_behind_a_wrapper_gets_one_term_and_all_its_time(box, wrapper):
+    box.write(SAVER)
+    command = ["bash", box.write(wrapper, "run.sh")]
+    job = box.start(None, "--each", "--stop-timeout", "0.5", command=command, n=1)
+    box.marked("up0")
+    job.signal(signal.SIGTERM), job.signal(signal.SIGTERM)
+    job.finish().expect(143, "signal")
+    assert (box.dir / "log0").read_text() == "saved after 1\n" and not box.has("went-on")
+
+
+def test_a_served_task_behind_a_wrapper_saves_for_longer_than_the_stop_timeout(box):
+    box.write(SAVER.replace("1.5 if", "6 if").replace("count = []", "count = []; rankguard.connect().run(me)"))
+    job = box.start(None, "--stop-timeout", "5", command=["bash", box.write("python task.py\n:", "run.sh")])
+    box.marked("up0")
+    job.signal(signal.SIGTERM)
+    job.finish().expect(143, "signal")
+    assert box.has("log0")
+
+
+@pytest.mark.parametrize("also", [None, "front dies", "a rank dies"])
+def test_nothing_shortens_a_save(box, also):
+    job = box.start(SAVER, "--each", "--straggler-timeout", "0.1", "--term-grace", "0.2", n=3)
+    ranks = [box.marked(f"up{rank}") for rank in range(3)]
+    if also == "a rank dies":
+        os.kill(ranks[2]["pid"], signal.SIGSTOP)
+    job.signal(signal.SIGTERM)
+    until(lambda: job.record["cause"], "the signal")
+    if also == "front dies":
+        job.signal(signal.SIGKILL)
+    elif also:
+        os.kill(ranks[2]["worker"], signal.SIGKILL)
+    record = job.finish(linger=30 if also == "front dies" else 0).record
+    assert (record["status"], record["exit_code"]) == ("KILLED", 143)
+    assert (box.dir / "log0").read_text() == "saved after 1\n"
+
+
+def test_a_save_goes_on_when_the_hub_itself_is_killed(box):
+    job = box.start(SAVER, "--each", "--term-grace", "0.2")
+    box.marked("up0"), box.marked("up1")
+    job.signal(signal.SIGTERM)
+    until(lambda: box.has("log1"), "rank 1's save")
+    psutil.Process(job.process.pid).children()[0].kill()
+    job.finish().expect(143, "signal")
+    assert box.has("log0")
+
+
+def test_the_checkpoint_timeout_ends_a_task_that_ignores_the_signal(box):
+    source = "signal.signal(15, signal.SIG_IGN); mark('up'); hang()"
+    job = box.start(source, "--checkpoint-timeout", "0.5", "--term-grace", "0.5")
+    box.marked("up")
+    job.signal(signal.SIGTERM)
+    assert "--checkpoint" not in job.finish().expect(143, "signal").out
+    assert job.record["later_causes"][0]["kind"] == "deadline"
+
+
+def test_the_tasks_own_status_comes_before_the_signals(box):
+    job = box.start("signal.signal(15, lambda *_: sys.exit(7)); mark('up'); hang()", *LONG)
+    box.marked("up")
+    job.signal(signal.SIGTERM)
+    job.finish().expect(7, "signal")
+
+
+def test_a_second_ctrl_c_kills_at_once(box):
+    source = """
+        signal.signal(2, lambda *_: mark("interrupted")), signal.signal(15, signal.SIG_IGN)
+        mark("up"), hang()
+        """
+    job = box.start(source, *LONG)
+    box.marked("up")
+    job.signal(signal.SIGINT)
+    box.marked("interrupted")
+    job.signal(signal.SIGINT)
+    job.finish().expect(130, "signal")
+
+
+def test_a_batchs_own_term_handler_gets_the_term_grace(box):
+    source = """
+        def work():
+            if me() == 0:
+                signal.signal(15, lambda *_: (time.sleep(0.3), mark("handled"), os._exit(0)))
+                mark("armed"), hang()
+            await_file("armed"), 1 / 0
+        rankguard.connect().run(work)
+        """
+    box.run(source, *LONG).expect(1, "batch-failed", rank=1)
+    assert box.has("handled")
+
+
+def test_hup_is_ignored_under_nohup(box):
+    job = box.spawn(["nohup", "rankguard", "--each", "python", box.write("mark('up'); await_file('go')")])
+    box.marked("up")
+    job.signal(signal.SIGHUP)
+    job.signal(signal.SIGUSR1)  # handled after it, and makes itself known
+    until(lambda: job.said, "the notice")
+    (box.dir / "go").touch()
+    job.finish().expect(0)
+
+
+@pytest.mark.parametrize("how", ["ctrl-z", "stop everything"])
+def test_suspended_time_counts_towards_nothing(box, how):
+    source = """
+        mark(f"up{me()}")
+        while not os.path.exists("go"): rankguard.heartbeat(), time.sleep(0.01)
+        """
+    job = box.start(source, "--each", "--peer-timeout", "3", "--stall-timeout", "3")
+    rank = psutil.Process(box.marked("up1")["pid"])
+    box.marked("up0")
+    victims = [psutil.Process(job.process.pid)] if how == "ctrl-z" else job.survivors()
+    for process in victims:
+        process.send_signal(signal.SIGTSTP if how == "ctrl-z" else signal.SIGSTOP)
+    until(lambda: rank.status() == psutil.STATUS_STOPPED, "the rank to stop")
+    time.sleep(5)
+    for process in victims:
+        process.resume()
+    (box.dir / "go").touch()
+    job.finish().expect(0)
+
+
+@pytest.mark.skipif(os.geteuid(), reason="a pid namespace needs root")
+def test_as_pid_1_term_gives_143_and_no_zombie_stays(box):
+    source = """
+        subprocess.run("sleep 0.1 & exit", shell=True)
+        import psutil
+        while any(p.name() == "sleep" for p in psutil.process_iter()): time.sleep(0.02)
+        mark("up"), hang()
+        """
+    job = box.spawn(["unshare", "-pf", "--mount-proc", "rankguard", "python", box.write(source)])
+    assert box.marked("up")["guard"] == 1
+    psutil.Process(job.process.pid).children()[0].terminate()
+    job.finish().expect(143, "signal")

@@ -1,0 +1,366 @@
+"""Jobs on a real three-node Slurm cluster."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import time
+
+import pytest
+from harness import LONG, ROOT, mpirun, until
+from lab import PMI, Lab, is_possible
+
+pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
+forms = pytest.mark.parametrize("form", ["inside", "front"])
+tracking = pytest.mark.parametrize("lab", ["pgid", "linuxproc"], indirect=True)
+EXAMPLES = ROOT / "scripts/examples"
+UP = "world = rankguard.connect(); world.run(lambda: mark(f'rank{me()}')); mark('up')\n"
+PREEMPTION = """PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=low Nodes=ALL PriorityTier=1 GraceTime=60
+PartitionName=high Nodes=ALL PriorityTier=9"""
+SAVER = """
+    world, got = rankguard.connect(), []
+    signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+    world.run(me), mark("up")
+    while not got: time.sleep(0.01)
+    world.run(lambda: (time.sleep(3), log("saved")))
+    """
+
+
+@pytest.fixture
+def lab(request):
+    with Lab(getattr(request, "param", "pgid"), conf=PREEMPTION) as cluster:
+        yield cluster
+
+
+def batch_line(form, *flags, command="python task.py"):
+    words = " ".join(flags)
+    if form == "front":
+        return f"exec rankguard {words} srun --mpi=pmi2 {command}"
+    return f"srun --mpi=pmi2 rankguard {words} {command}"
+
+
+def documented(name):
+    scripts = re.findall(r"```bash\n(#!.*?)```", (ROOT / "docs/clusters.md").read_text(), re.S)
+    return next(script for script in scripts if f"--job-name={name} " in script)
+
+
+@forms
+def test_a_served_job_across_hosts(mpi, lab, form):
+    source = """
+        import socket, numpy
+        def work(array):
+            from mpi4py import MPI
+            return socket.gethostname(), os.environ["LOCAL_RANK"], MPI.COMM_WORLD.allreduce(array.sum())
+        from mpi4py import MPI
+        assert MPI.COMM_WORLD.size == 1 and os.environ["SLURM_JOB_ID"]
+        places = [(f"node{1 + r // 2}", str(r % 2), 6e5) for r in range(6)]
+        assert rankguard.connect().run(work, numpy.ones(100_000)) == places
+        """
+    job = lab.start(mpi, source, form=form, srun=("-N3", "--ntasks-per-node", "2")).finish()
+    assert not job.expect(0).said
+    lab.assert_no_shared_memory()
+
+
+@pytest.mark.parametrize(("form", "kill"), [("inside", "-K0"), ("inside", "-K"), ("front", "-K")])
+@pytest.mark.parametrize(
+    ("fault", "code", "kind"), [("1 / 0", 1, "batch-failed"), ("os.kill(os.getpid(), 9)", 137, "rank-died")]
+)
+def test_srun_returns_the_first_cause(mpi, lab, form, kill, fault, code, kind):
+    source = f"rankguard.connect().run(lambda: {fault} if me() == 4 else barrier())"
+    job = lab.start(mpi, source, *LONG, form=form, srun=("-N3", "-n6", kill))
+    job.finish().expect(code, kind, rank=4)
+    lab.assert_no_shared_memory()
+
+
+@pytest.mark.parametrize("protocol", ["none", "wrong"])
+@pytest.mark.parametrize("each", [(), ("--each",)])
+def test_the_wrong_mpi_option_is_named(mpi, lab, protocol, each):
+    wrong = "--mpi=pmix" if mpi.build == "mpich" else "--mpi=pmi2"
+    srun = ("-N2", "-n2", "--mpi=none" if protocol == "none" else wrong)
+    job = lab.start(mpi, "barrier(); hang()" if each else "hang()", *each, *LONG, srun=srun)
+    assert PMI[mpi.build] in job.finish().expect(125, "setup-failed").record["cause"]["hint"]
+
+
+def test_with_kill_on_bad_exit_a_slow_rank_does_not_change_the_code(box, lab):
+    source = """
+        if me() == 1: await_file("slow"), sys.exit(93)
+        signal.signal(15, lambda *_: (time.sleep(2), sys.exit(0))), mark("slow"), hang()
+        """
+    job = lab.start(box, source, "--each", srun=("-N2", "-n2", "-K"))
+    job.finish().expect(93, "task-failed", rank=1)
+
+
+@pytest.mark.parametrize(("fault", "code"), [("1 / 0", 1), ("sys.exit(7)", 7)])
+def test_an_unchanged_mpi4py_script(mpi, lab, fault, code):
+    source = f"barrier()\nif me() == 3: {fault}\nbarrier()"
+    lab.start(mpi, source, "--each", *LONG).finish().expect(code, "task-failed", rank=3)
+    lab.assert_no_shared_memory()
+
+
+@forms
+def test_mpirun_inside_an_allocation(mpi, lab, form):
+    mpi.write("import socket; print(sorted(set(rankguard.connect().run(socket.gethostname))))")
+    launcher = " ".join(mpirun(mpi.build)) + " -n 3"
+    line = f"{launcher} rankguard" if form == "inside" else f"rankguard {launcher}"
+    job, job_id = lab.submit(mpi, f"{line} python task.py", "-N3", "-n3")
+    assert lab.await_end(job_id) == "COMPLETED", (mpi.dir / "output").read_text()
+    assert "['node1', 'node2', 'node3']" in (mpi.dir / "output").read_text()
+    job.finish().expect(0)
+
+
+def test_a_batch_script_without_srun_stays_on_its_host(mpi, lab):
+    mpi.write("import socket; print(rankguard.connect().run(socket.gethostname))")
+    script = "rankguard python task.py && rankguard -n 3 python task.py"
+    job, job_id = lab.submit(mpi, script, "-N3", "-n6")
+    assert lab.await_end(job_id) == "COMPLETED", (mpi.dir / "output").read_text()
+    assert (mpi.dir / "output").read_text() == f"{['node1']}\n{['node1'] * 3}\n"
+    job.finish()
+
+
+def test_sruns_options_pass_in_every_spelling(box, lab):
+    srun = ("-lN", "2", "--ntasks=2", "--job-n", "odd name", "-K1", "-Q", "--export=ALL,A=b", "--exact")
+    source = "print(os.environ['SLURM_JOB_NAME'], os.environ['A'])"
+    job = lab.start(box, source, "--each", form="front", srun=srun).finish().expect(0)
+    assert sorted(job.out.splitlines()) == ["0: odd name b", "1: odd name b"]
+    bare = lab.spawn(box, "rankguard", "--each", "srun", "-N2", "--export=NONE", "/bin/true")
+    bare.finish().expect(0)
+
+
+@pytest.mark.parametrize("how", ["partition", "crash"])
+@pytest.mark.parametrize(("form", "node"), [(f, n) for f in ("inside", "front") for n in (1, 2)])
+def test_a_lost_node_is_named_and_both_sides_clean_up(box, lab, form, node, how):
+    flags = ("--peer-timeout", "3", "--term-grace", "1")
+    job = lab.start(box, UP + "world.run(hang)", *flags, form=form, srun=("-N3", "-n6", "-W3"))
+    box.marked("up")
+    lab.do(how, f"node{node}")
+    until(lambda: job.record["finished_at"], "the record")
+    until(lambda: not [p for p in job.survivors() if p.name() in ("python", "rankguard")], "ranks")
+    if form == "front":
+        job.finish().expect(122, "node-lost")
+    else:
+        if how == "partition":
+            lab.do("heal", f"node{node}")
+        assert job.finish().code != 0
+    assert (job.record["exit_code"], job.record["cause"]["host"]) == (122, f"node{node}")
+    assert any(f"node{node}" in line for line in job.said)
+
+
+def test_hosts_with_extra_interfaces_and_loopback_names_need_no_set_up(box, lab):
+    hosts = lab.dir / "own-hosts"
+    for node in lab.nodes:  # the same dead-end address on every host, as a container bridge has
+        lab.do("on", node, "ip", "link", "add", "br0", "type", "bridge")
+        lab.do("on", node, "ip", "address", "add", "10.78.0.1/24", "dev", "br0")
+        lab.do("on", node, "ip", "link", "set", "br0", "up")
+    hosts.write_text("127.0.0.1 localhost\n127.0.1.1 node1 node2 node3\n")
+    script = box.write("""
+        import torch, torch.distributed as dist
+        dist.init_process_group("gloo"), dist.barrier(), dist.destroy_process_group()
+        """)
+    wrapper = ["unshare", "-m", "sh", "-c", f'mount --bind {hosts} /etc/hosts && exec "$@"', "sh"]
+    argv = ["srun", "-N3", *wrapper, "rankguard", "--each"]
+    lab.spawn(box, *argv, "python", script).finish().expect(0)
+    lab.spawn(box, *argv, "--interface", "eth0", "true").finish().expect(0)
+    wrong = lab.spawn(box, *argv, "--interface", "br0", "--startup-timeout", "3", "true")
+    assert "--interface" in wrong.finish().expect(124, "deadline").err
+
+
+def test_a_state_folder_that_is_not_shared_warns_and_ends(box, lab):
+    flags = ("--state-dir", lab.dir / "tmp/state", "--startup-timeout", "14", "--each")
+    job = lab.start(box, "", *flags, srun=("-N2",)).finish()
+    assert job.code == 124 and "--state-dir" in job.said[0] and "in front" in job.said[0]
+
+
+def test_a_stale_file_from_an_earlier_step_is_not_trusted(box, lab):
+    first = lab.start(box, "mark('up'); await_file('go')", "--each", srun=("-N1",))
+    box.marked("up")
+    (ticket,) = (box.dir / "state/rankguard/jobs").glob("*.ticket")
+    stale = ticket.read_text()
+    (box.dir / "go").touch()
+    first.finish()
+    launches = box.dir / "state/rankguard/launches"
+    launches.mkdir()
+    (launches / "slurm-lab-2-0-0").write_text(stale)
+    late = ["sh", "-c", '[ $SLURM_PROCID = 0 ] && sleep 2; exec "$@"', "sh"]
+    lab.spawn(box, "srun", "-N2", *late, "rankguard", "--each", "true").finish().expect(0)
+    assert not list(launches.iterdir())
+
+
+@tracking
+@forms
+def test_suspension_longer_than_the_peer_timeout(box, lab, form):
+    job = lab.start(box, UP + "world.run(await_file, 'go')", "--peer-timeout", "4", form=form)
+    box.marked("up")
+    lab.do("run", "scontrol", "suspend", "1")
+    time.sleep(8)
+    lab.do("run", "scontrol", "resume", "1")
+    (box.dir / "go").touch()
+    job.finish().expect(0)
+
+
+@tracking
+@forms
+@pytest.mark.parametrize("ending", ["CANCELLED", "TIMEOUT"])
+def test_slurms_own_endings_leave_time_to_save(box, lab, form, ending):
+    box.write(SAVER)
+    job, job_id = lab.submit(box, batch_line(form), "-N3", "-n3", "--time=10")
+    box.marked("up")
+    if ending == "CANCELLED":
+        lab.do("run", "scancel", job_id)
+    else:
+        lab.do("run", "scontrol", "update", f"JobId={job_id}", "EndTime=now+1")
+    assert lab.await_end(job_id) == ending
+    record = job.finish(linger=15).record
+    assert (record["status"], record["exit_code"]) == ("KILLED", 143), (box.dir / "output").read_text()
+    assert all(box.has(f"log{rank}") for rank in range(3))
+
+
+def test_usr1_to_one_rank_stops_all_at_one_step(box, lab):
+    source = """
+        import itertools
+        for step in itertools.count():
+            if rankguard.should_stop(step): break
+            barrier()
+            if step == 3: mark(f"rank{me()}")
+        print(step)
+        """
+    job = lab.start(box, source, "--each", srun=("-N3",))
+    lab.do("on", "node3", "kill", "-USR1", box.marked("rank2")["guard"])
+    steps = job.finish().expect(0, "notice").out.split()
+    assert len(steps) == 3 and len(set(steps)) == 1
+
+
+def test_two_steps_on_one_node_are_apart(box, lab):
+    box.write("world = rankguard.connect(); world.run(mark, sys.argv[1]); world.run(await_file, 'go')")
+    step = "srun --mpi=pmi2 --overlap -n2 rankguard --report {0}.json python task.py {0} &\n"
+    job, job_id = lab.submit(box, step.format("a") + step.format("b") + "wait", "-N1", "-n4")
+    box.marked("b")
+    lab.do("on", "node1", "kill", "-9", box.marked("a")["pid"])
+    until(lambda: json.loads((box.dir / "a.json").read_text())["finished_at"], "step a")
+    (box.dir / "go").touch()
+    lab.await_end(job_id), job.finish()
+    codes = [json.loads((box.dir / f"{name}.json").read_text())["exit_code"] for name in "ab"]
+    assert codes == [137, 0]
+
+
+@forms
+@pytest.mark.parametrize(
+    ("ending", "requeued"),
+    [("notice", True), ("preempt", True), ("limit", True), ("scancel", False), ("crash", False), ("stop", False)],
+)
+def test_what_requeues(box, lab, form, ending, requeued):
+    box.write("""
+        rankguard.should_stop(), mark("up")
+        while not rankguard.should_stop(): time.sleep(0.01), os.path.exists("crash") and sys.exit(3)
+        """)
+    line = batch_line(form, "--each", "--requeue", "2")
+    job, job_id = lab.submit(box, line, "-N3", "--exclusive", "--partition=low", "--time=10")
+    box.marked("up")
+    actions = {
+        "notice": ["scancel", "--signal=USR1", job_id],
+        "preempt": ["sbatch", "-N3", "--exclusive", "-p", "high", "-o", "/dev/null", "--wrap", "true"],
+        "limit": ["scontrol", "update", f"JobId={job_id}", "EndTime=now+1"],
+        "scancel": ["scancel", job_id],
+        "crash": ["touch", "crash"],
+        "stop": ["rankguard", "stop", job_id],
+    }
+    assert lab.spawn(box, *actions[ending]).finish().code == 0
+    until(lambda: job.record["finished_at"], "the record")
+    lab.await_end(job_id), job.finish(linger=15)
+    assert lab.field(job_id, "Restarts") == str(int(requeued)), (box.dir / "output").read_text()
+
+
+def test_requeues_are_counted_and_need_slurms_commands(box, lab):
+    box.write("while not rankguard.should_stop(): time.sleep(0.01)")
+    start = "$(which rankguard) --each --requeue 2 --exit-after 0.1s $(which python) task.py\n"
+    job, job_id = lab.submit(box, f"SLURM_RESTART_COUNT=2 {start}PATH=/nowhere {start}")
+    assert lab.await_end(job_id) == "COMPLETED"
+    job.finish()
+    output = (box.dir / "output").read_text()
+    assert "done 2 times" in output and "needs squeue and scontrol" in output
+
+
+def test_exit_margin_asks_slurm_for_the_time_limit(box, lab):
+    source = "while not rankguard.should_stop(): time.sleep(0.01)"
+    flags = ("--each", "--exit-margin", "57s")
+    job = lab.start(box, source, *flags, form="front", srun=("-N2", "-t1")).finish()
+    assert job.expect(0, "notice").seconds > 1
+
+
+@pytest.mark.parametrize("name", ["search", "inside"])
+def test_the_manuals_batch_scripts(box, lab, name):
+    shutil.copy(EXAMPLES / "search.py", box.dir)
+    job, job_id = lab.submit(box, documented(name))
+    assert lab.await_end(job_id) == "COMPLETED"
+    assert json.loads((box.dir / f"{name}.json").read_text())["status"] == "FINISHED"
+    job.finish()
+
+
+def test_the_manuals_training_script_saves_before_its_limit_and_is_requeued(box, lab):
+    shutil.copy(EXAMPLES / "train.py", box.dir)
+    job, job_id = lab.submit(box, documented("train").replace("--time=2", "--time=20"))
+    until(lambda: box.records() and job.record["phases"], "training")
+    lab.do("run", "scontrol", "update", f"JobId={job_id}", "EndTime=now+60")
+    assert lab.await_end(job_id) == "PENDING"
+    steps = re.findall(r"stopped at step (\d+)", (box.dir / "output").read_text())
+    assert len(steps) == 3 and len(set(steps)) == 1 and box.has("checkpoint.pt")
+    record = job.finish(linger=15).record
+    assert (record["status"], record["cause"]["kind"]) == ("KILLED", "notice")
+
+
+def test_training_across_nodes_matches_torchrun(box, lab):
+    train = [EXAMPLES / "train.py", "--steps", "30", "--checkpoint"]
+    ours = lab.spawn(box, "rankguard", "--each", "srun", "-N3", "python", *train, "a.pt")
+    ours.finish().expect(0)
+    theirs = lab.spawn(box, "torchrun", "--standalone", "--nproc-per-node=3", *train, "b.pt").finish()
+    assert "step 30 with loss" in ours.out
+    assert sorted(ours.out.splitlines()) == sorted(theirs.out.splitlines())
+
+
+def test_a_hung_training_job_can_be_looked_into_and_ends_with_the_stack(box, lab):
+    flags = ("--each", "--stall-timeout", "15", "--stall-start-timeout", "2m", "--term-grace", "1")
+    job = lab.spawn(box, "srun", "-N3", "rankguard", *flags, "python", EXAMPLES / "train.py", "--hang", "1")
+
+    def steps():
+        live = json.loads(lab.spawn(box, "rankguard", "status", "--json").finish().out)["live"]
+        return live and [rank.get("step") for rank in live["ranks"]]
+
+    until(lambda: steps() == [20] * 3, "the hang")
+    stacks = lab.spawn(box, "rankguard", "stacks", "1").finish().out
+    assert stacks.startswith("== rank 1 ==") and "== ranks 0,2 ==" in stacks
+    job.finish().expect(123, "stall", rank=1)
+    assert re.search(r'train.py", line \d+ in main', job.err)
+
+
+@pytest.mark.parametrize(("option", "code"), [("--mpi=pmi2", 0), ("--mpi=none", 1)])
+def test_doctor_checks_every_host(box, lab, option, code):
+    job = lab.spawn(box, "srun", "-N3", "-n6", option, "rankguard", "doctor").finish()
+    assert job.code == code and all(f"{node}  ok" in job.out for node in lab.nodes), job.out
+    assert ("6 ranks on node1, node2, node3" if code == 0 else "srun --mpi=pmi2") in job.out
+
+
+def test_a_signal_in_front_while_srun_waits_in_the_queue(box, lab):
+    lab.submit(box, "sleep 100", "-N3", "--exclusive")
+    job = lab.start(box, "", "--startup-timeout", "0.5", form="front")
+    until(lambda: "queued" in job.err, "srun to queue")
+    time.sleep(1)
+    job.signal(signal.SIGTERM)
+    job.finish().expect(143, "signal")
+
+
+def test_a_kill_for_memory_is_called_that(box):
+    lines = [line.strip().split(":", 2) for line in open("/proc/self/cgroup")]  # noqa: SIM115
+    if own := next((path for _, names, path in lines if "memory" in names.split(",")), None):
+        group, limit = f"/sys/fs/cgroup/memory{own}/test-{os.getpid()}", "memory.limit_in_bytes"
+    else:
+        group, limit = f"/sys/fs/cgroup/test-{os.getpid()}", "memory.max"
+    os.mkdir(group)
+    try:
+        script = f'echo 400M >{group}/{limit}; echo $$ >{group}/cgroup.procs; exec "$@"'
+        source = "rankguard.connect().run(lambda: me() and [b'x' * 10**7 for _ in range(300)])"
+        argv = ["sh", "-c", script, "sh", "rankguard", "-n", "2", "python", box.write(source)]
+        assert "out of memory" in box.call(*argv).expect(137, "rank-died", rank=1).err
+    finally:
+        os.rmdir(group)
