@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from rankguard import _net
 from rankguard_launcher.options import Reading
 from rankguard_launcher.schedulers import launchline, placement
 from rankguard_launcher.system import guard
@@ -26,6 +27,9 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         )
     if place.size > 1 and settings.max_restarts:
         raise Refusal("--max-restarts needs rankguard in front of the launcher, or -n")
+    if settings.interface and settings.interface not in (known := dict(_net.interfaces())):
+        names = ", ".join(known) or "none"
+        raise Refusal(f"--interface: {settings.interface} has no address here (these have: {names})")
     if settings.mlflow:
         from rankguard_launcher.lead import tracker
 

@@ -14,7 +14,7 @@ Invariants:
 
 import enum
 import signal
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -98,8 +98,12 @@ class Job:
         """Start the start-up timeout, unless a launcher may still be waiting in a queue."""
         self._timers.setdefault("startup", now + self.settings.startup_timeout)
 
-    def step(self, now: float, events: Iterable[tuple[int, Message]] = ()) -> list[Action]:
+    def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> list[Action]:
         self._now = now
+        if self._stall_deadline() <= now and not any(
+            isinstance(event, p.Progress | p.Phases) for _, event in events
+        ):
+            self._stalled()  # before another cause of this instant can end the job
         for rank, event in events:
             if self.stage is not Stage.DONE:
                 self._handle(rank, event)
@@ -156,6 +160,9 @@ class Job:
                 self._request_stop()
             case p.Signalled():
                 self._signalled(rank, event)
+                if event.again:
+                    self._end()
+                    self._order(p.Kill())
             case p.Noticed():
                 self._noticed(event)
             case p.Frozen() if self._agreement:
@@ -306,9 +313,7 @@ class Job:
 
     def _helper_ended(self, end: p.Ended) -> None:
         self._helper_running = False
-        if self.stage >= Stage.ENDING:
-            return
-        if end.code and 0 in self.roster.running:
+        if end.code and not end.ours and 0 in self.roster.running:
             self._abort(self._cause(v.STOP_FAILED, end.code, f"the stop helper {end.how}", 0))
         elif not self.roster.running:
             self._end()
@@ -443,9 +448,6 @@ class Job:
     # Signals and notices
 
     def _signalled(self, rank: int, event: p.Signalled) -> None:
-        if event.again:
-            self._end()
-            self._order(p.Kill())
         if self.signum or self.stage >= Stage.ENDING:
             return
         if any(not end.echo for end in self._suspects.values()):
@@ -598,9 +600,10 @@ class Job:
             self._finish_if_clean()
 
     def _abort(self, cause: Cause) -> None:
-        if self.stage < Stage.ENDING:
+        is_repeat = cause.kind == v.SETUP_FAILED and self.ledger.has(v.SETUP_FAILED)
+        if not is_repeat:  # every rank tends to report the same
             self.ledger.add(cause)
-            self._end()
+        self._end()
 
     def _end(self) -> None:
         if self.stage >= Stage.ENDING:

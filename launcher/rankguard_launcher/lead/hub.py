@@ -18,7 +18,6 @@ from rankguard_launcher.settings import OFF, Settings
 from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.text import Refusal
 
 _SPARE_DESCRIPTORS = 64
 
@@ -44,9 +43,6 @@ class Hub:
         self.job = Job(settings, size, self._machine, welcome["in_front"], self._loop.now)
         key = os.urandom(32)
         self._gate = _net.Gate(key, settings.interface)
-        if settings.interface and not self._gate.address["ips"]:
-            known = ", ".join(sorted({name for name, _ in _net.interfaces()})) or "none"
-            raise Refusal(f"--interface: {settings.interface} has no address here (known: {known})")
         self.ticket = tickets.issue(self._gate.address, key)
         self._links: dict[int, Link] = {}
         self._heard: dict[int, float] = {}

@@ -43,8 +43,12 @@ def on_failure(callback: "Callable[[int, BaseException], None]") -> None:
                     listener(status, error)
         return code
 
-    sys.excepthook = excepthook
-    # No hook sees an uncaught SystemExit, and wrapping sys.exit would miss `raise SystemExit`
+    def exit(status: "Any" = None) -> "Any":
+        raise SystemExit(status)  # before 3.12 the original makes no object whose code is read
+
+    exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", sys.exit.__doc__
+    sys.excepthook, sys.exit = excepthook, exit  # type: ignore[assignment]
+    # No hook sees an uncaught SystemExit, and sys.exit alone would miss `raise SystemExit`
     # and misjudge one that is caught. But the interpreter must read its `code`.
     namespace = gc.get_referents(SystemExit.__dict__)[0]
     namespace["code"] = property(get_code, _code.__set__, _code.__delete__)
