@@ -1,0 +1,143 @@
+"""What the benchmark runs under each tool: `python programs.py NAME`. Each prints one JSON line."""
+
+import json
+import sys
+import time
+
+import work
+
+RANKS = 4
+
+
+def time_calls(run, submit_all):
+    for _ in range(50):
+        run()
+    results = {"call": work.median_time(run, 1000), "idle call": work.median_time(run, 5, 1.0)}
+    start = time.perf_counter()
+    submit_all(10_000)
+    return results | {"rate": 10_000 / (time.perf_counter() - start)}
+
+
+def array(mebibytes):
+    import numpy
+
+    return numpy.ones(mebibytes << 17)
+
+
+def ours():
+    import rankguard
+
+    with rankguard.connect() as world:
+
+        def submit_all(count):
+            for future in [world.submit(work.nothing) for _ in range(count)]:
+                future.result()
+
+        results = time_calls(lambda: world.run(work.nothing), submit_all)
+        data = array(64)
+        return results | {"array": work.median_time(lambda: world.run(work.nothing, data), 7)}
+
+
+def futures():
+    """One task for each of four workers. Unlike a batch, they need not land on different ranks."""
+    from mpi4py.futures import MPIPoolExecutor
+
+    with MPIPoolExecutor() as pool:
+
+        def submit_all(count):
+            for future in [pool.submit(work.nothing) for _ in range(count * RANKS)]:
+                future.result()
+
+        return time_calls(lambda: submit_all(1), submit_all)
+
+
+def bare():
+    from mpi4py import MPI
+    from mpi4py.util import pkl5
+
+    comm, big = MPI.COMM_WORLD, pkl5.Intracomm(MPI.COMM_WORLD)
+    data = array(64) if comm.rank == 0 else array(0)
+    results = {
+        "call": work.median_time(lambda: comm.gather(comm.bcast(work.nothing)()), 200),
+        "array": work.median_time(lambda: comm.gather(work.nothing(big.bcast(data))), 7),
+    }
+    return results if comm.rank == 0 else None
+
+
+def memory():
+    import rankguard
+
+    with rankguard.connect() as world:
+        data = array(1024)
+        before, task = world.run(work.peak_memory, data[:1]), work.peak_memory()
+        after = world.run(work.peak_memory, data)
+    ranks = max(b - a for a, b in zip(before, after, strict=True))
+    return {"rank": ranks / 2**30, "task": (work.peak_memory() - task) / 2**30}
+
+
+def footprint():
+    import psutil
+
+    import rankguard
+
+    def cpu(processes):
+        return sum(
+            int(open(f"/proc/{process.pid}/task/{thread.id}/schedstat").read().split()[0])  # noqa: SIM115
+            for process in processes
+            for thread in process.threads()
+        )
+
+    def pss(processes):
+        return sum(process.memory_full_info().pss for process in processes) / 2**20
+
+    with rankguard.connect() as world:
+        servers = [psutil.Process(pid) for pid in world.run(work.pid)]
+        above = {process for server in servers for process in server.parents()}
+        ours = [process for process in above if "rankguard" in " ".join(process.cmdline())]
+        time.sleep(1)
+        before, everyone = pss(ours), [*ours, *servers, psutil.Process()]
+        start = cpu(everyone)
+        time.sleep(10)
+        idle = (cpu(everyone) - start) / 10e9 / RANKS
+        for _ in range(100):
+            [world.submit(work.nothing) for _ in range(1000)][-1].result()
+        return {"idle": idle * 100, "pss": before / RANKS, "pss after": pss(ours) / RANKS}
+
+
+def hot_calls():
+    import timeit
+
+    import rankguard
+
+    steps = iter(range(10**9))
+    names = {"rankguard": rankguard, "steps": steps}
+    calls = {"heartbeat": "rankguard.heartbeat()", "should_stop": "rankguard.should_stop(next(steps))"}
+    return {name: min(timeit.repeat(call, globals=names, number=10**5)) * 10 for name, call in calls.items()}
+
+
+def compute():
+    start = time.perf_counter()
+    sum(number * number for number in range(20_000_000))
+    return {"seconds": time.perf_counter() - start}
+
+
+def served_victim():
+    import rankguard
+
+    rankguard.connect().run(work.wait_to_be_killed)
+
+
+def mpi_victim():
+    from mpi4py import MPI  # noqa: F401
+
+    work.wait_to_be_killed()
+
+
+def plain_victim():
+    work.wait_to_be_killed()
+
+
+if __name__ == "__main__":
+    result = globals()[sys.argv[1]]()
+    if result:
+        print(json.dumps(result))

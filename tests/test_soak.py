@@ -1,0 +1,10 @@
+"""A short soak. scripts/soak runs a long one."""
+
+import pytest
+from soak import soak
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_promises_hold(seed):
+    outcome, problem = soak(seed)
+    assert outcome != "BROKEN", problem
