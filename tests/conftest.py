@@ -27,5 +27,8 @@ def mpi(request, box):
 def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"nothing may be skipped in CI: {report.longrepr}"
+        report.outcome, report.longrepr = (
+            "failed",
+            f"nothing may be skipped in CI: {report.longrepr}",
+        )
     return report

@@ -16,8 +16,8 @@ import tempfile
 import time
 
 import psutil
-from harness import Sandbox, until
 
+from harness import Sandbox, until
 from rankguard import _net
 from rankguard_launcher import protocol as p
 from rankguard_launcher.system.link import line
@@ -36,7 +36,12 @@ def simulate(ticket, ranks, size, pipe):
         sock.sendall(line(p.encode(p.Joined(rank, size, f"host{rank // 8}", f"m{rank // 8}"))))
         peers[sock.fileno()] = [sock, b""]
         poller.register(sock, select.EPOLLIN)
-    answers = {b"Start": p.Ready(), b"Beat": p.Beat(), b"RollCall": p.Present(), b"Terminate": p.Clean([])}
+    answers = {
+        b"Start": p.Ready(),
+        b"Beat": p.Beat(),
+        b"RollCall": p.Present(),
+        b"Terminate": p.Clean([]),
+    }
     answers = {name: line(p.encode(answer)) for name, answer in answers.items()}
     while counts.get(b"Exit") != len(ranks):
         for fd, _ in poller.poll(-1, 4096):
@@ -96,8 +101,15 @@ def drive(box, size, all_fail, idle=0):
 if __name__ == "__main__":
     for count in map(int, sys.argv[1:]):
         for everyone in (False, True):
-            with tempfile.TemporaryDirectory() as folder, contextlib.closing(Sandbox(folder)) as sandbox:
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                contextlib.closing(Sandbox(folder)) as sandbox,
+            ):
                 measured = drive(sandbox, count, everyone, idle=0 if everyone else 10)
             rounded = {name: round(value, 3) for name, value in measured.items()}
-            print(f"{count} simulated, {'all fail' if everyone else 'one fails'}:", rounded, flush=True)
+            print(
+                f"{count} simulated, {'all fail' if everyone else 'one fails'}:",
+                rounded,
+                flush=True,
+            )
     os._exit(0)

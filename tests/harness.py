@@ -55,7 +55,16 @@ class Sandbox:
 
     @property
     def env(self):
-        foreign = ("SLURM_", "RANKGUARD_", "_RANKGUARD_", "PMI", "OMPI_", "TLLM_", "MLFLOW_", "PYTHON")
+        foreign = (
+            "SLURM_",
+            "RANKGUARD_",
+            "_RANKGUARD_",
+            "PMI",
+            "OMPI_",
+            "TLLM_",
+            "MLFLOW_",
+            "PYTHON",
+        )
         env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         return env | {
             "PATH": f"{venv(self.build)}:{env['PATH']}",

@@ -40,12 +40,18 @@ class Lab:
 
     def start(self, box, source, *flags, form="inside", srun=("-N3", "-n6"), **options):
         launcher = ["srun", PMI[box.build], *srun]
-        words = [*launcher, "rankguard", *flags] if form == "inside" else ["rankguard", *flags, *launcher]
+        words = (
+            [*launcher, "rankguard", *flags]
+            if form == "inside"
+            else ["rankguard", *flags, *launcher]
+        )
         return self.spawn(box, *words, "python", box.write(source), **options)
 
     def submit(self, box, script, *options):
         """Returns the finished sbatch, whose mark the job's processes carry, and the job's id."""
-        (box.dir / "job.sh").write_text(script if script.startswith("#!") else f"#!/bin/bash\n{script}")
+        (box.dir / "job.sh").write_text(
+            script if script.startswith("#!") else f"#!/bin/bash\n{script}"
+        )
         job = self.spawn(box, "sbatch", "--parsable", "--output=output", *options, "job.sh")
         assert job.process.wait() == 0, job.err
         return job, job.out.strip()
@@ -62,4 +68,6 @@ class Lab:
         return until(ended, f"job {job_id} to end", patience)
 
     def assert_no_shared_memory(self):
-        assert [self.do("on", node, "ls", "/dev/shm") for node in self.nodes] == [""] * len(self.nodes)
+        assert [self.do("on", node, "ls", "/dev/shm") for node in self.nodes] == [""] * len(
+            self.nodes
+        )

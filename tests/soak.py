@@ -15,6 +15,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 import psutil
+
 from harness import BUILDS, Sandbox
 from lab import Lab, is_possible
 
@@ -84,12 +85,21 @@ def soak(seed):
     form = form if is_possible() else form.removeprefix("srun ")
     size = 1 if form == "alone" else 3
     menu = [name for name in CODES if name != "partition" or "srun" in form]
-    faults = rng.choices(menu, [3 - 2 * (name in ("stop rank", "partition")) for name in menu], k=rng.choice([1, 2]))
+    faults = rng.choices(
+        menu, [3 - 2 * (name in ("stop rank", "partition")) for name in menu], k=rng.choice([1, 2])
+    )
     inside = {(rng.randrange(size), rng.randrange(10)): f for f in faults if f in ("raise", "exit")}
     with contextlib.ExitStack() as stack:
-        box = stack.enter_context(contextlib.closing(Sandbox(stack.enter_context(tempfile.TemporaryDirectory()), build)))
-        lab = stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"]))) if "srun" in form else None
-        flags, source = [*FLAGS, *["--each"] * each], PROGRAM.replace("sys.argv[1]", repr(repr(inside)))
+        box = stack.enter_context(
+            contextlib.closing(Sandbox(stack.enter_context(tempfile.TemporaryDirectory()), build))
+        )
+        lab = (
+            stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"]))) if "srun" in form else None
+        )
+        flags, source = (
+            [*FLAGS, *["--each"] * each],
+            PROGRAM.replace("sys.argv[1]", repr(repr(inside))),
+        )
         if lab:
             job = lab.start(box, source, *flags, form=form.split()[1], srun=("-N3", "-W8"))
         else:
@@ -101,7 +111,9 @@ def soak(seed):
                 landed += [fault] * inject(job, lab, fault, rng)
         story = f"seed {seed}: {build}, {form}, {'each' if each else 'served'}, {faults}, of which {landed} landed"
         try:
-            return check(job, lab, form, landed + list(inside.values()) * box.has("fired"), each and size), None
+            return check(
+                job, lab, form, landed + list(inside.values()) * box.has("fired"), each and size
+            ), None
         except AssertionError as error:
             return "BROKEN", f"{story}\n{error}\n{job.err[-3000:]}"
 
@@ -114,12 +126,16 @@ def check(job, lab, form, faults, finishers):
         for node in lab.nodes:
             lab.do("heal", node)
     rankguard_killed = bool({"kill guard", "kill worker", "partition"} & set(faults))
-    job.finish(linger=DEADLINE if rankguard_killed else 0, patience=DEADLINE + 60 * ("partition" in faults))
+    job.finish(
+        linger=DEADLINE if rankguard_killed else 0, patience=DEADLINE + 60 * ("partition" in faults)
+    )
     if lab:
         lab.assert_no_shared_memory()
     records = box.records()
     if job.code == 0:
-        assert all(box.has(f"done{rank}") for rank in range(finishers or 1)), "0 for unfinished work"
+        assert all(box.has(f"done{rank}") for rank in range(finishers or 1)), (
+            "0 for unfinished work"
+        )
         assert not box.has("fired"), "0 for a failed rank"
     if not records:
         assert rankguard_killed and job.code, "no record"
@@ -134,7 +150,9 @@ def check(job, lab, form, faults, finishers):
             assert "inside" in form and job.code, "the record was not finished"
             return "killed outright by its launcher"
     else:
-        assert job.code == record["exit_code"], f"{job.code}, but the record says {record['exit_code']}"
+        assert job.code == record["exit_code"], (
+            f"{job.code}, but the record says {record['exit_code']}"
+        )
     assert record["exit_code"] in allowed, f"{record['exit_code']} is not one of {allowed}"
     assert (record["status"] == "FINISHED") == (record["cause"] is None)
     return record["cause"]["kind"] if record["cause"] else "finished"
@@ -144,7 +162,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="the first of consecutive seeds")
-    parser.add_argument("--jobs", type=int, default=4, help="at once; they are each other's CPU load")
+    parser.add_argument(
+        "--jobs", type=int, default=4, help="at once; they are each other's CPU load"
+    )
     options = parser.parse_args()
     outcomes = Counter()
     with ProcessPoolExecutor(options.jobs) as pool:

@@ -1,6 +1,7 @@
 """Served jobs, on every MPI build."""
 
 import pytest
+
 from harness import FORMS, LONG
 
 sizes = pytest.mark.parametrize("n", [2, 4])
@@ -217,7 +218,9 @@ def test_values_over_2_gib_arrive_whole(mpi):
         total, back = rankguard.connect().run(check, data)
         assert total == data.sum() and numpy.array_equal(back, data)
         """
-    mpi.start(source, "--peer-timeout", "10", "--stall-timeout", "20").finish(patience=300).expect(0)
+    mpi.start(source, "--peer-timeout", "10", "--stall-timeout", "20").finish(patience=300).expect(
+        0
+    )
 
 
 def test_large_values_of_every_shape_arrive_as_they_were_when_submitted(box):

@@ -6,8 +6,8 @@ import pty
 import signal
 
 import pytest
-from harness import until
 
+from harness import until
 from rankguard_launcher.commands.status import show_ranks
 
 LIVE = """
@@ -35,7 +35,10 @@ def test_status_and_stacks_look_in_without_disturbing(box):
     assert (row[0], *row[2:5], row[-1]) == ("0-3", "running", r"tr\x1bain", "7", "MiB")
     stacks = box.call("rankguard", "stacks", job.record["id"]).out
     titles = [line for line in stacks.splitlines() if line.startswith("==")]
-    assert titles == ["== the task ==", "== rank 2 ==", "== ranks 0-1,3 =="] and "odd_one_out" in stacks
+    assert (
+        titles == ["== the task ==", "== rank 2 ==", "== ranks 0-1,3 =="]
+        and "odd_one_out" in stacks
+    )
     (box.dir / "go").touch()
     assert job.finish().expect(0).err == ""
 
@@ -57,9 +60,13 @@ def test_a_wedged_rank_a_wedged_hub_and_a_vanished_job_are_shown_as_such(box):
     assert "killed before" in box.call("rankguard", "report").out
 
 
-@pytest.mark.parametrize(("flags", "code", "kind"), [((), 0, "notice"), (("--now",), 143, "signal")])
+@pytest.mark.parametrize(
+    ("flags", "code", "kind"), [((), 0, "notice"), (("--now",), 143, "signal")]
+)
 def test_stop(box, flags, code, kind):
-    job = box.start("while not rankguard.should_stop(): mark('up')", "--each", "--max-restarts", "1")
+    job = box.start(
+        "while not rankguard.should_stop(): mark('up')", "--each", "--max-restarts", "1"
+    )
     box.marked("up")
     assert box.call("rankguard", "stop", *flags).code == 0
     job.finish().expect(code, kind)
@@ -82,7 +89,9 @@ def test_report_tells_why_and_where_the_time_went(box):
     source = "with rankguard.phase('train'): rankguard.connect().run(lambda: 1 / (me() - 1))"
     record = box.run(source, env={"SLURM_JOB_ID": "4711"}).expect(1, "batch-failed").record
     shown = box.call("rankguard", "report", "4711").out
-    assert all(text in shown for text in ("batch-failed: rank 1", "ZeroDivisionError", "train", "#"))
+    assert all(
+        text in shown for text in ("batch-failed: rank 1", "ZeroDivisionError", "train", "#")
+    )
     assert json.loads(box.call("rankguard", "report", "--json").out) == record
 
 
@@ -100,7 +109,9 @@ def test_bad_records_are_named_and_the_rest_still_list(box):
 
 def test_dashes_run_a_program_named_like_a_subcommand(box):
     (box.dir / box.write("#!/bin/sh\necho mine", "report")).chmod(0o755)
-    job = box.call("rankguard", "--each", "--", "report", env={"PATH": f"{box.dir}:{box.env['PATH']}"})
+    job = box.call(
+        "rankguard", "--each", "--", "report", env={"PATH": f"{box.dir}:{box.env['PATH']}"}
+    )
     assert job.expect(0).out == "mine\n"
 
 
@@ -123,7 +134,9 @@ def test_a_thousand_ranks_fit_one_screen(capsys):
     assert [row.split()[0] for row in rows] == ["RANKS", "0-616,618-999", "617"]
 
 
-@pytest.mark.parametrize(("words", "offered"), [("st", "status"), ("--stall-f", "--stall-file"), ("stop --n", "--now")])
+@pytest.mark.parametrize(
+    ("words", "offered"), [("st", "status"), ("--stall-f", "--stall-file"), ("stop --n", "--now")]
+)
 def test_shell_completion(box, words, offered):
     env = {"_RANKGUARD_COMPLETE": "bash_complete", "COMP_WORDS": f"rankguard {words}"}
     assert offered in box.call("rankguard", env=env | {"COMP_CWORD": str(len(words.split()))}).out

@@ -43,7 +43,10 @@ def any_event(rng, size, each):
         (HUB, p.LauncherExited("srun", 1)),
         (rank, p.Noticed("asked")),
         (rank, PROBE),
-        *[(rank, e) for e in (p.Present(), p.Frozen(rank, True), p.Heeded(), p.Ready(), p.Dialled())],
+        *[
+            (rank, e)
+            for e in (p.Present(), p.Frozen(rank, True), p.Heeded(), p.Ready(), p.Dialled())
+        ],
         (rank, p.Progress(True, True)),
         (rank, p.Phases(["a"], rng.choice([None, 5, 50]))),
     ]
@@ -81,7 +84,9 @@ def check_random_job(rng):
         now = later
         rank, event = any_event(rng, size, each)
         if isinstance(event, p.Ended):
-            if (rank, event.role) in ended or (event.role == "helper" and job.stage < Stage.STOPPING):
+            if (rank, event.role) in ended or (
+                event.role == "helper" and job.stage < Stage.STOPPING
+            ):
                 continue
             ended.add((rank, event.role))
         is_live = job.stage < Stage.ENDING
@@ -147,7 +152,11 @@ def test_a_batch_that_fails_of_a_ranks_death_is_not_the_cause():
 
 
 def test_a_batch_that_drains_and_is_seen_is_forgotten_whatever_the_order():
-    facts = [(1, p.BatchFailed("1.1", "E", True)), (0, p.BatchDrained("1.1")), (0, p.BatchSeen("1.1"))]
+    facts = [
+        (1, p.BatchFailed("1.1", "E", True)),
+        (0, p.BatchDrained("1.1")),
+        (0, p.BatchSeen("1.1")),
+    ]
     for turn in range(3):
         job = running()
         job.step(1, facts[turn:] + facts[:turn])
@@ -168,7 +177,11 @@ def test_the_agreed_step_is_past_every_ranks():
 
 @pytest.mark.parametrize("timeout", [0.5, 3, 60, 3600])
 def test_a_stall_is_acted_on_within_a_tenth_of_its_timeout(timeout):
-    assert timeout < running(each=True, stall_timeout=timeout).deadline < timeout + max(timeout / 20, 0.25)
+    assert (
+        timeout
+        < running(each=True, stall_timeout=timeout).deadline
+        < timeout + max(timeout / 20, 0.25)
+    )
 
 
 def test_stall_timeouts_for_the_start_for_phases_and_for_saving():

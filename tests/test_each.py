@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness import FORMS, LONG, PROGRAMS, venv
 
 
@@ -44,7 +45,9 @@ def test_a_failed_rank_still_runs_its_exit_handlers_and_flushes(box):
         atexit.register(mark, "cleaned up"), print("last words"), sys.exit("bad input")
         """
     job = box.run(source, "--each", *LONG).expect(1, "task-failed", rank=1)
-    assert box.has("cleaned up") and job.out == "last words\n" and "rankguard:   bad input" in job.said
+    assert (
+        box.has("cleaned up") and job.out == "last words\n" and "rankguard:   bad input" in job.said
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -11,8 +11,8 @@ from datetime import datetime
 
 import psutil
 import pytest
-from harness import ROOT, until
 
+from harness import ROOT, until
 from rankguard_launcher.lead import store
 from rankguard_launcher.lead.timeline import KEPT, MAX_NAMES, Timeline
 
@@ -59,7 +59,9 @@ ENDINGS = {
 def test_every_ending(box, tracker, ending):
     work, flags, action, code, kind = ENDINGS[ending]
     env, client = tracker
-    source = f"import itertools\nwith rankguard.phase('train'):\n mark('up'), time.sleep(0.2)\n {work}"
+    source = (
+        f"import itertools\nwith rankguard.phase('train'):\n mark('up'), time.sleep(0.2)\n {work}"
+    )
     job = box.start(source, "--mlflow", "--report", "out/report.json", *flags, env=env)
     box.marked("up")
     if action:
@@ -71,7 +73,9 @@ def test_every_ending(box, tracker, ending):
     record = job.finish().expect(code, kind).record
     assert record == json.loads((box.dir / "out/report.json").read_text())
     (phase,) = record["phases"]
-    assert record["started_at"] < phase["started_at"] < phase["finished_at"] <= record["finished_at"]
+    assert (
+        record["started_at"] < phase["started_at"] < phase["finished_at"] <= record["finished_at"]
+    )
     wall = seconds_between(record["started_at"], record["finished_at"])
     assert sum(record["seconds"].values()) == pytest.approx(wall, abs=0.01)
     assert record["seconds"]["train"] > 0 and "PATH" not in json.dumps(record)
@@ -87,11 +91,15 @@ def test_the_task_attaches_to_the_run_through_a_real_server_and_cannot_finish_it
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     argv = ["mlflow", "server", "--port", port, "--workers", "1", "--backend-store-uri"]
-    server = box.spawn([*argv, env["MLFLOW_TRACKING_URI"]], env={"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    server = box.spawn(
+        [*argv, env["MLFLOW_TRACKING_URI"]], env={"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    )
 
     def healthy():
         try:
-            return urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5).status == 200
+            return (
+                urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5).status == 200
+            )
         except OSError:
             assert server.process.poll() is None, server.err
 
@@ -159,7 +167,14 @@ def test_time_after_the_work_is_shutdown(box):
 
 def test_nested_repeated_and_concurrent_phases_add_up():
     timeline = Timeline(0)
-    for now, rank, names in [(1, 0, "a"), (2, 1, "a"), (3, 0, "ab"), (5, 0, ""), (6, 1, ""), (7, 0, "a")]:
+    for now, rank, names in [
+        (1, 0, "a"),
+        (2, 1, "a"),
+        (3, 0, "ab"),
+        (5, 0, ""),
+        (6, 1, ""),
+        (7, 0, "a"),
+    ]:
         timeline.set_phases(now, rank, list(names))
     timeline.set_background(8, "shutdown", overrides=True)
     assert timeline.seconds(10) == {"startup": 2, "a": 4, "b": 2, "other": 0, "shutdown": 2}
@@ -171,7 +186,10 @@ def test_a_timeline_is_bounded():
     for number in range(5000):
         timeline.set_phases(number, 0, [str(number)])
     assert len(timeline.phases()) == 2 * KEPT == 5000 - timeline.omitted
-    assert len(timeline.seconds(5000)) == MAX_NAMES + 3 and sum(timeline.seconds(5000).values()) == 5000
+    assert (
+        len(timeline.seconds(5000)) == MAX_NAMES + 3
+        and sum(timeline.seconds(5000).values()) == 5000
+    )
 
 
 def test_a_flood_of_odd_phases_grows_neither_record_nor_supervisor(box):

@@ -9,6 +9,7 @@ import subprocess
 
 import psutil
 import pytest
+
 from harness import FORMS, LONG, mpirun, until, venv
 
 SERVERS = ("--leader", "sleep 1000", "--follower", "sleep 1000")
@@ -22,7 +23,9 @@ def test_a_server_or_helper_that_hangs_meets_the_one_deadline(box, helper, statu
     assert box.run(f"sys.exit({status})", *flags).expect(code, kind).seconds > 1
 
 
-@pytest.mark.parametrize(("status", "code", "kind"), [(0, 23, "stop-failed"), (7, 7, "task-failed")])
+@pytest.mark.parametrize(
+    ("status", "code", "kind"), [(0, 23, "stop-failed"), (7, 7, "task-failed")]
+)
 def test_a_failed_stop_helper_is_reported_at_once(mpi, status, code, kind):
     flags = (*LONG, "--stop-helper", "sh -c 'exit 23'")
     assert "exited with 23" in mpi.run(f"sys.exit({status})", *flags).expect(code, kind).err
@@ -44,7 +47,8 @@ def test_a_server_that_exits_first_lets_the_task_finish(box, server, task, code)
 
 
 @pytest.mark.parametrize(
-    ("fault", "code", "kind"), [("os._exit(9)", 9, "rank-died"), ("time.sleep(999)", 124, "deadline")]
+    ("fault", "code", "kind"),
+    [("os._exit(9)", 9, "rank-died"), ("time.sleep(999)", 124, "deadline")],
 )
 def test_a_rank_that_never_reaches_mpi_init_is_named(mpi, fault, code, kind):
     (mpi.dir / "site").mkdir()
@@ -104,7 +108,9 @@ def test_killing_the_process_that_was_started_leaves_nothing_and_a_true_record(b
 
 
 def test_killing_guard_and_worker_together_still_ends_the_command(box):
-    job = box.start("subprocess.Popen(['sleep', '999']); mark('up'); hang()", "--each", form="alone")
+    job = box.start(
+        "subprocess.Popen(['sleep', '999']); mark('up'); hang()", "--each", form="alone"
+    )
     pids = box.marked("up")
     for signum in (signal.SIGSTOP, signal.SIGKILL):
         for name in ("guard", "worker"):
@@ -161,11 +167,15 @@ def test_megabytes_of_input_wait_for_a_slow_reader(box):
 
 @pytest.mark.parametrize("flags", ["", "-n 2", "mpirun -n 2"])
 @pytest.mark.parametrize(("ending", "got"), [("", "'typed\\n'"), ("& wait", "''")])
-def test_a_terminal_gives_input_in_the_foreground_and_none_in_the_background(box, flags, ending, got):
+def test_a_terminal_gives_input_in_the_foreground_and_none_in_the_background(
+    box, flags, ending, got
+):
     script = box.write("print(repr(sys.stdin.readline()))")
     master, terminal = pty.openpty()
     shell = f"exec 2<&0; set -m; rankguard {flags} python {script} {ending}\ntrue"
-    job = box.spawn(["setsid", "--ctty", "bash", "-c", shell], stdin=terminal, start_new_session=False)
+    job = box.spawn(
+        ["setsid", "--ctty", "bash", "-c", shell], stdin=terminal, start_new_session=False
+    )
     os.write(master, b"typed\n")
     assert job.finish().expect(0).out == f"{got}\n"
     os.close(master), os.close(terminal)
@@ -243,11 +253,18 @@ def test_strangers_and_garbage_change_nothing(box):
     names = {c.laddr for c in ours if c.family == socket.AF_UNIX and c.laddr.startswith("@rankg")}
     (ticket,) = (box.dir / "state/rankguard/jobs").glob("*.ticket")
     targets = [(socket.AF_UNIX, "\0" + name[1:]) for name in names]
-    targets.append((socket.AF_INET, ("127.0.0.1", json.loads(ticket.read_text())["address"]["port"])))
+    targets.append(
+        (socket.AF_INET, ("127.0.0.1", json.loads(ticket.read_text())["address"]["port"]))
+    )
     assert len(targets) >= 4
     wrong_token = b'["00000000000000000000000000000000", "term"]\n!'
     for family, address in targets:
-        for data in (os.urandom(48) + b'["Signalled", 15]\n', wrong_token, b"[" * 5000, bytes(1 << 22)):
+        for data in (
+            os.urandom(48) + b'["Signalled", 15]\n',
+            wrong_token,
+            b"[" * 5000,
+            bytes(1 << 22),
+        ):
             with socket.socket(family) as sock:
                 sock.settimeout(30)
                 sock.connect(address)

@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 from harness import ROOT, until
 
 
@@ -33,7 +34,11 @@ def test_restarts_run_out(box):
     ("source", "code", "kind"),
     [
         ("os.kill(os.getppid(), signal.SIGTERM); hang()", 143, "signal"),
-        ("os.kill(os.getppid(), signal.SIGUSR1)\nwhile not rankguard.should_stop(): pass\n1 / 0", 1, "task-failed"),
+        (
+            "os.kill(os.getppid(), signal.SIGUSR1)\nwhile not rankguard.should_stop(): pass\n1 / 0",
+            1,
+            "task-failed",
+        ),
         (None, 127, "setup-failed"),
     ],
 )

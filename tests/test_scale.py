@@ -3,11 +3,11 @@
 import json
 import socket
 
-import crowd
 import psutil
 import pytest
-from lab import Lab, is_possible
 
+import crowd
+from lab import Lab, is_possible
 from rankguard import _net
 
 FAULT = """
@@ -50,7 +50,9 @@ def test_silent_strangers_cannot_fill_the_hub_or_lock_its_owner_out(box, descrip
     hub = psutil.Process(box.marked("up")["worker"])
     (ticket,) = (box.dir / "state/rankguard/jobs").glob("*.ticket")
     port, before = json.loads(ticket.read_text())["address"]["port"], hub.memory_info().rss
-    psutil.Process().rlimit(psutil.RLIMIT_NOFILE, (psutil.Process().rlimit(psutil.RLIMIT_NOFILE)[1],) * 2)
+    psutil.Process().rlimit(
+        psutil.RLIMIT_NOFILE, (psutil.Process().rlimit(psutil.RLIMIT_NOFILE)[1],) * 2
+    )
     strangers = [socket.create_connection(("127.0.0.1", port), 60) for _ in range(2000)]
     try:
         assert len(strangers[-1].recv(100)) == 16

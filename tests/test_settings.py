@@ -4,8 +4,8 @@ import math
 import re
 
 import pytest
-from harness import ROOT
 
+from harness import ROOT
 from rankguard_launcher import __version__, options
 from rankguard_launcher.schedulers import launchline, placement
 from rankguard_launcher.text import Refusal
@@ -27,7 +27,8 @@ def test_durations(text, seconds):
 
 
 @pytest.mark.parametrize(
-    "text", ["0", "-1", "nan", "inf", "1e3", "5ms", "1,5", "m", "0:00", "5:99", "٣", "9" * 400, "off"]
+    "text",
+    ["0", "-1", "nan", "inf", "1e3", "5ms", "1,5", "m", "0:00", "5:99", "٣", "9" * 400, "off"],
 )
 def test_a_bad_duration_names_its_setting(text):
     with pytest.raises(Refusal, match="RANKGUARD_STOP_TIMEOUT"):
@@ -105,7 +106,10 @@ def test_launch_lines_are_split(launcher, dashes):
 
 def test_dashes_belong_to_the_command_once_it_has_begun_and_settle_unknown_options():
     assert launchline.split(["srun", "git", "--", "x"]) == (["srun"], ["git", "--", "x"])
-    assert launchline.split(["srun", "--novel", "1", "--", "x"]) == (["srun", "--novel", "1"], ["x"])
+    assert launchline.split(["srun", "--novel", "1", "--", "x"]) == (
+        ["srun", "--novel", "1"],
+        ["x"],
+    )
 
 
 @pytest.mark.parametrize(

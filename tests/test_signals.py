@@ -6,6 +6,7 @@ import time
 
 import psutil
 import pytest
+
 from harness import LONG, until
 
 SAVER = """
@@ -55,7 +56,7 @@ def test_term_to_any_process_of_a_follower_ends_the_whole_job(mpi, victim):
         "python task.py | tee output; touch went-on",
         "trap 'kill $pid; wait $pid; exit' TERM; python task.py & pid=$!; wait",
         "trap true EXIT; python task.py & wait",
-        "python -c 'import subprocess; subprocess.run([\"python\", \"task.py\"])'",
+        'python -c \'import subprocess; subprocess.run(["python", "task.py"])\'',
     ],
 )
 def test_a_program_behind_a_wrapper_gets_one_term_and_all_its_time(box, wrapper):
@@ -69,8 +70,14 @@ def test_a_program_behind_a_wrapper_gets_one_term_and_all_its_time(box, wrapper)
 
 
 def test_a_served_task_behind_a_wrapper_saves_for_longer_than_the_stop_timeout(box):
-    box.write(SAVER.replace("1.5 if", "6 if").replace("count = []", "count = []; rankguard.connect().run(me)"))
-    job = box.start(None, "--stop-timeout", "5", command=["bash", box.write("python task.py\n:", "run.sh")])
+    box.write(
+        SAVER.replace("1.5 if", "6 if").replace(
+            "count = []", "count = []; rankguard.connect().run(me)"
+        )
+    )
+    job = box.start(
+        None, "--stop-timeout", "5", command=["bash", box.write("python task.py\n:", "run.sh")]
+    )
     box.marked("up0")
     job.signal(signal.SIGTERM)
     job.finish().expect(143, "signal")
@@ -147,7 +154,9 @@ def test_a_batchs_own_term_handler_gets_the_term_grace(box):
 
 
 def test_hup_is_ignored_under_nohup(box):
-    job = box.spawn(["nohup", "rankguard", "--each", "python", box.write("mark('up'); await_file('go')")])
+    job = box.spawn(
+        ["nohup", "rankguard", "--each", "python", box.write("mark('up'); await_file('go')")]
+    )
     box.marked("up")
     job.signal(signal.SIGHUP)
     job.signal(signal.SIGUSR1)  # handled after it, and makes itself known

@@ -8,6 +8,7 @@ import signal
 import time
 
 import pytest
+
 from harness import LONG, ROOT, mpirun, until
 from lab import PMI, Lab, is_possible
 
@@ -66,7 +67,8 @@ def test_a_served_job_across_hosts(mpi, lab, form):
 
 @pytest.mark.parametrize(("form", "kill"), [("inside", "-K0"), ("inside", "-K"), ("front", "-K")])
 @pytest.mark.parametrize(
-    ("fault", "code", "kind"), [("1 / 0", 1, "batch-failed"), ("os.kill(os.getpid(), 9)", 137, "rank-died")]
+    ("fault", "code", "kind"),
+    [("1 / 0", 1, "batch-failed"), ("os.kill(os.getpid(), 9)", 137, "rank-died")],
 )
 def test_srun_returns_the_first_cause(mpi, lab, form, kill, fault, code, kind):
     source = f"rankguard.connect().run(lambda: {fault} if me() == 4 else barrier())"
@@ -121,7 +123,17 @@ def test_a_batch_script_without_srun_stays_on_its_host(mpi, lab):
 
 
 def test_sruns_options_pass_in_every_spelling(box, lab):
-    srun = ("-lN", "2", "--ntasks=2", "--job-n", "odd name", "-K1", "-Q", "--export=ALL,A=b", "--exact")
+    srun = (
+        "-lN",
+        "2",
+        "--ntasks=2",
+        "--job-n",
+        "odd name",
+        "-K1",
+        "-Q",
+        "--export=ALL,A=b",
+        "--exact",
+    )
     source = "print(os.environ['SLURM_JOB_NAME'], os.environ['A'])"
     job = lab.start(box, source, "--each", form="front", srun=srun).finish().expect(0)
     assert sorted(job.out.splitlines()) == ["0: odd name b", "1: odd name b"]
@@ -213,7 +225,9 @@ def test_slurms_own_endings_leave_time_to_save(box, lab, form, ending):
         lab.do("run", "scontrol", "update", f"JobId={job_id}", "EndTime=now+1")
     assert lab.await_end(job_id) == ending
     record = job.finish(linger=15).record
-    assert (record["status"], record["exit_code"]) == ("KILLED", 143), (box.dir / "output").read_text()
+    assert (record["status"], record["exit_code"]) == ("KILLED", 143), (
+        box.dir / "output"
+    ).read_text()
     assert all(box.has(f"log{rank}") for rank in range(3))
 
 
@@ -233,7 +247,9 @@ def test_usr1_to_one_rank_stops_all_at_one_step(box, lab):
 
 
 def test_two_steps_on_one_node_are_apart(box, lab):
-    box.write("world = rankguard.connect(); world.run(mark, sys.argv[1]); world.run(await_file, 'go')")
+    box.write(
+        "world = rankguard.connect(); world.run(mark, sys.argv[1]); world.run(await_file, 'go')"
+    )
     step = "srun --mpi=pmi2 --overlap -n2 rankguard --report {0}.json python task.py {0} &\n"
     job, job_id = lab.submit(box, step.format("a") + step.format("b") + "wait", "-N1", "-n4")
     box.marked("b")
@@ -248,7 +264,14 @@ def test_two_steps_on_one_node_are_apart(box, lab):
 @forms
 @pytest.mark.parametrize(
     ("ending", "requeued"),
-    [("notice", True), ("preempt", True), ("limit", True), ("scancel", False), ("crash", False), ("stop", False)],
+    [
+        ("notice", True),
+        ("preempt", True),
+        ("limit", True),
+        ("scancel", False),
+        ("crash", False),
+        ("stop", False),
+    ],
 )
 def test_what_requeues(box, lab, form, ending, requeued):
     box.write("""
@@ -260,7 +283,17 @@ def test_what_requeues(box, lab, form, ending, requeued):
     box.marked("up")
     actions = {
         "notice": ["scancel", "--signal=USR1", job_id],
-        "preempt": ["sbatch", "-N3", "--exclusive", "-p", "high", "-o", "/dev/null", "--wrap", "true"],
+        "preempt": [
+            "sbatch",
+            "-N3",
+            "--exclusive",
+            "-p",
+            "high",
+            "-o",
+            "/dev/null",
+            "--wrap",
+            "true",
+        ],
         "limit": ["scontrol", "update", f"JobId={job_id}", "EndTime=now+1"],
         "scancel": ["scancel", job_id],
         "crash": ["touch", "crash"],
@@ -314,14 +347,18 @@ def test_training_across_nodes_matches_torchrun(box, lab):
     train = [EXAMPLES / "train.py", "--steps", "30", "--checkpoint"]
     ours = lab.spawn(box, "rankguard", "--each", "srun", "-N3", "python", *train, "a.pt")
     ours.finish().expect(0)
-    theirs = lab.spawn(box, "torchrun", "--standalone", "--nproc-per-node=3", *train, "b.pt").finish()
+    theirs = lab.spawn(
+        box, "torchrun", "--standalone", "--nproc-per-node=3", *train, "b.pt"
+    ).finish()
     assert "step 30 with loss" in ours.out
     assert sorted(ours.out.splitlines()) == sorted(theirs.out.splitlines())
 
 
 def test_a_hung_training_job_can_be_looked_into_and_ends_with_the_stack(box, lab):
     flags = ("--each", "--stall-timeout", "15", "--stall-start-timeout", "2m", "--term-grace", "1")
-    job = lab.spawn(box, "srun", "-N3", "rankguard", *flags, "python", EXAMPLES / "train.py", "--hang", "1")
+    job = lab.spawn(
+        box, "srun", "-N3", "rankguard", *flags, "python", EXAMPLES / "train.py", "--hang", "1"
+    )
 
     def steps():
         live = json.loads(lab.spawn(box, "rankguard", "status", "--json").finish().out)["live"]

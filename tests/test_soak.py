@@ -1,6 +1,7 @@
 """A short soak. scripts/soak runs a long one."""
 
 import pytest
+
 from soak import soak
 
 

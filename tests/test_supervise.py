@@ -48,7 +48,9 @@ def test_failures_that_come_together_go_by_priority_and_are_kept(first):
 
 
 def test_mains_result_is_returned():
-    assert asyncio.run(supervise(asyncio.sleep(0.01, "result"), [forever()], [forever()])) == "result"
+    assert (
+        asyncio.run(supervise(asyncio.sleep(0.01, "result"), [forever()], [forever()])) == "result"
+    )
 
 
 def test_a_watchdog_that_returns_is_an_error():

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness import LONG
 
 KEY, ADDRESS = "TLLM_SPAWN_PROXY_PROCESS_IPC_HMAC_KEY", "TLLM_SPAWN_PROXY_PROCESS_IPC_ADDR"
@@ -64,7 +65,9 @@ def test_workspaces_are_locked_and_reused(box):
     assert slots == ["01", "23", "01"]
 
 
-@pytest.mark.parametrize("own", [{WORKSPACE: "/mine"}, {"TRTLLM_FLASHINFER_WORKSPACE_PER_PROCESS": "0"}])
+@pytest.mark.parametrize(
+    "own", [{WORKSPACE: "/mine"}, {"TRTLLM_FLASHINFER_WORKSPACE_PER_PROCESS": "0"}]
+)
 def test_the_users_own_choices_are_kept(box, own):
     start(box, "a", **own, **{ADDRESS: "ipc://@chosen-" + box.dir.name}).finish().expect(0)
     leader, _ = seen(box, "a")

@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from harness import LONG, until
 
 STEPS = """
@@ -40,7 +41,9 @@ def test_exit_every_steps_lets_a_resumed_job_go_on(box, first, stop):
 
 def test_a_notice_is_passed_on_to_a_program_that_handles_it_behind_a_wrapper(box):
     box.write("signal.signal(signal.SIGUSR2, lambda *_: sys.exit()); mark('up'); hang()")
-    job = box.start(None, "--notice-signal", "usr2", command=["bash", "-c", "python task.py; exit $?"], n=1)
+    job = box.start(
+        None, "--notice-signal", "usr2", command=["bash", "-c", "python task.py; exit $?"], n=1
+    )
     box.marked("up")
     job.signal(signal.SIGUSR1)
     job.finish().expect(0, "notice")
@@ -109,7 +112,9 @@ def test_a_stall_names_the_rank_that_others_wait_for_with_its_stack(box, stuck, 
 
 
 def test_nobody_is_blamed_when_all_are_alike(box):
-    box.run(None, "--each", "--stall-timeout", "0.5", command=["sleep", "999"]).expect(123, "stall", None)
+    box.run(None, "--each", "--stall-timeout", "0.5", command=["sleep", "999"]).expect(
+        123, "stall", None
+    )
 
 
 def test_idleness_heartbeats_and_a_patient_phase_are_no_stall(box):

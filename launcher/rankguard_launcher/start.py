@@ -29,7 +29,9 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         raise Refusal("--max-restarts needs rankguard in front of the launcher, or -n")
     if settings.interface and settings.interface not in (known := dict(_net.interfaces())):
         names = ", ".join(known) or "none"
-        raise Refusal(f"--interface: {settings.interface} has no address here (these have: {names})")
+        raise Refusal(
+            f"--interface: {settings.interface} has no address here (these have: {names})"
+        )
     if settings.mlflow:
         from rankguard_launcher.lead import tracker
 

@@ -82,7 +82,7 @@ def footprint():
 
     def cpu(processes):
         return sum(
-            int(open(f"/proc/{process.pid}/task/{thread.id}/schedstat").read().split()[0])  # noqa: SIM115
+            int(open(f"/proc/{process.pid}/task/{thread.id}/schedstat").read().split()[0])
             for process in processes
             for thread in process.threads()
         )
@@ -111,8 +111,14 @@ def hot_calls():
 
     steps = iter(range(10**9))
     names = {"rankguard": rankguard, "steps": steps}
-    calls = {"heartbeat": "rankguard.heartbeat()", "should_stop": "rankguard.should_stop(next(steps))"}
-    return {name: min(timeit.repeat(call, globals=names, number=10**5)) * 10 for name, call in calls.items()}
+    calls = {
+        "heartbeat": "rankguard.heartbeat()",
+        "should_stop": "rankguard.should_stop(next(steps))",
+    }
+    return {
+        name: min(timeit.repeat(call, globals=names, number=10**5)) * 10
+        for name, call in calls.items()
+    }
 
 
 def compute():

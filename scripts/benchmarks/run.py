@@ -26,7 +26,14 @@ ROWS = [
     ("Rank killed, to exit", "kill", "kill mpiexec", "mpiexec", "ms", 8),
     ("Rank killed, to exit (--each)", "kill each", "kill torchrun", "torchrun", "ms", 0.2),
     ("One call, back to back", "ours call", "futures call", "mpi4py.futures", "ms", 0.4),
-    ("One call, after 1 s idle", "ours idle call", "futures idle call", "mpi4py.futures", "ms", 0.4),
+    (
+        "One call, after 1 s idle",
+        "ours idle call",
+        "futures idle call",
+        "mpi4py.futures",
+        "ms",
+        0.4,
+    ),
     ("One call, against the floor", "ours call", "bare call", "bare bcast and gather", "ms", None),
     ("10,000 batches, time for each", "ours period", "futures period", "mpi4py.futures", "ms", 0.2),
     ("64 MiB NumPy argument", "ours array", "bare array", "pickle-5 bcast", "ms", 1.5),
@@ -57,7 +64,11 @@ class Bench:
         self.torchrun = [str(VENVS / "mpich/bin/torchrun"), "--standalone", "--nproc-per-node=4"]
 
     def start(self, *argv):
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         return subprocess.Popen(argv, env=self.env, cwd=self.folder, text=True, **streams)
 
     def time(self, name, *argv):
@@ -145,7 +156,10 @@ def table(rows):
     for row in rows:
         peer = f"{row['peer']}: {spell(row['theirs'], row['unit'])}" if row["peer"] else ""
         ratio = f"{row['figure']:.2f}" if peer else ""
-        target = row["target"] and f"{row['target']}, {'met' if row['figure'] <= row['target'] else '**missed**'}"
+        target = (
+            row["target"]
+            and f"{row['target']}, {'met' if row['figure'] <= row['target'] else '**missed**'}"
+        )
         yield f"| {row['what']} | {spell(row['ours'], row['unit'])} | {peer} | {ratio} | {target or ''} |"
 
 
@@ -156,7 +170,9 @@ def plot(results, path):
     axes = figure.subplots()
     for shift, (build, rows) in zip((-0.2, 0.2), results.items(), strict=False):
         rows = [row for row in rows if row["peer"] and row["target"]]
-        axes.barh([n + shift for n in range(len(rows))], [r["figure"] for r in rows], 0.4, label=build)
+        axes.barh(
+            [n + shift for n in range(len(rows))], [r["figure"] for r in rows], 0.4, label=build
+        )
     axes.scatter([r["target"] for r in rows], range(len(rows)), 400, "black", "|", label="target")
     axes.set_yticks(range(len(rows)), [f"{r['what']} / {r['peer']}" for r in rows])
     axes.set(xscale="log", xlabel="rankguard's time / the peer's (less is better)")

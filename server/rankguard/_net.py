@@ -100,6 +100,7 @@ class Gate:
 
     def __init__(self, key: bytes, interface: str | None = None) -> None:
         self._key = key
+        self._room = min(MAX_STRANGERS, os.sysconf("SC_OPEN_MAX") // 2)
         ips = [ip for name, ip in interfaces() if interface in (None, name)]
         both = any(":" in ip for ip in ips) and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
@@ -141,7 +142,7 @@ class Gate:
                 if error.errno == errno.EMFILE and self._strangers:
                     self._release(next(iter(self._strangers))).close()
                 return
-            if len(self._strangers) >= MAX_STRANGERS:
+            if len(self._strangers) >= self._room:
                 self._release(next(iter(self._strangers))).close()
             nonce = os.urandom(_NONCE)
             try:

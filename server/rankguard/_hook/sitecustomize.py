@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STACK_SIGNAL = _signal.SIGRTMIN + 9  # the supervisor's side is in rank/programs.py
+_STACK_SIGNAL = _signal.SIGRTMIN + 9  # the supervisor's side is in rank/stacks.py
 _HOLD = 2.0
 
 
