@@ -1,3 +1,4 @@
+import fcntl
 import os
 
 import pytest
@@ -5,6 +6,19 @@ import pytest
 pytest.register_assert_rewrite("harness", "lab")
 
 from harness import BUILDS, Sandbox, mpirun  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def turn(request, tmp_path_factory):
+    """A test marked `alone` shares the machine with no other worker's test."""
+    folder = tmp_path_factory.getbasetemp().parent
+    with open(folder / "queue.lock", "w") as queue, open(folder / "turn.lock", "w") as lock:
+        fcntl.flock(queue, fcntl.LOCK_EX)
+        alone = request.node.get_closest_marker("alone")
+        fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(queue, fcntl.LOCK_UN)
+        yield
+        fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 @pytest.fixture

@@ -109,7 +109,7 @@ def soak(seed):
             if fault not in ("raise", "exit"):
                 time.sleep(rng.uniform(0, 2.5) * rng.random())
                 landed += [fault] * inject(job, lab, fault, rng)
-        story = f"seed {seed}: {build}, {form}, {'each' if each else 'served'}, {faults}, of which {landed} landed"
+        story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
         try:
             return check(
                 job, lab, form, landed + list(inside.values()) * box.has("fired"), each and size

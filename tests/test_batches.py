@@ -229,7 +229,7 @@ def test_large_values_of_every_shape_arrive_as_they_were_when_submitted(box):
         with rankguard.connect() as world:
             array, blob = numpy.ones((300, 400)), os.urandom(300_000)
             gate = world.submit(await_file, "changed")
-            echo = world.submit(lambda *values: values if me() % 2 else None, array, array.T[::2], blob)
+            echo = world.submit(lambda *xs: xs if me() % 2 else None, array, array.T[::2], blob)
             array[:] = 0
             mark("changed")
             for whole, strided, raw in echo.result()[1::2]:

@@ -75,7 +75,7 @@ def test_a_shell_script_needs_no_mpi_and_its_last_lines_are_shown(box):
 @pytest.mark.parametrize("fault", ["os.kill(os.getpid(), 9)", "os._exit(7)", "sys.exit(7)"])
 @pytest.mark.parametrize("reaction", ["raise RuntimeError('gone')", "sys.exit(3)"])
 def test_a_peer_that_fails_of_the_broken_connection_is_not_blamed(box, fault, reaction):
-    """The culprit's supervisor is stopped for a moment, so the victim's failure is heard of first."""
+    """The culprit's supervisor is stopped for a moment, so the victim is heard of first."""
     source = f"""
         import socket
         sock = socket.socket(socket.AF_UNIX)

@@ -42,19 +42,20 @@ ENDINGS = {
     "normal": ("pass", (), None, 0, None),
     "exception": ("1 / 0", (), None, 1, "task-failed"),
     "run time": (LOOP, ("--exit-after", "3s"), None, 0, "notice"),
-    "step interval": (LOOP, ("--exit-every-steps", "5", "--early-exit-code", "75"), None, 75, "notice"),
+    "step interval": (LOOP, ("--exit-every-steps=5", "--early-exit-code=75"), None, 75, "notice"),
     "usr1": (LOOP, (), "usr1", 0, "notice"),
     "term": ("hang()", (), "term", 143, "signal"),
     "crash": ("os.kill(os.getpid(), 11)", (), None, 139, "task-failed"),
-    "kill": ("rankguard.connect().run(lambda: os.kill(os.getpid(), 9))", (), None, 137, "rank-died"),
+    "kill": ("rankguard.connect().run(signal.raise_signal, 9)", (), None, 137, "rank-died"),
     "batch": ("rankguard.connect().run(lambda: 1 / 0)", (), None, 1, "batch-failed"),
     "stall": ("rankguard.connect().run(hang)", ("--stall-timeout", "1"), None, 123, "stall"),
-    "probe": ("hang()", ("--probe", "! test -e up", "--probe-interval", "1"), None, 122, "probe-failed"),
+    "probe": ("hang()", ("--probe=! test -e up", "--probe-interval=1"), None, 122, "probe-failed"),
     "rankguard killed": ("hang()", (), "kill", 122, "node-lost"),
 }
 # fmt: on
 
 
+@pytest.mark.alone  # a write has 10 s, and importing MLflow takes three of them
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_ending(box, tracker, ending):
     work, flags, action, code, kind = ENDINGS[ending]
@@ -86,6 +87,7 @@ def test_every_ending(box, tracker, ending):
     assert tags["rankguard.finished_at"] == record["finished_at"]
 
 
+@pytest.mark.alone
 def test_the_task_attaches_to_the_run_through_a_real_server_and_cannot_finish_it(box, tracker):
     env, client = tracker
     with socket.create_server(("127.0.0.1", 0)) as free:

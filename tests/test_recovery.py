@@ -17,7 +17,8 @@ def test_a_fresh_world_starts_only_once_the_old_one_is_gone(mpi, form):
         if attempt > 1: assert not os.path.exists(f"/proc/{json.load(open('stray'))['pid']}")
         if attempt == 3: sys.exit()
         if not os.fork():
-            os.setsid(), signal.signal(15, signal.SIG_IGN), mark("stray"), mark(f"s{attempt}"), hang()
+            os.setsid(), signal.signal(15, signal.SIG_IGN)
+            mark("stray"), mark(f"s{attempt}"), hang()
         await_file(f"s{attempt}")
         rankguard.connect().run(lambda: os.kill(os.getpid(), 9))
         """

@@ -17,7 +17,7 @@ FAULT = """
     """
 
 
-@pytest.mark.xdist_group("memory")
+@pytest.mark.alone
 def test_64_real_ranks(box):
     box.start(FAULT, n=64).finish(patience=400).expect(137, "rank-died", rank=63)
 

@@ -54,7 +54,8 @@ def test_a_served_job_across_hosts(mpi, lab, form):
         import socket, numpy
         def work(array):
             from mpi4py import MPI
-            return socket.gethostname(), os.environ["LOCAL_RANK"], MPI.COMM_WORLD.allreduce(array.sum())
+            total = MPI.COMM_WORLD.allreduce(array.sum())
+            return socket.gethostname(), os.environ["LOCAL_RANK"], total
         from mpi4py import MPI
         assert MPI.COMM_WORLD.size == 1 and os.environ["SLURM_JOB_ID"]
         places = [(f"node{1 + r // 2}", str(r % 2), 6e5) for r in range(6)]
@@ -149,7 +150,7 @@ def test_a_lost_node_is_named_and_both_sides_clean_up(box, lab, form, node, how)
     box.marked("up")
     lab.do(how, f"node{node}")
     until(lambda: job.record["finished_at"], "the record")
-    until(lambda: not [p for p in job.survivors() if p.name() in ("python", "rankguard")], "ranks")
+    until(lambda: not [p for p in job.survivors() if p.name() != "srun"], "ranks")
     if form == "front":
         job.finish().expect(122, "node-lost")
     else:

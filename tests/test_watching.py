@@ -74,7 +74,8 @@ def test_earlier_handlers_run_and_forked_children_get_them_back(box, launcher):
     source = """
         signal.signal(15, lambda *_: log("mine"))
         rankguard.should_stop(), os.kill(os.getpid(), 15)
-        while not rankguard.should_stop(3): time.sleep(0.01) or rankguard.should_stop() and sys.exit()
+        while not rankguard.should_stop(3):
+            time.sleep(0.01) or rankguard.should_stop() and sys.exit()
         """
     assert box.call(*launcher, "python", box.write(source)).code == (143 if launcher else 0)
     assert (box.dir / "log0").read_text() == "mine\n"

@@ -160,7 +160,8 @@ def table(rows):
             row["target"]
             and f"{row['target']}, {'met' if row['figure'] <= row['target'] else '**missed**'}"
         )
-        yield f"| {row['what']} | {spell(row['ours'], row['unit'])} | {peer} | {ratio} | {target or ''} |"
+        ours = spell(row["ours"], row["unit"])
+        yield f"| {row['what']} | {ours} | {peer} | {ratio} | {target or ''} |"
 
 
 def plot(results, path):

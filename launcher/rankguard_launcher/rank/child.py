@@ -48,7 +48,7 @@ class Child:
 
     def announce(self, code: int, how: str, detail: str = "", echo: bool = False) -> None:
         if not self.failure and self.status is None:
-            end = Ended(self.role, code, how, detail or self._output(), False, self.ours)
+            end = Ended(self.role, code, how, detail or self.output(), False, self.ours)
             self.failure = end._replace(echo=echo or _is_echo(end), batch=self.batch)
             self._report(self.failure)
 
@@ -58,7 +58,7 @@ class Child:
         if for_memory:
             how += ": out of memory, by its cgroup's count"
         code = 128 - status if status < 0 else status
-        end = Ended(self.role, code, how, self.last_words or self._output(), ours=self.ours)
+        end = Ended(self.role, code, how, self.last_words or self.output(), ours=self.ours)
         self._end = end._replace(echo=_is_echo(end), batch=self.batch, unfinalized=unfinalized)
         if code - 128 in guard.ENDING and not (self.ours or self._signum):
             # Slurm may be signalling every process, and have come to this one before us.
@@ -101,7 +101,7 @@ class Child:
     def _roots(self) -> list[Process]:
         return [root for root in procfs.own_children() if self.pid in (root.pid, root.group)]
 
-    def _output(self) -> str:
+    def output(self) -> str:
         return self.tap.last_lines() if self.tap else ""
 
 

@@ -206,6 +206,8 @@ class Supervisor:
                     self._world.vendor = vendor
                     self._send(self._world.wrong_size(size))
                     return
+                case ["initialized"]:  # Open MPI 5 never removes the file of a world of one
+                    self._world.note_shared_memory()
                 case ["failing", code, headline, traceback, batch, in_world] if child:
                     child.last_words, child.batch = traceback, batch
                     if pid == child.pid or (in_world and self.settings.each):
@@ -237,7 +239,8 @@ class Supervisor:
         self._world.drain()
 
     def _exited(self, child: Child, status: int) -> None:
-        if child.role == "rank" and status and not child.ours and (misfit := self._world.misfit()):
+        failed = child.role == "rank" and status and not child.ours
+        if failed and (misfit := self._world.misfit(child.output())):
             self._send(misfit)
         for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
         child.exited(status, for_memory and not child.ours, self._world.unfinalized)

@@ -63,8 +63,9 @@ class World:
         fix = self._fix() or "Start the job with the launcher that belongs to this MPI library."
         return p.Failed("setup-failed", 125, message, "", fix)
 
-    def misfit(self) -> p.Failed | None:
+    def misfit(self, output: str = "") -> p.Failed | None:
         """The reason for a failure, if the library cannot have been talking to this launcher."""
+        self.vendor = self.vendor or mpi.vendor_that_failed_init(output)
         if self.vendor and self._place.size > 1 and not self._dialled and (fix := self._fix()):
             return p.Failed("setup-failed", 125, "MPI_Init could not join the other ranks", "", fix)
         return None

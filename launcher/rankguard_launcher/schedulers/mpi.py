@@ -72,6 +72,12 @@ def local_launch(mpiexec: str, vendor: str, count: int) -> list[str]:
     return [mpiexec, "--allow-run-as-root", *placing, "-n", str(count)]
 
 
+def vendor_that_failed_init(output: str) -> str:
+    """By a rank's last words. A program that aborts in MPI_Init has had no chance to tell us."""
+    words = {"An error occurred in MPI_Init": OPEN_MPI, "MPIR_pmi_init": MPICH}
+    return next((vendor for text, vendor in words.items() if text in output), "")
+
+
 def mismatch(vendor: str, launcher: str, environ: Mapping[str, str]) -> str:
     """How to start this library's ranks, if the launcher does not speak its protocol."""
     is_open_mpi = vendor == OPEN_MPI

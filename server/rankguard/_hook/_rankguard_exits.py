@@ -47,7 +47,7 @@ def on_failure(callback: "Callable[[int, BaseException], None]") -> None:
         raise SystemExit(status)  # before 3.12 the original makes no object whose code is read
 
     exit.__module__, exit.__qualname__, exit.__doc__ = "sys", "exit", sys.exit.__doc__
-    sys.excepthook, sys.exit = excepthook, exit  # type: ignore[assignment]
+    sys.excepthook, sys.exit = excepthook, exit
     # No hook sees an uncaught SystemExit, and sys.exit alone would miss `raise SystemExit`
     # and misjudge one that is caught. But the interpreter must read its `code`.
     namespace = gc.get_referents(SystemExit.__dict__)[0]

@@ -81,13 +81,20 @@ def _at_exit() -> None:
 
 def _check_world() -> None:
     mpi = sys.modules["mpi4py.MPI"]
-    alone = mpi.Is_initialized() and mpi.COMM_WORLD.size != int(_size)
-    if alone and "torch.distributed" not in sys.modules:  # which has a world of its own
-        _report("wrong-size", mpi.COMM_WORLD.size, mpi.get_vendor()[0]).close()
+    if not mpi.Is_initialized():
+        return
+    alone = _role == "each" and mpi.COMM_WORLD.size != int(_size)
+    try:
+        if alone and "torch.distributed" not in sys.modules:  # which has a world of its own
+            _report("wrong-size", mpi.COMM_WORLD.size, mpi.get_vendor()[0]).close()
+        else:
+            _report("initialized").close()
+    except OSError:
+        pass
 
 
 class _MpiWatch:
-    """Checks the size of the world as soon as mpi4py has joined it."""
+    """Reports the world as soon as mpi4py has joined it."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name != "mpi4py.MPI":
@@ -122,7 +129,6 @@ def _install() -> None:
     if _role != "server":
         _rankguard_exits.on_failure(_on_failure)
         atexit.register(_at_exit)
-    if _role == "each" and int(_size) > 1:
         sys.meta_path.insert(0, _MpiWatch())
 
 

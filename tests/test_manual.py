@@ -1,0 +1,77 @@
+"""What a newcomer does: install it, and run what the manual shows."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source):
+    def run(*argv):
+        subprocess.run(argv, check=True, cwd=box.dir)
+
+    install, served, failing = blocks("README.md", "bash")[0].splitlines()
+    assert shlex.split(install, comments=True) == ["pip", "install", ".[mpich]"]
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
+        url = next(box.dir.glob("dist/*.whl")).as_uri()
+    else:
+        url = f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/pip", "install", "--quiet", f"rankguard[mpich] @ {url}")
+    assert list(box.dir.glob("venv/lib/*/site-packages/rankguard/py.typed"))
+    shutil.copytree(ROOT / "scripts/examples", box.dir / "scripts/examples")
+    env = {"PATH": f"{box.dir}/venv/bin:/usr/bin:/bin"}
+    assert "by one process" in box.call("sh", "-c", served, env=env).expect(0).out
+    job = box.call("sh", "-c", failing, env=env).expect(7, "task-failed", rank=2)
+    shown = blocks("README.md", "text")[0].replace("node1", job.record["host"])
+    assert job.said[:-1] == shown.splitlines()
+
+
+def test_the_demo(box):
+    (box.dir / "my files").mkdir()
+    for number in range(5):
+        (box.dir / f"my files/{number}.txt").write_text("the signal, the end")
+    job = box.spawn([ROOT / "scripts/demo", "my files"], env={"PYTHON": sys.executable})
+    assert job.finish(patience=600).code == 0, job.err
+    assert "'the': 10 by the ranks, 10 by one process" in job.out
+    assert re.findall(r"^exit code (\d+)", job.out, re.M) == ["0", "1", "137"]
+
+
+@pytest.mark.parametrize("number", range(len(blocks("docs/api.md", "python"))))
+def test_the_api_pages_examples(box, number):
+    (box.dir / "example.py").write_text(blocks("docs/api.md", "python")[number])
+    box.run("", n=4, command=["python", "example.py"]).expect(0)
+
+
+def test_the_lines_for_moving_from_mpirun(box):
+    for name in ("solver", "a", "b"):
+        (box.dir / box.write(f"#!/bin/sh\necho {name}\n", name)).chmod(0o755)
+    box.write("barrier(); os.write(1, b'script\\n')", "script.py")
+    page = (ROOT / "docs/moving.md").read_text()
+    pairs = re.findall(r"^\| `(mpirun .*)` \| `(.*)` \|$", page, re.M)
+    assert len(pairs) == 3
+    for before, after in pairs:
+        theirs, ours = box.call("sh", "-c", before), box.call("sh", "-c", after).expect(0)
+        assert sorted(ours.out.split()) == sorted(theirs.out.split()) != []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
