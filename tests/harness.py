@@ -161,7 +161,7 @@ class Job:
 
     def survivors(self):
         found = []
-        for process in psutil.process_iter():
+        for process in psutil.process_iter(["name"]):
             with contextlib.suppress(psutil.Error):
                 if process.environ().get("TEST_JOB_MARK") == self.mark:
                     found.append(process)

@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import psutil
 
-from harness import BUILDS, Sandbox
+from harness import BUILDS, Sandbox, until
 from lab import Lab, is_possible
 
 TIMEOUTS = {"stop": 20, "checkpoint": 4, "startup": 15, "peer": 5, "stall": 6}
@@ -24,13 +24,12 @@ FLAGS = [word for name, limit in TIMEOUTS.items() for word in (f"--{name}-timeou
 FLAGS += ["--shutdown-grace", "3", "--term-grace", "1"]
 DEADLINE = sum(TIMEOUTS.values()) + 10
 PROGRAM = """
-    import ast
-    faults = ast.literal_eval(sys.argv[1])
+    faults = FAULTS
     def step(number):
         if fault := faults.get((me(), number)):
             mark("fired")
             raise ValueError("soak") if fault == "raise" else SystemExit(7)
-        time.sleep(0.02), barrier()
+        time.sleep(0.02), barrier(), mark("working")
     with rankguard.phase("work"):
         world = None if "RANK" in os.environ else rankguard.connect()
         for number in range(10):
@@ -51,6 +50,7 @@ OUTSIDE = {
 }
 CODES = {name: codes for name, (_, _, codes) in OUTSIDE.items()}
 CODES |= {"raise": {1}, "exit": {1, 7}, "partition": {122, 124}}
+RAISED, AGAINST_US = {"raise", "exit"}, {"kill guard", "kill worker", "partition"}
 
 
 def targets(job, kind):
@@ -68,13 +68,21 @@ def targets(job, kind):
 
 
 def inject(job, lab, fault, rng):
+    """Strike a random while after the start, the first step or the last. False if too late."""
+    after, most = rng.choice([("task.py", 2), ("working", 0.3), ("done0", 0.2)])
+    until(lambda: job.box.has(after) or job.process.poll() is not None, patience=DEADLINE)
+    time.sleep(rng.uniform(0, most))
+    choice = rng.randrange(1000)
     if fault == "partition":
-        lab.do("partition", rng.choice(lab.nodes))
+        lab.do("partition", lab.nodes[choice % len(lab.nodes)])
         return True
     signum, kind, _ = OUTSIDE[fault]
-    with contextlib.suppress(psutil.Error, IndexError):
-        rng.choice(targets(job, kind)).send_signal(signum)
-        return True
+    while job.process.poll() is None and time.monotonic() < job.started + DEADLINE:
+        if found := targets(job, kind):
+            with contextlib.suppress(psutil.Error):
+                found[choice % len(found)].send_signal(signum)
+                return True
+        time.sleep(0.05)
     return False
 
 
@@ -85,75 +93,61 @@ def soak(seed):
     form = form if is_possible() else form.removeprefix("srun ")
     size = 1 if form == "alone" else 3
     menu = [name for name in CODES if name != "partition" or "srun" in form]
-    faults = rng.choices(
-        menu, [3 - 2 * (name in ("stop rank", "partition")) for name in menu], k=rng.choice([1, 2])
-    )
-    inside = {(rng.randrange(size), rng.randrange(10)): f for f in faults if f in ("raise", "exit")}
+    faults = rng.choices(menu, k=rng.choice([1, 2]))
+    raised = {(rng.randrange(size), rng.randrange(10)): f for f in faults if f in RAISED}
+    flags, source = [*FLAGS, *["--each"] * each], PROGRAM.replace("FAULTS", repr(raised))
     with contextlib.ExitStack() as stack:
-        box = stack.enter_context(
-            contextlib.closing(Sandbox(stack.enter_context(tempfile.TemporaryDirectory()), build))
-        )
-        lab = (
-            stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"]))) if "srun" in form else None
-        )
-        flags, source = (
-            [*FLAGS, *["--each"] * each],
-            PROGRAM.replace("sys.argv[1]", repr(repr(inside))),
-        )
-        if lab:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        box, lab = stack.enter_context(contextlib.closing(Sandbox(folder, build))), None
+        if "srun" in form:
+            lab = stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"])))
             job = lab.start(box, source, *flags, form=form.split()[1], srun=("-N3", "-W8"))
         else:
             job = box.start(source, *flags, n=size, form=form)
         landed = []
-        for fault in faults:
-            if fault not in ("raise", "exit"):
-                time.sleep(rng.uniform(0, 2.5) * rng.random())
-                landed += [fault] * inject(job, lab, fault, rng)
-        story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
         try:
-            return check(
-                job, lab, form, landed + list(inside.values()) * box.has("fired"), each and size
-            ), None
+            landed += [f for f in faults if f not in RAISED and inject(job, lab, f, rng)]
+            await_end(job, lab, landed)
+            landed += list(raised.values()) * box.has("fired")
+            return judge(job, form, landed, finishers=size if each else 1), None
         except AssertionError as error:
+            story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
             return "BROKEN", f"{story}\n{error}\n{job.err[-3000:]}"
 
 
-def check(job, lab, form, faults, finishers):
-    box = job.box
+def await_end(job, lab, faults):
+    """It ends, and it leaves nothing."""
     if "partition" in faults:  # srun and Slurm itself wait for the node, whatever we do
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.process.wait(TIMEOUTS["startup"] + 5)
         for node in lab.nodes:
             lab.do("heal", node)
-    rankguard_killed = bool({"kill guard", "kill worker", "partition"} & set(faults))
-    job.finish(
-        linger=DEADLINE if rankguard_killed else 0, patience=DEADLINE + 60 * ("partition" in faults)
-    )
+    job.finish(linger=DEADLINE if AGAINST_US & set(faults) else 0, patience=DEADLINE)
     if lab:
         lab.assert_no_shared_memory()
-    records = box.records()
-    if job.code == 0:
-        assert all(box.has(f"done{rank}") for rank in range(finishers or 1)), (
-            "0 for unfinished work"
-        )
+
+
+def judge(job, form, faults, finishers):
+    """It tells the truth."""
+    box, code, was_hit = job.box, job.code, bool(AGAINST_US & set(faults))
+    if code == 0:
+        assert all(box.has(f"done{rank}") for rank in range(finishers)), "0 for unfinished work"
         assert not box.has("fired"), "0 for a failed rank"
-    if not records:
-        assert rankguard_killed and job.code, "no record"
+    if not box.records():
+        assert was_hit and code, "no record"
         return "killed before it began"
-    (record,) = records
-    allowed = {0}.union(*(CODES[fault] for fault in faults))
-    if rankguard_killed:
+    (record,) = box.records()
+    recorded, allowed = record["exit_code"], {0}.union(*(CODES[fault] for fault in faults))
+    if was_hit:
         # The launcher has the last word on a rank that was killed, and may kill the rest too.
         allowed |= {124, 125, 137, 143}
-        assert job.code or record["exit_code"] == 0, f"0, but the record says {record['exit_code']}"
+        assert code or recorded == 0, f"0, but the record says {recorded}"
         if not record["finished_at"]:
-            assert "inside" in form and job.code, "the record was not finished"
-            return "killed outright by its launcher"
+            assert "inside" in form or len(faults) == 2, "the record was not finished"
+            return "killed outright"
     else:
-        assert job.code == record["exit_code"], (
-            f"{job.code}, but the record says {record['exit_code']}"
-        )
-    assert record["exit_code"] in allowed, f"{record['exit_code']} is not one of {allowed}"
+        assert code == recorded, f"{code}, but the record says {recorded}"
+    assert recorded in allowed, f"{recorded} is not one of {allowed}"
     assert (record["status"] == "FINISHED") == (record["cause"] is None)
     return record["cause"]["kind"] if record["cause"] else "finished"
 

@@ -123,6 +123,7 @@ def test_an_uncaught_batch_error_ends_the_job_at_once(mpi, n, wait):
         """
     job = mpi.run(source, *LONG, n=n).expect(1, "batch-failed", rank=1)
     assert "rankguard:   ValueError: boom" in job.said
+    assert 'task.py", line 7, in work\n    raise ValueError' in job.record["cause"]["detail"]
 
 
 @sizes

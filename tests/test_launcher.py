@@ -152,7 +152,10 @@ def test_arguments_arrive_byte_for_byte(box, form):
 @pytest.mark.parametrize("form", ["alone", *FORMS])
 @pytest.mark.parametrize("each", [(), ("--each",)])
 def test_piped_input_reaches_the_task(mpi, form, each):
-    job = mpi.start("print(sys.stdin.read(), end='')", *each, form=form, stdin=subprocess.PIPE)
+    # Open MPI 5's mpirun never passes the end of input on, even to a bare `cat`.
+    read = "readline" if mpi.build == "openmpi" and form in ("inside", "front") else "read"
+    source = f"me() or print(sys.stdin.{read}(), end='')"
+    job = mpi.start(source, *each, form=form, stdin=subprocess.PIPE)
     job.process.stdin.write(b"a line\n")
     job.process.stdin.close()
     assert job.finish().expect(0).out == "a line\n"
@@ -227,6 +230,11 @@ def test_the_library_finds_its_own_mpiexec_without_an_activated_venv(mpi):
     assert mpi.call(*argv, env={"PATH": "/usr/bin:/bin"}).expect(0).out == "[0, 1, 2]\n"
 
 
+def test_our_own_mpiexec_does_not_change_which_python_runs(mpi):
+    job = mpi.run(None, "--each", n=1, command=["sh", "-c", "echo $PATH"])
+    assert job.expect(0).out == mpi.env["PATH"] + "\n"
+
+
 @pytest.mark.parametrize("form", ["alone", "local"])
 def test_a_missing_mpi_library_gives_the_install_command(box, form):
     job = box.run("hang()", form=form, env={"MPI4PY_LIBMPI": "/nowhere/libmpi.so"})
@@ -251,13 +259,15 @@ def test_strangers_and_garbage_change_nothing(box):
     ours = [c for p in job.survivors() if "python" in p.name() or p.name() == "rankguard"
             for c in p.net_connections("all")]  # fmt: skip
     names = {c.laddr for c in ours if c.family == socket.AF_UNIX and c.laddr.startswith("@rankg")}
+    with open("/proc/net/unix") as table:
+        names &= {line.split()[-1] for line in table if line.split()[3] == "00010000"}  # listening
     (ticket,) = (box.dir / "state/rankguard/jobs").glob("*.ticket")
     targets = [(socket.AF_UNIX, "\0" + name[1:]) for name in names]
     targets.append(
         (socket.AF_INET, ("127.0.0.1", json.loads(ticket.read_text())["address"]["port"]))
     )
     assert len(targets) >= 4
-    wrong_token = b'["00000000000000000000000000000000", "term"]\n!'
+    wrong_token = b'["00000000000000000000000000000000", "term"]\nsigterm'
     for family, address in targets:
         for data in (
             os.urandom(48) + b'["Signalled", 15]\n',

@@ -27,7 +27,7 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
         run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
         url = next(box.dir.glob("dist/*.whl")).as_uri()
     else:
-        url = f"git+{ROOT.as_uri()}"
+        url = f"git+file://localhost{ROOT}"
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", f"rankguard[mpich] @ {url}")
     assert list(box.dir.glob("venv/lib/*/site-packages/rankguard/py.typed"))

@@ -150,7 +150,7 @@ def test_a_lost_node_is_named_and_both_sides_clean_up(box, lab, form, node, how)
     box.marked("up")
     lab.do(how, f"node{node}")
     until(lambda: job.record["finished_at"], "the record")
-    until(lambda: not [p for p in job.survivors() if p.name() != "srun"], "ranks")
+    until(lambda: all(p.info["name"] == "srun" for p in job.survivors()), "the ranks to go")
     if form == "front":
         job.finish().expect(122, "node-lost")
     else:

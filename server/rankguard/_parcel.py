@@ -35,9 +35,9 @@ def pack(value: object) -> tuple[Label, list[memoryview]]:
     if type(value) in _PLAIN:
         data = pickle.dumps(value, 5)
     else:
-        import cloudpickle  # here, so that a rank starts without it
+        from rankguard import _pickler  # here, so that a rank starts without cloudpickle
 
-        data = cloudpickle.dumps(value, 5, keep_in_band)
+        data = _pickler.dumps(value, keep_in_band)
     if len(data) < SMALL and not parts:
         return data, parts
     parts.insert(0, memoryview(data))

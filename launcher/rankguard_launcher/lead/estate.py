@@ -45,29 +45,37 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> i
     verdict = Verdict(record.get("exit_code") or code, (cause,))
     if always_say or not record.get("finished_at"):
         write_to_stderr(text.prefixed(summary.summary(verdict)))
-    if record.get("finished_at"):
-        return int(record["exit_code"])
-    now = time.time()
-    ending = {"status": verdict.status, "exit_code": code, "cause": describe(cause)}
-    ending["finished_at"] = timestamp(now)
+    if not record.get("finished_at"):
+        _close(record, verdict)
+        record.update(format=store.FORMAT, mlflow_run=job["run_id"])
+        for target in job["records"]:
+            with contextlib.suppress(OSError):
+                store.save(target, record)
+    tickets.withdraw(job["ticket_file"])
+    if job["run_id"]:  # even if another finished the record: it may not have lived to do this
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(
+                tracker.end_command(record), capture_output=True, timeout=tracker.TIMEOUT
+            )
+    return int(record["exit_code"])
+
+
+def _close(record: dict[str, Any], verdict: Verdict) -> None:
+    now, was_ending = time.time(), bool(record.get("cause"))
+    ending = {
+        "status": verdict.status,
+        "exit_code": verdict.code,
+        "cause": describe(verdict.causes[0]),
+        "finished_at": timestamp(now),
+    }
     attempts = record.setdefault("attempts", [])
     began = attempts[-1]["finished_at"] if attempts else record["started_at"]
     attempts.append({"started_at": began, **ending})
-    record.update(ending, format=store.FORMAT, mlflow_run=job["run_id"])
+    record.update(ending)
     open_phases = [phase for phase in record["phases"] if not phase["finished_at"]]
     for phase in open_phases:
         phase["finished_at"] = record["finished_at"]
     seconds = record["seconds"]
     rest = now - epoch_of(record["started_at"]) - sum(seconds.values())
-    name = "shutdown" if known else open_phases[-1]["name"] if open_phases else "other"
+    name = "shutdown" if was_ending else open_phases[-1]["name"] if open_phases else "other"
     seconds[name] = round(seconds.get(name, 0) + rest, 3)
-    for target in job["records"]:
-        with contextlib.suppress(OSError):
-            store.save(target, record)
-    tickets.withdraw(job["ticket_file"])
-    if job["run_id"]:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                tracker.end_command(record), capture_output=True, timeout=tracker.TIMEOUT
-            )
-    return code

@@ -28,7 +28,7 @@ def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]
         record = leadership.record
         record.end_attempt(verdict)
         record.note(v.Verdict(0))
-        runtime.say(f"{summary.headline(verdict.causes[0])}")
+        runtime.say(summary.headline(verdict.causes[0]))
         runtime.say(f"starting a fresh world: restart {restarts} of {settings.max_restarts}")
 
 
@@ -59,11 +59,7 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     # Nobody sees the codes under our own mpiexec, which would only complain and linger.
     hub.dismiss(0 if launch.size else verdict.code)
     is_whole = len(roster.reachable) == roster.size and not verdict.left
-    wait = (
-        max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT, _LAUNCHER_WAIT)
-        if is_whole
-        else _LAUNCHER_WAIT
-    )
+    wait = max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT if is_whole else 0, _LAUNCHER_WAIT)
     if verdict.causes:  # else it may be passing the job's output on to a slow reader
         wait = min(wait, max(settings.term_grace, 3))
     if not loop.run_until(lambda: not running, wait) and not verdict.causes:

@@ -34,7 +34,7 @@ class Hub:
         size: int | None,
     ) -> None:
         self.on_all_joined: Callable[[], object] = lambda: None
-        self.on_first_rank: Callable[[p.Joined], object] = lambda _: None
+        self.on_first_rank: Callable[[], object] = lambda: None
         self.shares_input = False  # rank 0 gets our own standard input
         self.lost_in_silence = self.stopped_by_user = False
         self._runtime, self._settings, self._record = runtime, settings, record
@@ -121,21 +121,17 @@ class Hub:
         self._links[rank], self._heard[rank] = link, self._loop.now
         link.on_message = lambda data: self._hear(rank, p.decode(data))
         link.on_close = lambda: self._lose(rank, p.Lost("its supervisor died"))
-        link.send(
-            p.encode(p.Welcome(self._welcome)),
-            [os.dup(0)] if self.shares_input and not rank else [],
-        )
+        fds = [os.dup(0)] if self.shares_input and not rank else []
+        link.send(p.encode(p.Welcome(self._welcome)), fds)
         self.post(member, rank)
         if rank == 0:
-            self._record.fields.update(ranks=member.size, slurm_job=member.slurm_job)
-            self.on_first_rank(member)
-        if len(self._links) == 1 and member.size + _SPARE_DESCRIPTORS > (
-            most := os.sysconf("SC_OPEN_MAX")
-        ):
+            fields = self._record.fields
+            fields.update(ranks=member.size, slurm_job=member.slurm_job or fields["slurm_job"])
+            self.on_first_rank()
+        most = os.sysconf("SC_OPEN_MAX")
+        if len(self._links) == 1 and member.size + _SPARE_DESCRIPTORS > most:
             message = f"{member.size} ranks need as many open files here, and the limit is {most}"
-            self.post(
-                p.Failed("setup-failed", 125, message, "", "Raise the hard limit: ulimit -Hn.")
-            )
+            self.post(p.Failed("setup-failed", 125, message, "", "Raise it: ulimit -Hn."))
 
     def _hear(self, rank: int, event: p.Message) -> None:
         self._heard[rank] = self._loop.now

@@ -12,6 +12,8 @@ from rankguard_launcher.text import Refusal
 
 # With these, an mpiexec would spread over the allocation instead of this machine.
 _ALLOCATION = ("SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+# Open MPI's mpirun, when called by its full path, puts its own folders first in these.
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 
 
 class Launch(NamedTuple):
@@ -19,7 +21,7 @@ class Launch(NamedTuple):
     commands: list[list[str]]
     environ: dict[str, str]
     size: int | None = None  # known if the launcher is our own choice
-    hidden: dict[str, str] = {}  # noqa: RUF012 (variables for the ranks, but not for the launcher)
+    hidden: dict[str, str] = {}  # noqa: RUF012 (variables that go to the ranks past the launcher)
     may_queue: bool = False
 
 
@@ -35,6 +37,7 @@ def local(settings: Settings, count: int) -> Launch:
     if library and mpiexec:
         argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
+        hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
         return Launch("mpiexec", [argv], environ, count, hidden)
     if settings.each or (library and count == 1):
         return direct(settings, count)
@@ -55,7 +58,7 @@ def given(settings: Settings, launcher: list[str]) -> Launch:
     if not program:
         raise Refusal(f"command not found: {name}", 127)
     is_srun = launchline.is_srun(name)
-    argv = [program, *launcher[1:]]
+    argv = [name if shutil.which(name) else program, *launcher[1:]]
     if not is_srun and mpi.vendor_of(program) == mpi.OPEN_MPI:
         argv += ["-x", tickets.VARIABLE]
     environ = placement.without_world(os.environ, "openmpi", "pmi")

@@ -60,16 +60,9 @@ class Leadership:
                 runtime.say(
                     f"cannot end MLflow run {document['mlflow_run']}: {_why(status, output)}"
                 )
-        hub = self._hub
-        if (
-            self._settings.requeue
-            and verdict.status == "KILLED"
-            and hub
-            and not hub.stopped_by_user
-        ):
-            slurm.requeue(
-                runtime, self._settings.requeue, left_early=hub.job.heeded and bool(hub.job.notice)
-            )
+        hub, most = self._hub, self._settings.requeue
+        if most and verdict.status == "KILLED" and hub and not hub.stopped_by_user:
+            slurm.requeue(runtime, most, left_early=hub.job.heeded and bool(hub.job.notice))
 
     def _start_tracking(self) -> None:
         argv = tracker.start_command(self.record.id)
@@ -78,7 +71,7 @@ class Leadership:
         if not self.record.fields["mlflow_run"]:
             self._runtime.say(f"no MLflow run, so the job runs untracked: {_why(status, output)}")
 
-    def _time_notices(self, first: p.Joined) -> None:
+    def _time_notices(self) -> None:
         """From when rank 0 is there, since a launcher may have waited in a queue."""
         if self._timing:
             return
@@ -95,7 +88,7 @@ class Leadership:
                 loop.later(left - margin, lambda: self._notify(reason))
 
         if margin < OFF:
-            slurm.time_left(self._runtime, first.slurm_job, heard)
+            slurm.time_left(self._runtime, self.record.fields["slurm_job"], heard)
 
     def _notify(self, reason: str) -> None:
         self._notice = p.Noticed(reason)

@@ -20,9 +20,7 @@ def _is_shell(process: Process) -> bool:
 
 class Recipients:
     def __init__(self, roots: list[Process], signum: int) -> None:
-        self.handlers: list[
-            Process
-        ] = []  # the topmost programs that handle it, and trapping shells
+        self.handlers: list[Process] = []  # the topmost programs that handle it, and traps
         self.wrappers: list[Process] = []  # what stands above them, and would die of it
         self.entrusted: list[tuple[Process, Process]] = []  # a trap, and what it may forward to
         self._signum = signum
@@ -50,7 +48,6 @@ class Recipients:
             return True
         trap = process if handles else None
         below = [self._search(child, trap) for child in self._children(process.pid)]
-        (self.handlers if handles else self.wrappers if any(below) else self._others).append(
-            process
-        )
+        kind = self.handlers if handles else self.wrappers if any(below) else self._others
+        kind.append(process)
         return handles or any(below)

@@ -18,7 +18,7 @@ _SCHEME = ";tcp4://127.0.0.1:"
 _HEADER = 16
 _REQUEST, _ABORT, _FINALIZE = b"\0", b"\1", b"\5"
 _VARINT_ONE, _INT32_ONE = b"\1", b"\0\0\0\1"
-_COUNTS = (b"\2", _VARINT_ONE, _INT32_ONE)
+_OPENINGS = [count + _REQUEST for count in (b"\2", _VARINT_ONE, _INT32_ONE)]
 _MAX_CONNECTIONS = 64
 
 
@@ -104,9 +104,7 @@ class _Call:
                 self._step_aside()
             elif len(self._pending) < end:
                 return
-            elif not self._first and self._pending[_HEADER:end] not in [
-                c + _REQUEST for c in _COUNTS
-            ]:
+            elif not self._first and self._pending[_HEADER:end] not in _OPENINGS:
                 self._step_aside()
             else:
                 message, self._pending = self._pending[:end], self._pending[end:]

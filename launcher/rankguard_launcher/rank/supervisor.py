@@ -211,11 +211,8 @@ class Supervisor:
                 case ["failing", code, headline, traceback, batch, in_world] if child:
                     child.last_words, child.batch = traceback, batch
                     if pid == child.pid or (in_world and self.settings.each):
-                        how = (
-                            f"raised {headline}"
-                            if "Traceback" in traceback
-                            else f"exited with {code}"
-                        )
+                        raised = "Traceback" in traceback
+                        how = f"raised {headline}" if raised else f"exited with {code}"
                         child.announce(code, how.split("\n")[0], traceback)
                         self._failing[link] = pid
                         if self.settings.each and not (self.signum or self.ending):
