@@ -18,7 +18,7 @@ def mark(name):
     """Announce this process, and the two above it: for a rank, its supervisor and the guard."""
     with open(f"/proc/{os.getppid()}/stat") as stat:
         guard = int(stat.read().rpartition(")")[2].split()[1])
-    draft = f".{name}.{os.getpid()}"
+    draft = f".{name}.{os.urandom(4).hex()}"  # not the pid: each node of the lab has its own
     with open(draft, "w") as file:
         json.dump({"pid": os.getpid(), "worker": os.getppid(), "guard": guard}, file)
     os.rename(draft, name)
