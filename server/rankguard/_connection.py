@@ -10,13 +10,15 @@ import contextlib
 import os
 import pickle
 import socket
+import struct
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, BinaryIO
+from io import BufferedReader
+from typing import Any
 
 from rankguard import _job, _parcel
 from rankguard._channel import Channel, abridged
@@ -25,6 +27,7 @@ from rankguard._spool import SpoolWriter
 
 MAX_QUEUED_BATCHES = 65_536
 MAX_QUEUED_BYTES = 1 << 30  # one batch is always let in, whatever its size
+_LONG_QUEUE, _GATHER_FOR = 64, 0.002
 
 _SKIPPED = "an earlier batch failed, so this one ran nowhere; it can be sent again"
 
@@ -156,23 +159,28 @@ class Connection:
         # Not the socket's own file object, whose lock a forked child could inherit held.
         with open(self._socket.fileno(), "rb", closefd=False) as stream:
             try:
-                while True:
-                    self._read_result(stream)
-            except (EOFError, OSError, pickle.UnpicklingError):
+                while at_hand := len(stream.peek()):
+                    (length,) = _parcel.LENGTH.unpack(stream.read(_parcel.LENGTH.size))
+                    self._read_result(*pickle.loads(stream.read(length)), stream)
+                    caught_up = at_hand == _parcel.LENGTH.size + length
+                    if caught_up and len(self._pending) > _LONG_QUEUE:
+                        time.sleep(_GATHER_FOR)  # waking for each result would slow the ranks
+            except (EOFError, OSError, pickle.UnpicklingError, struct.error):
                 return  # the supervisor says why
             except MemoryError:
                 self._lose("this process has no memory left for a batch's results")
 
-    def _read_result(self, stream: BinaryIO) -> None:
-        number, labels = pickle.load(stream)
-        parcels = [(label, _parcel.allocate(label)) for label in labels or ()]
-        for piece in _parcel.pieces(part for _, parts in parcels for part in parts):
-            if stream.readinto(piece) < piece.nbytes:  # type: ignore[attr-defined]
-                raise EOFError
-        results = []
+    def _read_result(self, number: int, labels: dict[int, Any], stream: BufferedReader) -> None:
+        large = {}
+        for rank in range(len(labels)):
+            if isinstance(labels[rank], list):
+                large[rank] = _parcel.allocate(labels[rank])
+                if any(stream.readinto(p) < p.nbytes for p in _parcel.pieces(large[rank])):
+                    raise EOFError
+        results: list[Any] = []
         try:
-            for parcel in parcels:
-                results.append(_parcel.unpack(*parcel))
+            for rank in range(len(labels)):
+                results.append(_parcel.unpack(labels[rank], large.get(rank, ())))
         except BaseException:
             text = abridged(f"Its result cannot be rebuilt in the task:\n{traceback.format_exc()}")
             self.tell("unreadable", number, len(results), text)

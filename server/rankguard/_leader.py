@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import select
 import socket
 import time
@@ -15,6 +14,8 @@ from rankguard._spool import SpoolReader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rankguard._parcel import Label
 
 
@@ -51,6 +52,7 @@ class Leader:
     def serve(self) -> None:
         """Return once the task has exited and all that it queued has run."""
         board = self._rank.attachment.board
+        self._obey_the_rest()
         self._listen(0)
         while True:
             if client := self._next():
@@ -64,8 +66,7 @@ class Leader:
                 self._listen(None)
 
     def _listen(self, timeout: int | None) -> None:
-        ready = [fd for fd, _ in self._poller.poll(0 if self._channel.has_message() else timeout)]
-        for fd in ready:
+        for fd, _ in self._poller.poll(timeout):
             if client := self._clients.get(fd):
                 try:
                     client.connected = bool(client.socket.recv(4096))
@@ -73,13 +74,16 @@ class Leader:
                     client.connected = False
                 if not client.connected:
                     self._poller.unregister(fd)
-        if self._channel.socket.fileno() in ready:
-            self._obey()
-        while self._channel.has_message():
-            self._obey()
+            else:
+                self._obey(self._channel.receive())
+                self._obey_the_rest()
 
-    def _obey(self) -> None:
-        match self._channel.receive():
+    def _obey_the_rest(self) -> None:
+        while self._channel.has_message():
+            self._obey(self._channel.receive())
+
+    def _obey(self, order: list[Any]) -> None:
+        match order:
             case ["client", number]:
                 spool, sock = self._channel.fds.pop(0), self._channel.fds.pop(0)
                 self._clients[sock] = _Client(number, spool, sock)
@@ -90,12 +94,12 @@ class Leader:
     def _next(self) -> _Client | None:
         """The client whose next batch was submitted first."""
         first = None
-        for fd, client in list(self._clients.items()):
+        for client in list(self._clients.values()):
             if head := client.spool.peek():
                 if first is None or head[0] < first.spool.peek()[0]:
                     first = client
             elif not client.connected:
-                del self._clients[fd]
+                del self._clients[client.socket.fileno()]
                 client.spool.close()
                 client.socket.close()
         return first
@@ -105,14 +109,19 @@ class Leader:
         client.path = path or client.path
         if known_failure < client.failed or submitted < client.skip_before:
             client.spool.finish()
-            client.send(pickle.dumps((number, None)))
+            client.send(_parcel.frame((number, {})))
             return
         batch = f"{client.number}.{number}"
         path, client.path = client.path, None
-        outcome, labels = self._rank.run(batch, path, label, client.spool.read_into)
+        self._rank.tree.send_down("run", batch, path, label)
+        outcome, mine = self._rank.call(batch, path, label, client.spool.read_into)
         client.spool.finish()
+        client.spool.peek()  # while the other ranks are still busy
+        outcome, labels = self._rank.gather(outcome, mine)
         if outcome == DONE:
-            self._deliver(client, number, [labels[rank] for rank in range(len(labels))])
+            client.send(_parcel.frame((number, labels)))
+            if list in map(type, labels.values()):
+                self._collect(client, labels)
             return
         self._rank.attachment.tell("drained", batch)
         if outcome == RAISED:
@@ -121,12 +130,10 @@ class Leader:
                 if other is not client:
                     other.skip_before = time.monotonic_ns()
 
-    def _deliver(self, client: _Client, number: int, labels: list[Label]) -> None:
-        client.send(pickle.dumps((number, labels), 5))
-        large = [(rank, label) for rank, label in enumerate(labels) if isinstance(label, list)]
-        if not large:
-            return
-        self._rank.tree.send_down(("collect",))
+    def _collect(self, client: _Client, labels: dict[int, Label]) -> None:
+        """Pass on the parts of large results, in rank order."""
+        large = sorted((rank, label) for rank, label in labels.items() if isinstance(label, list))
+        self._rank.tree.send_down("collect")
         (room,) = _parcel.allocate([min(_parcel.PIECE, max(max(sizes) for _, sizes in large))])
         for piece in _parcel.pieces(self._rank.result):
             client.send(piece)

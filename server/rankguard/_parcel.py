@@ -9,21 +9,39 @@ from __future__ import annotations
 
 import mmap
 import pickle
+import struct
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     Label = bytes | list[int]  # what a message holds of a parcel
 
 SMALL = 128 << 10
 PIECE = 32 << 20  # MPI counts in 32 bits, and each piece moved is a sign of progress
-_PLAIN = (type(None), bool, int, float, str)
+_NONE, _PLAIN = pickle.dumps(None, 5), (bool, int, float, str)
+LENGTH = struct.Struct("!Q")
+
+
+def frame(message: object) -> bytes:
+    """A message as it goes over a socket: its length, and its pickle."""
+    data = pickle.dumps(message, 5)
+    return LENGTH.pack(len(data)) + data
 
 
 def pack(value: object) -> tuple[Label, list[memoryview]]:
     """Return the label, and the parts that must follow it."""
+    if value is None:
+        return _NONE, []
+    if type(value) in _PLAIN and len(data := pickle.dumps(value, 5)) < SMALL:
+        return data, []
+    return _pack_anything(value)
+
+
+def _pack_anything(value: object) -> tuple[Label, list[memoryview]]:
+    from rankguard import _pickler  # here, so that a rank starts without cloudpickle
+
     parts: list[memoryview] = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -32,19 +50,14 @@ def pack(value: object) -> tuple[Label, list[memoryview]]:
             parts.append(raw)
         return raw.nbytes < SMALL
 
-    if type(value) in _PLAIN:
-        data = pickle.dumps(value, 5)
-    else:
-        from rankguard import _pickler  # here, so that a rank starts without cloudpickle
-
-        data = _pickler.dumps(value, keep_in_band)
+    data = _pickler.dumps(value, keep_in_band)
     if len(data) < SMALL and not parts:
         return data, parts
     parts.insert(0, memoryview(data))
     return [part.nbytes for part in parts], parts
 
 
-def unpack(label: Label, parts: list[memoryview]) -> Any:
+def unpack(label: Label, parts: Sequence[memoryview]) -> Any:
     if isinstance(label, bytes):
         return pickle.loads(label)
     return pickle.loads(parts[0], buffers=parts[1:])

@@ -1,13 +1,12 @@
 """What every rank does with a batch, and the whole life of a follower.
 
-Down the tree go ("run", batch, path, label), ("collect",) and ("exit",). Up comes one answer per
+Down the tree go the verbs "run", with a batch, "collect" and "exit". Up comes one answer per
 batch: the worst outcome below, and each rank's label. The next batch starts only after the leader
 has that answer, which is why a batch behind a failed one has run nowhere.
 """
 
 from __future__ import annotations
 
-import pickle
 import sys
 import time
 
@@ -35,16 +34,8 @@ class Rank:
         self.number = comm.rank
         self.result: list[memoryview] = []  # the parts of a large result, until it is collected
 
-    def run(
-        self,
-        batch: str,
-        path: list[str] | None,
-        label: Label,
-        fill: Callable[[memoryview], None] | None = None,
-    ) -> tuple[int, dict[int, Label]]:
-        """Pass a batch on, run it, and wait for the ranks below. `fill` reads the leader's copy."""
-        self.tree.send_down(("run", batch, path, label))
-        outcome, mine = self._call(batch, path, label, fill)
+    def gather(self, outcome: int, mine: Label) -> tuple[int, dict[int, Label]]:
+        """Wait for the ranks below, and add their answers to this one's."""
         labels = {self.number: mine}
         for child in self.tree.children:
             theirs, below = child.receive()
@@ -57,14 +48,15 @@ class Rank:
         parent = self.tree.parent
         assert parent
         while True:
-            verb, *details = parent.receive()
+            verb, details = parent.receive()
+            if self.tree.children:
+                self.tree.send_down(verb, *details)
             if verb == "run":
-                parent.send(pickle.dumps(self.run(*details), 5))
-                continue
-            self.tree.send_down((verb,))
-            if verb == "exit":
+                parent.send(_parcel.frame(self.gather(*self.call(*details))))
+            elif verb == "collect":
+                self._hand_in()
+            else:
                 return
-            self._hand_in()
 
     def advance(self) -> None:
         self.attachment.board[WORK] += 1
@@ -75,22 +67,27 @@ class Rank:
             self.comm.Send(piece, 0)
         self.result = []
 
-    def _call(
-        self,
-        batch: str,
-        path: list[str] | None,
-        label: Label,
-        fill: Callable[[memoryview], None] | None,
-    ) -> tuple[int, Label]:
-        self.result = []
-        if path:
-            sys.path[:0] = [entry for entry in path if entry not in sys.path]
+    def _share(self, label: Label, fill: Callable[[memoryview], None] | None) -> list[memoryview]:
         parts = _parcel.allocate(label)
         for piece in _parcel.pieces(parts):
             if fill:
                 fill(piece)
             self.comm.Bcast(piece)
             self.advance()
+        return parts
+
+    def call(
+        self,
+        batch: str,
+        path: list[str] | None,
+        label: Label,
+        fill: Callable[[memoryview], None] | None = None,
+    ) -> tuple[int, Label]:
+        """Run a batch on this rank. `fill` reads the leader's copy of a large argument."""
+        self.result = []
+        if path:
+            sys.path[:0] = [entry for entry in path if entry not in sys.path]
+        parts = [] if isinstance(label, bytes) else self._share(label, fill)
         outcome, preface = RAISED, "The function or its arguments cannot be rebuilt on the rank:\n"
         try:
             function, args, kwargs = _parcel.unpack(label, parts)

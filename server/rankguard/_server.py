@@ -95,7 +95,7 @@ def _lead(rank: Rank) -> None:
     from rankguard._stop import await_stop
 
     await_stop()
-    rank.tree.send_down(("exit",))
+    rank.tree.send_down("exit")
 
 
 def _give_up(attachment: Attachment, *message: object) -> NoReturn:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _LENGTHS = struct.Struct("=QQ")
 _RELEASE_EVERY = 1 << 20
+_READ_AHEAD = 1 << 14
 
 
 class SpoolWriter:
@@ -32,9 +33,9 @@ class SpoolWriter:
     def append(self, message: object, parts: list[memoryview]) -> None:
         """Add a whole entry or, if interrupted or out of memory, none."""
         data = pickle.dumps(message, 5)
-        head = _LENGTHS.pack(len(data), sum(part.nbytes for part in parts)) + data
-        end = self._end
-        total = len(head) + sum(part.nbytes for part in parts)
+        following = sum(map(len, parts))
+        head = _LENGTHS.pack(len(data), following) + data
+        end, total = self._end, len(head) + following
         try:
             for part in (memoryview(head), *parts):
                 while part:
@@ -51,30 +52,43 @@ class SpoolWriter:
 class SpoolReader:
     def __init__(self, fd: int) -> None:
         self._fd = fd
-        self._position = self._released = self._size = self._entry_end = 0
+        self._position = self._released = self._entry_end = 0
+        self._ahead, self._ahead_at = b"", 0
         self._head: Any = None
 
     def peek(self) -> Any:
         """The next message if all of its entry is there, else None."""
-        if self._head is None:
-            # The size comes first: what lies below it is written, and an entry that is whole
-            # is never taken back.
-            self._size = os.fstat(self._fd).st_size
-            if self._position + _LENGTHS.size > self._size:
-                return None
-            start = os.pread(self._fd, 1024, self._position)
-            if len(start) < _LENGTHS.size:
-                return None
-            length, following = _LENGTHS.unpack_from(start)
-            body = self._position + _LENGTHS.size
-            if body + length + following > min(self._size, os.fstat(self._fd).st_size):
-                return None
-            data = start[_LENGTHS.size :]
-            self._head = pickle.loads(
-                data if len(data) >= length else os.pread(self._fd, length, body)
+        if self._head is None and not self._take_from_ahead():
+            self._ahead, self._ahead_at = (
+                os.pread(self._fd, _READ_AHEAD, self._position),
+                self._position,
             )
-            self._position, self._entry_end = body + length, body + length + following
+            if len(self._ahead) >= _LENGTHS.size and not self._take_from_ahead():
+                self._take_large()
         return self._head
+
+    def _take_from_ahead(self) -> bool:
+        """An entry that was read whole is never taken back."""
+        body = self._position - self._ahead_at + _LENGTHS.size
+        if body > len(self._ahead):
+            return False
+        length, following = _LENGTHS.unpack_from(self._ahead, body - _LENGTHS.size)
+        if following or body + length > len(self._ahead):
+            return False
+        self._head = pickle.loads(self._ahead[body : body + length])
+        self._position = self._entry_end = self._ahead_at + body + length
+        return True
+
+    def _take_large(self) -> None:
+        # The size comes first, and again last: the writer may take back an entry that is not whole.
+        self._ahead, size = b"", os.fstat(self._fd).st_size
+        lengths = os.pread(self._fd, _LENGTHS.size, self._position)
+        if len(lengths) == _LENGTHS.size:
+            length, following = _LENGTHS.unpack(lengths)
+            body = self._position + _LENGTHS.size
+            if body + length + following <= min(size, os.fstat(self._fd).st_size):
+                self._head = pickle.loads(os.pread(self._fd, length, body))
+                self._position, self._entry_end = body + length, body + length + following
 
     def read_into(self, piece: memoryview) -> None:
         """Fill one of the pieces that follow the message."""

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import os
 import pickle
+import select
 import socket
 
 from rankguard._net import Gate, dial
+from rankguard._parcel import LENGTH, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 FAN_OUT = 16
+_CHUNK = 1 << 16
 _JOIN_TIMEOUT = 86_400  # the supervisors' start-up timeout is the one that counts
 
 
@@ -30,19 +33,35 @@ class Neighbour:
     def __init__(self, sock: socket.socket, rank: int) -> None:
         self.socket = sock
         self.rank = rank
-        self._stream = open(sock.fileno(), "rb", closefd=False)  # noqa: SIM115
+        self._rest = b""
+        # Asleep in recv, a rank would also be woken each time the other side reads.
+        self._poller = select.poll()
+        self._poller.register(sock, select.POLLIN)
 
-    def send(self, data: bytes) -> None:
+    def send(self, framed: bytes) -> None:
         try:
-            self.socket.sendall(data, socket.MSG_NOSIGNAL)
+            self.socket.sendall(framed, socket.MSG_NOSIGNAL)
         except OSError:
             raise Severed(f"lost its connection to rank {self.rank}") from None
 
     def receive(self) -> Any:
+        data = self._rest or self._read(_CHUNK, 0)
+        while len(data) < LENGTH.size:
+            data += self._read(_CHUNK, 0)
+        end = LENGTH.size + LENGTH.unpack_from(data)[0]
+        while len(data) < end:
+            data += self._read(end - len(data), socket.MSG_WAITALL)
+        self._rest = data[end:]
+        return pickle.loads(data[LENGTH.size : end])
+
+    def _read(self, size: int, flags: int) -> bytes:
+        self._poller.poll()
         try:
-            return pickle.load(self._stream)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise Severed(f"lost its connection to rank {self.rank}") from None
+            if data := self.socket.recv(size, flags):
+                return data
+        except OSError:
+            pass
+        raise Severed(f"lost its connection to rank {self.rank}")
 
 
 class Tree:
@@ -60,7 +79,7 @@ class Tree:
             above = (rank - 1) // FAN_OUT
             address, parents_key = comm.recv(source=above)
             self.parent = Neighbour(dial(address, parents_key, _JOIN_TIMEOUT), above)
-            self.parent.send(pickle.dumps(rank))
+            self.parent.send(frame(rank))
         if gate:
             while len(self.children) < len(below):
                 for sock in gate.admit(_JOIN_TIMEOUT):
@@ -69,8 +88,7 @@ class Tree:
         for neighbour in self.children:
             neighbour.rank = neighbour.receive()
 
-    def send_down(self, message: object) -> None:
-        if self.children:
-            data = pickle.dumps(message, 5)
-            for child in self.children:
-                child.send(data)
+    def send_down(self, verb: str, *details: object) -> None:
+        data = frame((verb, details))
+        for child in self.children:
+            child.send(data)

@@ -67,7 +67,7 @@ def _tidy(dump: str) -> str:
         inner = [
             n
             for n, frame in enumerate(frames)
-            if re.search(r'/rankguard/_rank.py".* _call$', frame)
+            if re.search(r'/rankguard/_rank.py".* call$', frame)
         ]
         frames = frames[inner[0] + 1 :] or frames if inner else frames
         title = "another thread" if number else "main thread"
