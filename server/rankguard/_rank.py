@@ -7,6 +7,7 @@ has that answer, which is why a batch behind a failed one has run nowhere.
 
 from __future__ import annotations
 
+import pickle
 import sys
 import time
 
@@ -52,7 +53,7 @@ class Rank:
             if self.tree.children:
                 self.tree.send_down(verb, *details)
             if verb == "run":
-                parent.send(_parcel.frame(self.gather(*self.call(*details))))
+                parent.send(pickle.dumps(self.gather(*self.call(*details)), 5))
             elif verb == "collect":
                 self._hand_in()
             else:

@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import os
 import pickle
-import select
 import socket
 
 from rankguard._net import Gate, dial
-from rankguard._parcel import LENGTH, frame
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 FAN_OUT = 16
-_CHUNK = 1 << 16
 _JOIN_TIMEOUT = 86_400  # the supervisors' start-up timeout is the one that counts
 
 
@@ -30,38 +27,23 @@ class Severed(Exception):
 
 
 class Neighbour:
-    def __init__(self, sock: socket.socket, rank: int) -> None:
-        self.socket = sock
-        self.rank = rank
-        self._rest = b""
-        # Asleep in recv, a rank would also be woken each time the other side reads.
-        self._poller = select.poll()
-        self._poller.register(sock, select.POLLIN)
+    """One socket each way: asleep on a single one, a rank is also woken when the other reads."""
 
-    def send(self, framed: bytes) -> None:
+    def __init__(self, rank: int, outgoing: socket.socket, incoming: socket.socket) -> None:
+        self.rank, self._outgoing = rank, outgoing
+        self._incoming = open(incoming.detach(), "rb")  # noqa: SIM115
+
+    def send(self, data: bytes) -> None:
         try:
-            self.socket.sendall(framed, socket.MSG_NOSIGNAL)
+            self._outgoing.sendall(data, socket.MSG_NOSIGNAL)
         except OSError:
             raise Severed(f"lost its connection to rank {self.rank}") from None
 
     def receive(self) -> Any:
-        data = self._rest or self._read(_CHUNK, 0)
-        while len(data) < LENGTH.size:
-            data += self._read(_CHUNK, 0)
-        end = LENGTH.size + LENGTH.unpack_from(data)[0]
-        while len(data) < end:
-            data += self._read(end - len(data), socket.MSG_WAITALL)
-        self._rest = data[end:]
-        return pickle.loads(data[LENGTH.size : end])
-
-    def _read(self, size: int, flags: int) -> bytes:
-        self._poller.poll()
         try:
-            if data := self.socket.recv(size, flags):
-                return data
-        except OSError:
-            pass
-        raise Severed(f"lost its connection to rank {self.rank}")
+            return pickle.load(self._incoming)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise Severed(f"lost its connection to rank {self.rank}") from None
 
 
 class Tree:
@@ -76,19 +58,21 @@ class Tree:
             assert gate
             comm.send((gate.address, key), child)
         if rank:
-            above = (rank - 1) // FAN_OUT
+            above, place = divmod(rank - 1, FAN_OUT)
             address, parents_key = comm.recv(source=above)
-            self.parent = Neighbour(dial(address, parents_key, _JOIN_TIMEOUT), above)
-            self.parent.send(frame(rank))
+            up, down = (dial(address, parents_key, _JOIN_TIMEOUT) for _ in range(2))
+            up.sendall(bytes([2 * place]))
+            down.sendall(bytes([2 * place + 1]))
+            self.parent = Neighbour(above, up, down)
         if gate:
-            while len(self.children) < len(below):
-                for sock in gate.admit(_JOIN_TIMEOUT):
-                    self.children.append(Neighbour(sock, -1))
+            sockets: list[socket.socket] = []
+            while len(sockets) < 2 * len(below):
+                sockets += gate.admit(_JOIN_TIMEOUT)
             gate.close()
-        for neighbour in self.children:
-            neighbour.rank = neighbour.receive()
+            sockets.sort(key=lambda sock: sock.recv(1))
+            self.children = list(map(Neighbour, below, sockets[1::2], sockets[::2]))
 
     def send_down(self, verb: str, *details: object) -> None:
-        data = frame((verb, details))
+        data = pickle.dumps((verb, details), 5)
         for child in self.children:
             child.send(data)
