@@ -36,7 +36,7 @@ class Beat(NamedTuple):
 
 
 class Dialled(NamedTuple):
-    """The rank has called MPI_Init."""
+    """The rank has come to MPI_Init."""
 
 
 class Ready(NamedTuple):
@@ -178,6 +178,10 @@ class Start(NamedTuple):
     heir: bool  # it finishes the record if the hub is lost
     master_port: int
     master_addr: str = ""
+
+
+class Proceed(NamedTuple):
+    """Every server is at MPI_Init. One that went in sooner would spin, and starve the rest."""
 
 
 class Deliver(NamedTuple):

@@ -122,9 +122,10 @@ def hot_calls():
 
 
 def compute():
-    start = time.perf_counter()
+    """Wall time for each second of processor time, which the machine's drift does not change."""
+    start, used = time.perf_counter(), time.process_time()
     sum(number * number for number in range(20_000_000))
-    return {"seconds": time.perf_counter() - start}
+    return {"seconds": (time.perf_counter() - start) / (time.process_time() - used)}
 
 
 def served_victim():

@@ -37,7 +37,7 @@ ROWS = [
     ("One call, against the floor", "ours call", "bare call", "bare bcast and gather", "ms", None),
     ("10,000 batches, time for each", "ours period", "futures period", "mpi4py.futures", "ms", 0.2),
     ("64 MiB NumPy argument", "ours array", "bare array", "pickle-5 bcast", "ms", 1.5),
-    ("Compute-bound, --each", "compute seconds", "alone seconds", "no launcher", "ms", 1.01),
+    ("1 s of computing, --each", "compute seconds", "alone seconds", "no launcher", "ms", 1.01),
     ("One restart", "restart", "served", "a first start", "ms", None),
     ("1 GiB argument: more on a rank", "memory rank", None, None, "GiB", 1.2),
     ("1 GiB argument: more in the task", "memory task", None, None, "GiB", 0.1),
@@ -114,8 +114,9 @@ class Bench:
         second = f"{EMPTY_TASK}; import os; exit(os.environ['RANKGUARD_ATTEMPT'] == '1')"
         self.time("restart", *ours, "--max-restarts", "1", python, "-c", second)
         self.samples["restart"][-1] -= self.samples["served"][-1]
-        self.read("compute", "rankguard", "-n", "1", "--each", python, PROGRAMS, "compute")
-        self.read("alone", python, PROGRAMS, "compute")
+        pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]  # so that we compete with it
+        self.read("compute", *pin, "rankguard", "-n", "1", "--each", python, PROGRAMS, "compute")
+        self.read("alone", *pin, python, PROGRAMS, "compute")
 
     def slow_round(self):
         python, ours = self.python, ["rankguard", "-n", "4", self.python, PROGRAMS]
@@ -147,7 +148,7 @@ class Bench:
 
 
 def spell(side, unit):
-    median, low, high = (f"{float(f'{value:.3g}'):g}" for value in side.values())
+    median, low, high = (f"{float(f'{value:.4g}'):g}" for value in side.values())
     return f"{median} {unit}" + (f" ({low}-{high})" if low != high else "")
 
 
@@ -155,7 +156,7 @@ def table(rows):
     yield "| What | rankguard | Peer | Ratio | Target |\n|---|---|---|---|---|"
     for row in rows:
         peer = f"{row['peer']}: {spell(row['theirs'], row['unit'])}" if row["peer"] else ""
-        ratio = f"{row['figure']:.2f}" if peer else ""
+        ratio = f"{row['figure']:.3g}" if peer else ""
         target = (
             row["target"]
             and f"{row['target']}, {'met' if row['figure'] <= row['target'] else '**missed**'}"

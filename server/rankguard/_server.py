@@ -76,6 +76,8 @@ def _join(attachment: Attachment, interface: str | None) -> Rank:
     except (ImportError, RuntimeError) as error:
         _give_up(attachment, "no-mpi", str(error).partition("\n")[0])
     attachment.tell("library", MPI.get_vendor()[0])
+    assert attachment.channel
+    attachment.channel.receive()  # the word to proceed
     if not MPI.Is_initialized():
         MPI.Init_thread()
     if MPI.COMM_WORLD.size != _job.size():

@@ -132,6 +132,7 @@ class Job:
                 self._joined(event)
             case p.Dialled():
                 self.roster.dialled.add(rank)
+                self._loaded(rank)
             case p.Ready():
                 self._ready(rank)
             case p.Connected():
@@ -245,6 +246,7 @@ class Job:
         elif roster.all_joined:
             self.stage = Stage.RUNNING
             roster.running = set(roster.members)
+            roster.loading = set() if self.settings.each else set(roster.members)
             self._task_running = not self.settings.each
             self._stall.busy = self.settings.each
             self._stall.restart(self._now)
@@ -252,7 +254,14 @@ class Job:
             if self.notice:
                 self._announce_notice(self.notice)
 
+    def _loaded(self, rank: int) -> None:
+        if rank in self.roster.loading:
+            self.roster.loading.remove(rank)
+            if not self.roster.loading:
+                self._order(p.Proceed())
+
     def _ready(self, rank: int) -> None:
+        self._loaded(rank)
         self.roster.ready.add(rank)
         if self.roster.all_ready:
             self._timers.pop("startup", None)

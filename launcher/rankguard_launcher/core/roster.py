@@ -12,6 +12,7 @@ class Roster:
         self.members: dict[int, Joined] = {}
         self.reachable: set[int] = set()
         self.dialled: set[int] = set()
+        self.loading: set[int] = set()  # servers that have yet to come to MPI_Init
         self.ready: set[int] = set()
         self.running: set[int] = set()  # ranks whose server or command has not exited
         self.fates: dict[int, str] = {}

@@ -1,7 +1,6 @@
 """What a rankguard in front runs to get one supervisor onto every rank."""
 
 import os
-import shutil
 import sys
 from typing import NamedTuple
 
@@ -53,6 +52,8 @@ def direct(settings: Settings, count: int) -> Launch:
 
 
 def given(settings: Settings, launcher: list[str]) -> Launch:
+    import shutil
+
     name = launcher[0]
     program = shutil.which(name) or shutil.which(name, path=os.path.dirname(sys.executable))
     if not program:

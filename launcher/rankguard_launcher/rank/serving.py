@@ -12,15 +12,20 @@ class Serving:
     def __init__(self, has_own_server: bool, send: Callable[[p.Message], object]) -> None:
         self._has_own_server, self._send = has_own_server, send
         self._server: Link | None = None
-        self._for_server: list[tuple[list[Any], list[int]]] = []  # until it has called
+        self._for_server: list[tuple[list[Any], list[int]]] = []
+        self._may_proceed = False
         self._clients: dict[int, Link] = {}
         self._count = 0
         self._lost: str | None = None
 
     def attach_server(self, link: Link) -> None:
         self._server = link
-        while self._for_server:
-            link.send(*self._for_server.pop(0))
+        self._flush()
+
+    def proceed(self) -> None:
+        self._may_proceed = True
+        self._for_server.insert(0, (["proceed"], []))
+        self._flush()
 
     def attach_client(self, link: Link, _: int, version: list[int]) -> None:
         self._count = number = self._count + 1
@@ -72,10 +77,12 @@ class Serving:
         return None
 
     def _tell_server(self, message: list[Any], fds: list[int]) -> None:
-        if self._server:
-            self._server.send(message, fds)
-        else:
-            self._for_server.append((message, fds))
+        self._for_server.append((message, fds))
+        self._flush()
+
+    def _flush(self) -> None:
+        while self._server and self._may_proceed and self._for_server:
+            self._server.send(*self._for_server.pop(0))
 
     def _hear_client(self, client: int, message: Any) -> None:
         match message:

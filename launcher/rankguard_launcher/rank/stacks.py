@@ -65,9 +65,7 @@ def _tidy(dump: str) -> str:
         if number and any("/rankguard/_connection.py" in frame for frame in frames):
             continue
         inner = [
-            n
-            for n, frame in enumerate(frames)
-            if re.search(r'/rankguard/_rank.py".* call$', frame)
+            n for n, frame in enumerate(frames) if re.search(r'/rankguard/_rank.py".* call$', frame)
         ]
         frames = frames[inner[0] + 1 :] or frames if inner else frames
         title = "another thread" if number else "main thread"

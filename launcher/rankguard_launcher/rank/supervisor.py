@@ -71,6 +71,8 @@ class Supervisor:
         match order:
             case p.Start() if not self.ending:
                 self._start(order)
+            case p.Proceed() if self.children:
+                self._serving.proceed()
             case p.Deliver(signum):
                 self._deliver(signum)
             case p.Relay(signum):
@@ -174,6 +176,7 @@ class Supervisor:
         match message:
             case ["library", vendor]:
                 self._world.vendor = vendor
+                self._send(p.Dialled())
             case ["no-mpi", why]:
                 self._send(p.Failed("setup-failed", 125, f"no MPI library: {why}", "", mpi.INSTALL))
             case ["wrong-size", size]:

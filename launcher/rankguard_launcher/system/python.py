@@ -5,5 +5,6 @@ import sys
 
 def command(module: str, *arguments: str) -> list[str]:
     """Unlike -m, this keeps the working folder off the path, where a file could hide ours."""
-    code = f"import sys; sys.path[:] = filter(None, sys.path); import {module} as m; m.main()"
+    load = f"gc.disable(); import {module} as m; gc.freeze(); gc.enable()"  # imports are no garbage
+    code = f"import gc, sys; sys.path[:] = filter(None, sys.path); {load}; m.main()"
     return [sys.executable, "-c", code, *arguments]
