@@ -37,7 +37,7 @@ VICTIM = """
 
 @contextlib.contextmanager
 def batch_job(build, source, script, lines):
-    """Leaves the list that it yields with the first `lines` lines that the script adds to `seen`."""
+    """Fills the list that it yields with the first `lines` lines that the script adds to `seen`."""
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         box = stack.enter_context(contextlib.closing(Sandbox(folder, build)))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+
 from harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -161,7 +161,8 @@ class Connection:
             try:
                 while at_hand := len(stream.peek()):
                     (length,) = _parcel.LENGTH.unpack(stream.read(_parcel.LENGTH.size))
-                    self._read_result(*pickle.loads(stream.read(length)), stream)
+                    number, labels = pickle.loads(stream.read(length))
+                    self._read_result(number, labels, stream)
                     caught_up = at_hand == _parcel.LENGTH.size + length
                     if caught_up and len(self._pending) > _LONG_QUEUE:
                         time.sleep(_GATHER_FOR)  # waking for each result would slow the ranks
