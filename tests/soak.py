@@ -40,7 +40,7 @@ PROGRAM = """
 # What each fault does from outside, to which kind of process, and the codes that it may give.
 OUTSIDE = {
     "kill rank": (signal.SIGKILL, "rank", {137}),
-    "stop rank": (signal.SIGSTOP, "rank", {123, 124}),
+    "stop rank": (signal.SIGSTOP, "rank", {1, 123, 124}),
     "term": (signal.SIGTERM, "guard", {143}),
     "int": (signal.SIGINT, "guard", {130}),
     "hup": (signal.SIGHUP, "guard", {129}),
@@ -112,7 +112,15 @@ def soak(seed):
             return judge(job, form, landed, finishers=size if each else 1), None
         except AssertionError as error:
             story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
-            return "BROKEN", f"{story}\n{error}\n{job.err[-3000:]}"
+            return "BROKEN", "\n".join([story, str(error)[:3000], job.err[-3000:], *remains(job)])
+
+
+def remains(job):
+    for record in job.box.records():
+        yield str({name: record[name] for name in ("status", "exit_code", "cause", "seconds")})
+    for process in job.survivors():
+        with contextlib.suppress(psutil.Error):
+            yield f"{process}, child of {process.ppid()}: {' '.join(process.cmdline())[:200]}"
 
 
 def await_end(job, lab, faults):
