@@ -260,10 +260,11 @@ def test_leaving_the_block_raises_a_failure_that_nobody_looked_at(box):
     assert "KeyError" in job.record["cause"]["message"] and not job.record["later_causes"]
 
 
-def test_a_callback_that_waits_is_refused_instead_of_hanging(box):
-    source = """
+@pytest.mark.parametrize("wait", ["world.run(me)", "world.submit(me), world.close()"])
+def test_a_callback_that_waits_is_refused_instead_of_hanging(box, wait):
+    source = f"""
         def callback(_):
-            try: world.run(me)
+            try: {wait}
             except RuntimeError: mark("refused")
         with rankguard.connect() as world:
             world.submit(await_file, "added").add_done_callback(callback)
@@ -313,3 +314,38 @@ def test_importing_the_package_loads_nothing_heavy(box):
         assert not {"mpi4py", "mlflow", "zmq", "rankguard_launcher"} & sys.modules.keys()
         """
     assert box.call("python", box.write(source)).code == 0
+
+
+@pytest.mark.parametrize(
+    ("leave", "code"), [("sys.exit(0)", 0), ("sys.exit(5)", 5), ("1 / 0", 1), ("None", 0)]
+)
+def test_a_child_that_a_batch_forks_does_not_answer_for_the_rank(box, leave, code):
+    source = f"""
+        def work():
+            if not (child := os.fork()):
+                return {leave}
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        world = rankguard.connect()
+        assert world.run(work) == [{code}] * 2 and world.run(me) == [0, 1]
+        """
+    box.run(source).expect(0)
+
+
+def test_a_callback_that_exits_does_not_stop_later_results(box):
+    source = """
+        world = rankguard.connect()
+        world.submit(await_file, "go").add_done_callback(lambda _: sys.exit(3))
+        mark("go")
+        assert world.run(me) == [0, 1]
+        """
+    assert "cannot end the task" in box.run(source).expect(0).err
+
+
+def test_a_long_queue_of_every_size_comes_back_in_order_through_two_levels_of_ranks(box):
+    source = """
+        world, sizes = rankguard.connect(), [0] * 150 + [9_000, 17_000, 70_000, 200_000]
+        futures = [world.submit(lambda data: (me(), data), bytes(size)) for size in sizes * 2]
+        for size, future in zip(sizes * 2, futures):
+            assert future.result() == [(rank, bytes(size)) for rank in range(18)]
+        """
+    box.run(source, n=18).expect(0)

@@ -131,3 +131,15 @@ def test_the_users_own_sitecustomize_still_runs(box):
 def test_a_rank_cannot_connect(box):
     job = box.run("rankguard.connect()", "--each", form="alone")
     assert "only the task of a served job" in job.expect(1, "task-failed").err
+
+
+@pytest.mark.parametrize("code", [1, 3])
+def test_a_traceback_that_the_rank_outlived_is_not_shown_as_its_end(box, code):
+    script = f"python -c 1/0; echo the real reason >&2; exit {code}"
+    job = box.run("", "--each", n=1, command=["sh", "-c", script]).expect(code, "task-failed")
+    assert job.record["cause"]["detail"].endswith("the real reason")
+
+
+def test_an_uncaught_keyboard_interrupt_still_dies_of_sigint(box):
+    source = "print(subprocess.run(['python', '-c', 'raise KeyboardInterrupt']).returncode)"
+    assert box.run(source, "--each", form="alone").expect(0).out == "-2\n"

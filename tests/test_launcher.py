@@ -6,6 +6,7 @@ import pty
 import signal
 import socket
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -327,3 +328,20 @@ def test_a_reader_of_stderr_that_never_reads_does_not_keep_the_job_alive(box):
     job = box.start(source, *flags, form="alone", stderr=subprocess.PIPE)
     job.finish().expect(123, "stall")
     job.process.stderr.close()
+
+
+@pytest.mark.parametrize("form", ["alone", "local"])
+@pytest.mark.parametrize(("stream", "fd"), [("stdout", 1), ("stderr", 2)])
+def test_a_closed_output_gives_the_writer_its_sigpipe(mpi, form, stream, fd):
+    command = ["sh", "-c", f"while sleep 0.01; do echo more >&{fd}; done"]
+    job = mpi.start("", "--each", form=form, command=command, **{stream: subprocess.PIPE})
+    getattr(job.process, stream).close()
+    job.finish().expect(141, "task-failed")
+
+
+def test_a_failed_jobs_output_waits_for_a_slow_reader(mpi):
+    job = mpi.start("print('x' * 150_000, flush=True); sys.exit(3)", stdout=subprocess.PIPE)
+    job.process.stdout.peek(), time.sleep(6)
+    assert len(job.process.stdout.read()) == 150_001
+    job.finish().expect(3, "task-failed")
+    job.process.stdout.close()

@@ -183,3 +183,51 @@ def test_failures_count_only_in_a_row_and_not_in_the_start_period(box):
     flags = ("--probe", probe, "--probe-interval", "0.5", "--probe-retries", "2")
     box.run("hang()", "--each", *flags, "--probe-start-period", "1h").expect(122, "probe-failed")
     assert (box.dir / "runs").read_text() == "\n" * 8
+
+
+def test_moving_a_large_argument_does_not_use_up_the_start_timeout(box):
+    source = "rankguard.connect().run(lambda _: time.sleep(3), bytes(1 << 20))"
+    box.run(source, "--stall-timeout", "1", "--stall-start-timeout", "1h").expect(0)
+
+
+def test_a_task_and_its_ranks_may_count_different_steps(box):
+    source = """
+        def epoch(number):
+            rankguard.should_stop(10**9 * (number + 1)), mark("up"), time.sleep(0.05)
+        world, number = rankguard.connect(), 0
+        while not rankguard.should_stop(number):
+            world.run(epoch, number)
+            number += 1
+        """
+    job = box.start(source)
+    box.marked("up")
+    job.signal(signal.SIGUSR1)
+    job.finish().expect(0, "notice")
+
+
+def test_a_later_notice_reaches_a_program_that_was_not_ready_for_the_first(box):
+    source = """
+        mark("up"), await_file("go")
+        signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0)), mark("ready"), hang()
+        """
+    job = box.start(source, "--each", form="alone")
+    box.marked("up")
+    job.signal(signal.SIGUSR1)
+    until(lambda: job.said)
+    (box.dir / "go").touch(), box.marked("ready")
+    until(lambda: job.signal(signal.SIGUSR1) or job.process.poll() is not None)
+    job.finish().expect(0, "notice")
+
+
+@pytest.mark.parametrize(("daemon", "status"), [(False, 0), (True, -15)])
+def test_terminating_ones_own_worker_does_not_end_the_job(box, daemon, status):
+    source = f"""
+        import multiprocessing
+        def work():
+            while not rankguard.should_stop():
+                mark("up"), time.sleep(0.01)
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon={daemon})
+        worker.start(), await_file("up"), worker.terminate(), worker.join()
+        assert worker.exitcode == {status} and not rankguard.should_stop()
+        """
+    box.run(source, "--each", form="alone").expect(0)

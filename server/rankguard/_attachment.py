@@ -19,7 +19,7 @@ class Attachment:
         self._term: Channel | None = None
         try:
             if _job.supervised:
-                channel = Channel(purpose)
+                channel = Channel(purpose, _job.role)
                 (self.exit_every_steps,) = channel.receive()
                 self.channel = channel
         except OSError:  # the variable has outlived its job

@@ -1,6 +1,6 @@
 """A few integers that a process shares with its supervisor, so that hot calls make no system call.
 
-Each slot has one writer. The process writes the first five, the supervisor the rest.
+Each slot has one writer. The process writes the first six, the supervisor the rest.
 """
 
 from __future__ import annotations
@@ -9,15 +9,16 @@ import mmap
 
 BEATS = 0  # calls of heartbeat(), and increases of the step
 STEP = 1  # the highest step passed to should_stop()
-WORK = 2  # a server's own progress: batches finished, and pieces of large values moved
-BUSY = 3  # 1 while the leader runs a batch
-WHEN = 4  # the monotonic time, in nanoseconds, of the latest beat or work
-GATE = 5  # one of the three values below
-STOP_AT = 6  # the agreed step, once the gate is DECIDED
+WORK = 2  # batches that a server has finished
+MOVED = 3  # pieces of large values that it has moved; a sign of life, but not yet of work
+BUSY = 4  # 1 while the leader runs a batch
+WHEN = 5  # the monotonic time, in nanoseconds, of the latest beat or work
+GATE = 6  # one of the three values below
+STOP_AT = 7  # the agreed step, once the gate is DECIDED
 
 OPEN, FROZEN, DECIDED = 0, 1, 2
 NO_STEP = -(2**63)
-SIZE = 7 * 8
+SIZE = 8 * 8
 
 
 def view(fd: int) -> memoryview:

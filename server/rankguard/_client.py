@@ -51,8 +51,7 @@ class World:
         """Wait for this connection's batches, and raise a failure that nobody has looked at."""
         self._closed = True
         for batch in sorted(self._open.copy(), key=lambda batch: batch.number):
-            # The base class waits without looking, which a callback or another thread may yet do.
-            error = Future.exception(batch)
+            error = batch.wait()  # a callback or another thread may yet look
             if error and batch in self._open and not isinstance(error, BatchSkipped):
                 batch.result()
 

@@ -47,10 +47,14 @@ class Batch(Future[list[Any]]):
         self.exception(timeout)
         return super().result()
 
-    def exception(self, timeout: float | None = None) -> BaseException | None:
+    def wait(self, timeout: float | None = None) -> BaseException | None:
+        """Its exception, which does not count as looked at."""
         if threading.current_thread() in self._connection.threads and not self.done():
             raise RuntimeError("a batch's callback cannot wait for another batch")
-        error = super().exception(timeout)
+        return super().exception(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = self.wait(timeout)
         if error and self in self._owner:
             self._owner.discard(self)
             if isinstance(error, BatchError):
@@ -58,8 +62,17 @@ class Batch(Future[list[Any]]):
         return error
 
     def add_done_callback(self, fn: Callable[[Future[list[Any]]], object]) -> None:
-        super().add_done_callback(lambda _: self.exception())
-        super().add_done_callback(fn)
+        def call(_: object) -> None:
+            self.exception()
+            try:
+                fn(self)
+            except (SystemExit, KeyboardInterrupt) as error:
+                if threading.current_thread() not in self._connection.threads:
+                    raise
+                # The base class logs this. The original would end the thread that we all wait on.
+                raise RuntimeError("a batch's callback cannot end the task") from error
+
+        super().add_done_callback(call)
 
     def succeed(self, results: list[Any]) -> None:
         self._owner.discard(self)

@@ -12,6 +12,7 @@ import operator
 import os
 import select
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -61,6 +62,12 @@ def survives_term() -> bool:
     return _stopper is not None and not _stopper.unarmed
 
 
+def _is_daemon_worker() -> bool:
+    """A pool or a data loader ends its workers with TERM, and waits for them."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.current_process().daemon)
+
+
 class _Stopper:
     def __init__(self) -> None:
         self._attachment = attached()
@@ -74,7 +81,9 @@ class _Stopper:
 
     def arm(self) -> None:
         supervised = self._attachment.channel is not None
-        if threading.current_thread() is threading.main_thread():
+        if supervised and _is_daemon_worker():
+            self.unarmed = False
+        elif threading.current_thread() is threading.main_thread():
             # Under the launcher USR1 stays free: some frameworks take it only if nobody has.
             notices = () if supervised else (signal.SIGUSR1, signal.SIGUSR2)
             for signum in (signal.SIGTERM, *notices):

@@ -7,17 +7,19 @@ has that answer, which is why a batch behind a failed one has run nowhere.
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 import time
 
 from rankguard import _parcel
-from rankguard._board import WHEN, WORK
+from rankguard._board import MOVED, WHEN, WORK
 from rankguard._channel import abridged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import NoReturn
 
     from mpi4py.MPI import Intracomm
 
@@ -32,7 +34,7 @@ DONE, SPOILED, RAISED = 0, 1, 2
 class Rank:
     def __init__(self, comm: Intracomm, tree: Tree, attachment: Attachment) -> None:
         self.comm, self.tree, self.attachment = comm, tree, attachment
-        self.number = comm.rank
+        self.number, self._pid = comm.rank, os.getpid()
         self.result: list[memoryview] = []  # the parts of a large result, until it is collected
 
     def gather(self, outcome: int, mine: Label) -> tuple[int, dict[int, Label]]:
@@ -42,7 +44,7 @@ class Rank:
             theirs, below = child.receive()
             outcome = max(outcome, theirs)
             labels.update(below)
-        self.advance()
+        self.advance(WORK)
         return outcome, labels
 
     def follow(self) -> None:
@@ -59,8 +61,8 @@ class Rank:
             else:
                 return
 
-    def advance(self) -> None:
-        self.attachment.board[WORK] += 1
+    def advance(self, slot: int = MOVED) -> None:
+        self.attachment.board[slot] += 1
         self.attachment.board[WHEN] = time.monotonic_ns()
 
     def _hand_in(self) -> None:
@@ -94,9 +96,13 @@ class Rank:
             function, args, kwargs = _parcel.unpack(label, parts)
             preface = ""
             value = function(*args, **kwargs)
+            if os.getpid() != self._pid:
+                raise SystemExit
             outcome, preface = SPOILED, "The function's result cannot be pickled:\n"
             mine, self.result = _parcel.pack(value)
         except BaseException as error:
+            if os.getpid() != self._pid:
+                _end_forked_child(error)
             import traceback
 
             frames = error.__traceback__ and error.__traceback__.tb_next  # without this one
@@ -106,6 +112,15 @@ class Rank:
             return outcome, b""
         _flush()
         return DONE, mine
+
+
+def _end_forked_child(error: BaseException) -> NoReturn:
+    """As at the end of a script. It must neither answer for the rank nor finalize MPI."""
+    code = (error.code or 0) if isinstance(error, SystemExit) else None
+    if not isinstance(code, int):
+        sys.__excepthook__(type(error), error, error.__traceback__)
+    _flush()
+    os._exit(code & 0xFF if isinstance(code, int) else 1)
 
 
 def _flush() -> None:

@@ -32,6 +32,7 @@ from rankguard_launcher.settings import Settings
 ECHO_WAIT = 1.0  # for the real failure, after one that looks like its consequence
 ROLL_CALL_WAIT = 0.5
 DIAGNOSIS_WAIT = 1.0
+SAME_NOTICE = 2.0  # within this, a repeat is one signal that came to several processes
 KILL_WAIT = 0.7  # for word from a supervisor after its KILL
 
 
@@ -79,6 +80,7 @@ class Job:
         self._batches = Batches()
         self._stall = StallWatch(settings)
         self._agreement: Agreement | None = None
+        self._relayed_at: dict[int, float] = {}
         self._suspects: dict[int, p.Ended] = {}
         self._roll_call: set[int] | None = None  # who has yet to answer
         self._task: p.Ended | None = None  # its first word of failing, or its exit
@@ -165,7 +167,7 @@ class Job:
                     self._end()
                     self._order(p.Kill())
             case p.Noticed():
-                self._noticed(event)
+                self._noticed(rank, event)
             case p.Frozen() if self._agreement:
                 self._agreement.add(rank, event)
                 self._agree()
@@ -483,14 +485,17 @@ class Job:
         self._freeze()
         self._order(p.Deliver(event.signum))
 
-    def _noticed(self, notice: p.Noticed) -> None:
-        is_first, self.notice = not self.notice, self.notice or notice
-        if self.stage in (Stage.RUNNING, Stage.SAVING) and is_first:
+    def _noticed(self, rank: int, notice: p.Noticed) -> None:
+        is_news = not self.notice or notice.signum or rank == HUB  # not each rank's own count
+        self.notice = self.notice or notice
+        if self.stage in (Stage.RUNNING, Stage.SAVING) and is_news:
             self._announce_notice(notice)
 
     def _announce_notice(self, notice: p.Noticed) -> None:
         for signum in sorted({notice.signum or 0, self.settings.notice_signal or 0} - {0}):
-            self._order(p.Relay(signum))
+            if self._now - self._relayed_at.get(signum, -inf) > SAME_NOTICE:
+                self._relayed_at[signum] = self._now
+                self._order(p.Relay(signum))
         self._freeze()
 
     def _freeze(self) -> None:

@@ -41,8 +41,9 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
         if not running or not hub.job.roster.all_joined:
             hub.post(p.LauncherExited(launch.name, status if status >= 0 else 128 - status))
 
-    # Hydra gives up on piped input that the rank is slow to read, so where we can, we go round it.
-    hub.shares_input = launch.size is not None
+    # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and dies
+    # of a closed output, which Open MPI 5 never passes on.
+    hub.shares_streams = launch.size is not None
     environ = launch.environ | {tickets.VARIABLE: hub.ticket}
     for argv in launch.commands:
         try:
@@ -62,7 +63,10 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     wait = max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT if is_whole else 0, _LAUNCHER_WAIT)
     if verdict.causes:  # else it may be passing the job's output on to a slow reader
         wait = min(wait, max(settings.term_grace, 3))
-    if not loop.run_until(lambda: not running, wait) and not verdict.causes:
+    lingers = not loop.run_until(lambda: not running, wait)
+    if lingers and verdict.causes and is_whole and not launch.size:
+        runtime.say(f"{launch.name} outlasted its ranks and is being ended; output may be lost")
+    elif lingers and not verdict.causes:
         message = f"{launch.name} had not exited by the shutdown deadline, though all ranks had"
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
         verdict = verdict._replace(code=124, causes=(p.Cause(v.DEADLINE, 124, message, hint=hint),))

@@ -35,7 +35,7 @@ class Hub:
     ) -> None:
         self.on_all_joined: Callable[[], object] = lambda: None
         self.on_first_rank: Callable[[], object] = lambda: None
-        self.shares_input = False  # rank 0 gets our own standard input
+        self.shares_streams = False  # ranks get our own output streams, and rank 0 our input
         self.lost_in_silence = self.stopped_by_user = False
         self._runtime, self._settings, self._record = runtime, settings, record
         self._loop, self._welcome = runtime.loop, welcome
@@ -121,7 +121,7 @@ class Hub:
         self._links[rank], self._heard[rank] = link, self._loop.now
         link.on_message = lambda data: self._hear(rank, p.decode(data))
         link.on_close = lambda: self._lose(rank, p.Lost("its supervisor died"))
-        fds = [os.dup(0)] if self.shares_input and not rank else []
+        fds = [os.dup(fd) for fd in (2, 1, 0)[: 2 if rank else 3] if self.shares_streams]
         link.send(p.encode(p.Welcome(self._welcome)), fds)
         self.post(member, rank)
         if rank == 0:

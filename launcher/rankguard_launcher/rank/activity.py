@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rankguard import _board, _memfd
-from rankguard._board import BEATS, BUSY, GATE, NO_STEP, STEP, STOP_AT, WHEN, WORK
+from rankguard._board import BEATS, BUSY, GATE, MOVED, NO_STEP, STEP, STOP_AT, WHEN, WORK
 from rankguard_launcher import protocol as p
 from rankguard_launcher.core.stall import sampling_interval
 from rankguard_launcher.settings import OFF, Settings
@@ -21,8 +21,10 @@ _NAMES_SENT = 32
 
 
 class Program:
-    def __init__(self, pid: int, board: memoryview) -> None:
+    def __init__(self, pid: int, role: str, board: memoryview) -> None:
         self.pid, self.board = pid, board
+        self.of_task = role == "task"
+        self.dismissed = False  # told to stop by its own parent, while the job goes on
         self.polls = False  # it has called should_stop()
 
 
@@ -32,7 +34,7 @@ class Activity:
     ) -> None:
         self.programs: list[Program] = []
         self._loop, self._settings, self._send = loop, settings, send
-        self._gate, self._stop_at = _board.OPEN, NO_STEP
+        self._gate, self._stop_at, self._task_stops_at = _board.OPEN, NO_STEP, NO_STEP
         self._gone_beats = self._gone_work = 0
         self._file = settings.stall_file if watch_file else None
         self._sample = self._take_sample()
@@ -45,10 +47,12 @@ class Activity:
         self._interval = OFF
         self.sample_for(min(settings.stall_timeout, settings.stall_start_timeout or OFF))
 
-    def attach(self, link: Link, pid: int, otherwise: Callable[[Any], object]) -> None:
+    def attach(
+        self, link: Link, pid: int, role: str, otherwise: Callable[[Any], object] = lambda _: None
+    ) -> None:
         fd = _memfd.create("rankguard-board")
         os.ftruncate(fd, _board.SIZE)
-        program = Program(pid, _board.view(fd))
+        program = Program(pid, role, _board.view(fd))
         program.board[STEP] = NO_STEP
         self.programs.append(program)
         self._post_gate()
@@ -61,19 +65,28 @@ class Activity:
         self._post_gate()
 
     def decide(self, step: int | None) -> None:
+        """The task need not count what the ranks count, so it has a step of its own."""
+        if self._gate != _board.DECIDED and (latest := self.step(of_task=True)) is not None:
+            self._task_stops_at = latest + 1
         self._gate, self._stop_at = _board.DECIDED, NO_STEP if step is None else step
         self._post_gate()
 
-    def step(self) -> int | None:
-        step = max((program.board[STEP] for program in self.programs), default=NO_STEP)
+    def dismiss(self, pid: int) -> None:
+        for program in self.programs:
+            program.dismissed |= program.pid == pid
+        self._post_gate()
+
+    def step(self, of_task: bool = False) -> int | None:
+        steps = (program.board[STEP] for program in self.programs if program.of_task == of_task)
+        step = max(steps, default=NO_STEP)
         return None if step == NO_STEP else step
 
-    def facts(self, leaving_out: set[int]) -> dict[str, Any]:
-        own = [program for program in self.programs if program.pid not in leaving_out]
+    def facts(self) -> dict[str, Any]:
+        own = [program for program in self.programs if not program.of_task]
         latest = max([self._started, *(program.board[WHEN] for program in self.programs)])
         return {
             "beats": sum(program.board[BEATS] for program in own),
-            "step": self.step(),
+            "step": self.step(of_task=self.step() is None),
             "quiet_for": (time.monotonic_ns() - latest) / 1e9,
             "phase": next(reversed(self._phases.values()), (None,))[0],
         }
@@ -90,7 +103,8 @@ class Activity:
             case ["polls"]:
                 program.polls = True
             case ["heeded"]:
-                self._send(p.Heeded())
+                if not program.dismissed:
+                    self._send(p.Heeded())
             case ["notice", reason]:
                 self._send(p.Noticed(reason))
             case ["enter", number, name, timeout]:
@@ -112,10 +126,11 @@ class Activity:
 
     def _post_gate(self) -> None:
         for program in self.programs:
-            program.board[STOP_AT] = self._stop_at
-            program.board[GATE] = self._gate
+            stop_at = self._task_stops_at if program.of_task else self._stop_at
+            program.board[STOP_AT] = NO_STEP if program.dismissed else stop_at
+            program.board[GATE] = _board.DECIDED if program.dismissed else self._gate
 
-    def _take_sample(self) -> tuple[object, bool]:
+    def _take_sample(self) -> tuple[object, bool, int]:
         boards = [program.board for program in self.programs]
         count = self._gone_beats + self._gone_work + sum(b[BEATS] + b[WORK] for b in boards)
         change = None
@@ -125,7 +140,7 @@ class Activity:
                 stat = os.fstat(fd)
                 os.close(fd)
                 change = stat.st_ino, stat.st_size, stat.st_ctime_ns
-        return (count, change), any(board[BUSY] for board in boards)
+        return (count, change), any(b[BUSY] for b in boards), sum(b[MOVED] for b in boards)
 
     def _report_progress(self) -> None:
         before, self._sample = self._sample, self._take_sample()

@@ -3,6 +3,7 @@
 import re
 import signal
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rankguard_launcher import text
 from rankguard_launcher.protocol import Ended
@@ -17,7 +18,15 @@ _ECHO = (
     r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
     r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
 )
-_SAME_SIGNAL_WAIT = 0.2
+SAME_SIGNAL_WAIT = 0.2
+
+
+class LastWords(NamedTuple):
+    """The latest failure of a Python process below a child, which may have outlived it."""
+
+    code: int = 0
+    traceback: str = ""
+    batch: str | None = None  # the failed batch behind it
 
 
 class Child:
@@ -29,8 +38,7 @@ class Child:
         self.gone = False  # and so is the program behind it, if that was told to save
         self.ours = False  # we have begun to end it
         self.failure: Ended | None = None  # announced while it still ran
-        self.last_words = ""  # the traceback of some Python process below it
-        self.batch: str | None = None  # the failed batch behind that traceback
+        self.last_words = LastWords()
         self._runtime, self._report = runtime, report
         self._signalled: list[Process] = []
         self._entrusted: list[tuple[Process, Process]] = []
@@ -46,10 +54,12 @@ class Child:
         process = procfs.find(self.pid)
         return self.status is not None or bool(process and process.exiting)
 
-    def announce(self, code: int, how: str, detail: str = "", echo: bool = False) -> None:
+    def announce(
+        self, code: int, how: str, detail: str = "", echo: bool = False, batch: str | None = None
+    ) -> None:
         if not self.failure and self.status is None:
             end = Ended(self.role, code, how, detail or self.output(), False, self.ours)
-            self.failure = end._replace(echo=echo or _is_echo(end), batch=self.batch)
+            self.failure = end._replace(echo=echo or _is_echo(end), batch=batch)
             self._report(self.failure)
 
     def exited(self, status: int, for_memory: bool, unfinalized: bool) -> None:
@@ -58,12 +68,15 @@ class Child:
         if for_memory:
             how += ": out of memory, by its cgroup's count"
         code = 128 - status if status < 0 else status
-        end = Ended(self.role, code, how, self.last_words or self.output(), ours=self.ours)
-        self._end = end._replace(echo=_is_echo(end), batch=self.batch, unfinalized=unfinalized)
+        output, words = self.output(), self.last_words
+        came_last = not self.tap or words.traceback.rstrip().endswith(output.rpartition("\n")[2])
+        words = words if words.code == code and came_last else LastWords()
+        end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)
+        self._end = end._replace(echo=_is_echo(end), batch=words.batch, unfinalized=unfinalized)
         if code - 128 in guard.ENDING and not (self.ours or self._signum):
             # Slurm may be signalling every process, and have come to this one before us.
-            self._held_until = self._runtime.loop.now + _SAME_SIGNAL_WAIT
-            self._runtime.loop.later(_SAME_SIGNAL_WAIT, self.check)
+            self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
+            self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
         self.check()
 
     def check(self) -> None:

@@ -3,6 +3,7 @@
 The start-up hook has pointed faulthandler at a connection to us. Only such callers are signalled.
 """
 
+import os
 import re
 import signal
 from collections.abc import Callable, Iterable
@@ -30,6 +31,13 @@ class Stacks:
         dump = self._dumps[pid] = bytearray()
         link.on_data = lambda data: dump.extend(data[: max(0, _KEPT - len(dump))])
         link.on_close = closed
+
+    def is_below_python(self, pid: int) -> bool:
+        """Whether a Python process of the job started this one, and so answers for it."""
+        process = procfs.find(pid)
+        while process and process.parent not in (os.getpid(), *self._dumps):
+            process = procfs.find(process.parent)
+        return bool(process and process.parent in self._dumps)
 
     def collect(
         self, families: dict[str, list[Process]], done: Callable[[dict[str, str]], object]

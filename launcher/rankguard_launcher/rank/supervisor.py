@@ -11,7 +11,7 @@ from typing import Any
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.rank.activity import Activity
-from rankguard_launcher.rank.child import Child
+from rankguard_launcher.rank.child import SAME_SIGNAL_WAIT, Child, LastWords
 from rankguard_launcher.rank.environment import Environment
 from rankguard_launcher.rank.serving import Serving
 from rankguard_launcher.rank.stacks import Stacks
@@ -50,10 +50,10 @@ class Supervisor:
         self._probe: Any = None
         self._failing: dict[Link, int] = {}  # Python processes that have announced a failure
         self._caught_term: set[int] = set()
-        self._roll_call = self._relayed = False
+        self._roll_call = self._relayed = self._noticed = False
         self._oom_kills = [0, 0]
         self._board.takers = {
-            "process": lambda link, pid: self._activity.attach(link, pid, lambda _: None),
+            "process": self._activity.attach,
             "server": self._attach_server,
             "stacks": self._stacks.attach,
             "term": self._attach_term,
@@ -80,6 +80,7 @@ class Supervisor:
                     self._relayed = True
                     self._send(p.Heeded())
             case p.Freeze():
+                self._noticed = True
                 self._activity.freeze()
                 self._loop.later(_FREEZE_WAIT, self._report_step)
             case p.StopAt(step):
@@ -148,7 +149,7 @@ class Supervisor:
         runtime, each = self._runtime, self.settings.each
         child = Child(runtime, role, self._send)
         fds = {} if each or role == "task" else {0: runtime.null}
-        if each and not os.isatty(2):
+        if each and (self._job["in_front"] or not os.isatty(2)):
             child.tap = Tap(runtime, forward=True)
             fds[2] = child.tap.writing
         is_ours = role == "rank" and self._environment.has_own_server
@@ -168,8 +169,8 @@ class Supervisor:
 
     # What the rank's processes say
 
-    def _attach_server(self, link: Link, pid: int) -> None:
-        self._activity.attach(link, pid, self._hear_server)
+    def _attach_server(self, link: Link, pid: int, role: str) -> None:
+        self._activity.attach(link, pid, role, self._hear_server)
         self._serving.attach_server(link)
 
     def _hear_server(self, message: Any) -> None:
@@ -181,8 +182,11 @@ class Supervisor:
                 self._send(p.Failed("setup-failed", 125, f"no MPI library: {why}", "", mpi.INSTALL))
             case ["wrong-size", size]:
                 self._send(self._world.wrong_size(size))
+            case ["signal", signum] if signum in guard.ENDING:
+                self._send(p.Signalled(signum))
             case ["signal", signum]:
-                self._send(notice_of(signum) if signum in guard.NOTICES else p.Signalled(signum))
+                if not self._noticed:  # a busy server may report it long after we had it too
+                    self._send(notice_of(signum))
             case ["severed" | "broken" as what, how]:
                 self.children["rank"].announce(1, how, echo=what == "severed")
             case _:
@@ -191,11 +195,20 @@ class Supervisor:
                 self._serving.hear_server(message)
 
     def _attach_term(self, link: Link, pid: int) -> None:
+        def dismiss() -> None:
+            """No TERM came for the job, so this one was a parent's word to its own worker."""
+            if not self.signum:
+                self._caught_term.discard(pid)
+                self._activity.dismiss(pid)
+
         def caught(_: bytes) -> None:
             server = None if self.settings.each else self.children.get("rank")
             if not self.ending:
                 self._caught_term.add(pid)
-                self._send(p.Signalled(signal.SIGTERM))
+                if self._stacks.is_below_python(pid):
+                    self._loop.later(SAME_SIGNAL_WAIT, dismiss)
+                else:
+                    self._send(p.Signalled(signal.SIGTERM))
             elif server and pid == server.pid and (process := procfs.find(pid)):
                 process.send(signal.SIGKILL)  # no batch has a handler, so this is TERM's default
 
@@ -212,11 +225,11 @@ class Supervisor:
                 case ["initialized"]:  # Open MPI 5 never removes the file of a world of one
                     self._world.note_shared_memory()
                 case ["failing", code, headline, traceback, batch, in_world] if child:
-                    child.last_words, child.batch = traceback, batch
+                    child.last_words = LastWords(code, traceback, batch)
                     if pid == child.pid or (in_world and self.settings.each):
                         raised = "Traceback" in traceback
                         how = f"raised {headline}" if raised else f"exited with {code}"
-                        child.announce(code, how.split("\n")[0], traceback)
+                        child.announce(code, how.split("\n")[0], traceback, batch=batch)
                         self._failing[link] = pid
                         if self.settings.each and not (self.signum or self.ending):
                             return  # held, with its sockets open, until the blame is settled
@@ -279,7 +292,7 @@ class Supervisor:
             role: self._runtime.children.family(child.pid) for role, child in self.children.items()
         }
         rank = families.get("rank", [])
-        facts = self._activity.facts({process.pid for process in families.get("task", [])})
+        facts = self._activity.facts()
         facts["running"] = "rank" in self.children and not self.children["rank"].gone
         facts["stopped"] = any(process.state == "T" for process in rank)
 

@@ -128,8 +128,8 @@ class Uplink:
                 job["settings"][name] = self._own["settings"].get(name)
         for name, value in job["variables"].items():
             os.environ[name] = value
-        if self._link.fds:
-            os.dup2(self._link.fds[0], 0)
+        for shared, own in zip(self._link.fds, (2, 1, 0), strict=False):
+            os.dup2(shared, own)
         self._supervisor = Supervisor(self._runtime, self._place, job, self._send)
         self._keep_in_touch()
         self._loop.soon(lambda: self._runtime.listen(self._hear_outside))

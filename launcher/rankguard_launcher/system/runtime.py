@@ -23,6 +23,7 @@ class Runtime:
         self.loop = Loop()
         self.children = Children(self.loop)
         self.stderr = Worker(self.loop)
+        self.stderr_is_closed = False
         self.null = os.open(os.devnull, os.O_RDWR)
         self.unheard: list[p.Message] = []  # signals and the like, until someone listens
         self._listener: Callable[[p.Message], object] = self.unheard.append
@@ -75,7 +76,10 @@ class Runtime:
         self.write(text.prefixed(message))
 
     def write(self, data: bytes) -> None:
-        self.stderr.do(lambda: write_to_stderr(data))
+        def chore() -> None:
+            self.stderr_is_closed = not write_to_stderr(data)
+
+        self.stderr.do(chore)
 
     def run(self, main: "Callable[[Runtime], int]") -> NoReturn:
         """Exit with main's code, without the shutdown in which a late TERM would change it."""
@@ -100,11 +104,13 @@ def notice_of(signum: int) -> p.Noticed:
     return p.Noticed(f"{text.signal_name(signum)} was received", signum)
 
 
-def write_to_stderr(data: bytes) -> None:
+def write_to_stderr(data: bytes) -> bool:
+    """False if its reader is gone."""
     while data:
         try:
             data = data[os.write(2, data) :]
         except BlockingIOError:  # whoever shares the stream has made it non-blocking
             select.select((), (2,), ())
-        except OSError:
-            return
+        except OSError as error:
+            return not isinstance(error, BrokenPipeError)
+    return True

@@ -41,7 +41,7 @@ class Tap:
         except OSError:  # empty, or closed already
             return
         self._tail = (self._tail + data)[-_KEPT:]
-        if not data:
+        if not data or (self._forward and self._runtime.stderr_is_closed):  # SIGPIPE is its due
             self.close()
         elif self._forward:
             self._runtime.write(data)

@@ -17,6 +17,14 @@ _code = SystemExit.__dict__["code"]
 _listeners: "list[Callable[[int, BaseException], None]]" = []
 
 
+def _keep_interrupted() -> None:
+    """Before 3.12, an eval in an import makes Python forget to die of SIGINT. Remind it."""
+    try:  # noqa: SIM105
+        exec("raise KeyboardInterrupt")
+    except KeyboardInterrupt:
+        pass
+
+
 def on_failure(callback: "Callable[[int, BaseException], None]") -> None:
     """Call back with the exit status and the exception when one ends this process."""
     pid = os.getpid()
@@ -32,6 +40,8 @@ def on_failure(callback: "Callable[[int, BaseException], None]") -> None:
         finally:
             if getattr(sys, "last_value", None) is error and will_exit():
                 callback(130 if isinstance(error, KeyboardInterrupt) else 1, error)
+                if kind is KeyboardInterrupt:
+                    _keep_interrupted()
 
     def get_code(error: SystemExit) -> "Any":
         code = _code.__get__(error)
