@@ -349,3 +349,15 @@ def test_a_long_queue_of_every_size_comes_back_in_order_through_two_levels_of_ra
             assert future.result() == [(rank, bytes(size)) for rank in range(18)]
         """
     box.run(source, n=18).expect(0)
+
+
+def test_an_exception_between_batches_comes_with_its_traceback(box):
+    source = """
+        def ring(*_): raise ValueError("too late")
+        def arm():
+            signal.signal(signal.SIGALRM, ring)
+            return os.getpid()
+        os.kill(rankguard.connect().run(arm)[1], signal.SIGALRM), hang()
+        """
+    job = box.run(source, "--shutdown-grace", "0.1").expect(1, "rank-died", rank=1)
+    assert "in ring" in job.record["cause"]["detail"]

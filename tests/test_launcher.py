@@ -339,8 +339,10 @@ def test_a_closed_output_gives_the_writer_its_sigpipe(mpi, form, stream, fd):
     job.finish().expect(141, "task-failed")
 
 
-def test_a_failed_jobs_output_waits_for_a_slow_reader(mpi):
-    job = mpi.start("print('x' * 150_000, flush=True); sys.exit(3)", stdout=subprocess.PIPE)
+@pytest.mark.parametrize("form", ["local", "front"])
+def test_a_failed_jobs_output_waits_for_a_slow_reader(box, form):
+    source = "print('x' * 150_000, flush=True); sys.exit(3)"
+    job = box.start(source, form=form, stdout=subprocess.PIPE)
     job.process.stdout.peek(), time.sleep(6)
     assert len(job.process.stdout.read()) == 150_001
     job.finish().expect(3, "task-failed")

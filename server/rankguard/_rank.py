@@ -127,5 +127,5 @@ def _flush() -> None:
     try:
         sys.stdout.flush()
         sys.stderr.flush()
-    except (AttributeError, OSError, ValueError):  # the batch has closed or replaced them
+    except Exception:  # the batch has closed or replaced them
         pass

@@ -13,6 +13,7 @@ import sys
 
 from rankguard import _job
 from rankguard._attachment import Attachment, attached
+from rankguard._channel import abridged
 from rankguard._rank import Rank
 from rankguard._tree import Severed, Tree
 
@@ -42,7 +43,10 @@ def main() -> None:
     except MemoryError:
         _give_up(attachment, "broken", "has no memory left for a batch's arguments")
     except Exception as error:
-        _give_up(attachment, "broken", f"could not go on: {type(error).__name__}: {error}")
+        import traceback
+
+        how = f"raised between batches: {type(error).__name__}: {str(error)[:300]}"
+        _give_up(attachment, "broken", how, abridged(traceback.format_exc()))
 
 
 def _survive_signals(attachment: Attachment) -> None:

@@ -1,5 +1,8 @@
 """A rankguard in front of its launcher. It has the hub, owns the exit code, and may try again."""
 
+import select
+from collections.abc import Callable
+
 from rankguard_launcher import protocol as p
 from rankguard_launcher.core import verdict as v
 from rankguard_launcher.lead import summary
@@ -9,6 +12,7 @@ from rankguard_launcher.lead.leadership import Leadership
 from rankguard_launcher.schedulers import tickets
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system import shm
+from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.runtime import Runtime
 
 _LAUNCHER_WAIT = 0.2  # after the code is known and a rank is missing; and then from TERM to KILL
@@ -61,9 +65,8 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     hub.dismiss(0 if launch.size else verdict.code)
     is_whole = len(roster.reachable) == roster.size and not verdict.left
     wait = max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT if is_whole else 0, _LAUNCHER_WAIT)
-    if verdict.causes:  # else it may be passing the job's output on to a slow reader
-        wait = min(wait, max(settings.term_grace, 3))
-    lingers = not loop.run_until(lambda: not running, wait)
+    patience = max(settings.term_grace, 3) if verdict.causes else wait
+    lingers = not _await_launcher(loop, lambda: not running, patience, wait)
     if lingers and verdict.causes and is_whole and not launch.size:
         runtime.say(f"{launch.name} outlasted its ranks and is being ended; output may be lost")
     elif lingers and not verdict.causes:
@@ -72,6 +75,17 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
         verdict = verdict._replace(code=124, causes=(p.Cause(v.DEADLINE, 124, message, hint=hint),))
     hub.close()
     return verdict._replace(left=(*verdict.left, *_clear(runtime)))
+
+
+def _await_launcher(loop: Loop, exited: Callable[[], bool], patience: float, most: float) -> bool:
+    """Its patience starts afresh while it is passing the job's output on to a slow reader."""
+    limit, give_up_at = loop.now + most, loop.now + patience
+    while (left := min(limit, give_up_at) - loop.now) > 0:
+        if loop.run_until(exited, min(left, _LAUNCHER_WAIT)):
+            return True
+        if not select.select((), (1,), (), 0)[1]:
+            give_up_at = loop.now + patience
+    return False
 
 
 def _clear(runtime: Runtime) -> list[str]:

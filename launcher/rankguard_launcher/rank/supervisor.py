@@ -187,8 +187,8 @@ class Supervisor:
             case ["signal", signum]:
                 if not self._noticed:  # a busy server may report it long after we had it too
                     self._send(notice_of(signum))
-            case ["severed" | "broken" as what, how]:
-                self.children["rank"].announce(1, how, echo=what == "severed")
+            case ["severed" | "broken" as what, how, *traceback]:
+                self.children["rank"].announce(1, how, "".join(traceback), echo=what == "severed")
             case _:
                 if message == ["ready"]:
                     self._world.note_shared_memory()
