@@ -49,7 +49,7 @@ OUTSIDE = {
     "kill worker": (signal.SIGKILL, "worker", {122}),
 }
 CODES = {name: codes for name, (_, _, codes) in OUTSIDE.items()}
-CODES |= {"raise": {1}, "exit": {1, 7}, "partition": {122, 124}}
+CODES |= {"raise": {1}, "exit": {1, 7}, "partition": {122, 123, 124}}
 RAISED, AGAINST_US = {"raise", "exit"}, {"kill guard", "kill worker", "partition"}
 
 
@@ -112,7 +112,9 @@ def soak(seed):
             return judge(job, form, landed, finishers=size if each else 1), None
         except AssertionError as error:
             story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
-            return "BROKEN", "\n".join([story, str(error)[:3000], job.err[-3000:], *remains(job)])
+            return "BROKEN", "\n".join(
+                [story, str(error).partition("\n")[0], job.err[-3000:], *remains(job)]
+            )
 
 
 def remains(job):

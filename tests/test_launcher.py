@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from harness import FORMS, LONG, mpirun, until, venv
+from harness import FORMS, LONG, PATIENCE, mpirun, until, venv
 
 SERVERS = ("--leader", "sleep 1000", "--follower", "sleep 1000")
 SERVE = "world = rankguard.connect(); world.run(lambda: mark(f'rank{me()}')); mark('task')\n"
@@ -347,3 +347,23 @@ def test_a_failed_jobs_output_waits_for_a_slow_reader(box, form):
     assert len(job.process.stdout.read()) == 150_001
     job.finish().expect(3, "task-failed")
     job.process.stdout.close()
+
+
+def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
+    if not box.shm:
+        pytest.skip("a private /dev/shm needs root")
+    older, in_use, own = (box.shm / name for name in ("mpich_shm_a", "mpich_shm_b", "data"))
+    older.write_text("from before the job")
+    source = """
+        mark("up"), await_file("go")
+        open("/dev/shm/mpich_shm_c", "w").write("dead"), os.kill(os.getpid(), 9)
+        """
+    job = box.start(source, "--each", form="alone")
+    box.marked("up")
+    own.write_text("the user's"), in_use.write_text("another job's")
+    with open(in_use):
+        (box.dir / "go").touch()
+        job.process.wait(PATIENCE)
+    assert set(box.shm.iterdir()) == {older, in_use, own}
+    older.unlink(), in_use.unlink(), own.unlink()
+    job.finish().expect(137, "task-failed")

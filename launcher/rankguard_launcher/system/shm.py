@@ -1,11 +1,17 @@
 """The files that MPI and its kin leave in /dev/shm when they are killed. Others are the user's."""
 
 import contextlib
+import fcntl
 import os
+import signal
+import time
 from collections.abc import Iterable
 
 from rankguard_launcher.system import procfs
 
+# An MPI library keeps each of these open or mapped from the moment it makes it.
+_HELD_WHILE_NEEDED = ("mpich_shm_", "sm_segment.", "vader_segment.")
+_STARTED = time.time()
 _LIBRARIES = tuple(
     "/dev/shm/" + prefix
     for prefix in (
@@ -27,6 +33,22 @@ def files_of(processes: Iterable[procfs.Process]) -> set[str]:
 
 
 def remove(paths: Iterable[str]) -> None:
+    """Those, and what a rank that died in MPI_Init had made before we could look."""
+    with contextlib.suppress(OSError):
+        made = [f"/dev/shm/{n}" for n in os.listdir("/dev/shm") if n.startswith(_HELD_WHILE_NEEDED)]
+        paths = [*paths, *filter(_is_abandoned, made)]
     for path in paths:
         with contextlib.suppress(OSError):  # another rank was quicker
             os.unlink(path)
+
+
+def _is_abandoned(path: str) -> bool:
+    """The kernel grants a write lease only on a file that nobody else has open or mapped."""
+    with contextlib.suppress(OSError):
+        stat = os.lstat(path)
+        if stat.st_uid == os.geteuid() and stat.st_size and stat.st_ctime >= _STARTED:
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end us
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                return True
+    return False
