@@ -143,3 +143,14 @@ def test_a_traceback_that_the_rank_outlived_is_not_shown_as_its_end(box, code):
 def test_an_uncaught_keyboard_interrupt_still_dies_of_sigint(box):
     source = "print(subprocess.run(['python', '-c', 'raise KeyboardInterrupt']).returncode)"
     assert box.run(source, "--each", form="alone").expect(0).out == "-2\n"
+
+
+@pytest.mark.parametrize("form", ["inside", "local"])
+def test_ranks_left_waiting_in_finalize_do_not_upset_the_launcher(mpi, form):
+    source = """
+        from mpi4py import MPI
+        if me() == 1: time.sleep(0.3), os.kill(os.getpid(), 9)
+        """
+    for _ in range(3):  # Open MPI 5's mpirun survives a rank left in a fence two times in three
+        job = mpi.run(source, "--each", n=3, form=form).expect(137, "task-failed", rank=1)
+        assert form == "inside" or job.err.splitlines() == job.said

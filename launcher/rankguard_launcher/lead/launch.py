@@ -37,6 +37,7 @@ def local(settings: Settings, count: int) -> Launch:
         argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
         hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
+        environ["PRTE_MCA_prte_allowed_exit_without_sync"] = "1"  # we have told what happened
         return Launch("mpiexec", [argv], environ, count, hidden)
     if settings.each or (library and count == 1):
         return direct(settings, count)

@@ -87,9 +87,12 @@ class PmiRelay:
         for stream in self._streams:
             stream.drain()
 
-    def finish(self) -> None:
+    def rank_is_gone(self) -> None:
         for stream in self._streams:
             stream.close()
+
+    def finish(self) -> None:
+        self.rank_is_gone()
         if self.unfinalized or not self._version:
             hang_up(os.environ, self._version)
 

@@ -31,6 +31,7 @@ class PmixRelay:
         on_abort: Callable[[int], object],
     ) -> None:
         self.loop, self.on_talk, self.on_abort = loop, on_talk, on_abort
+        self._is_prrte = "PRTE_LAUNCHED" in environ
         self._calls: list[_Call] = []
         uris = {
             n: v for n, v in environ.items() if n.startswith("PMIX_SERVER_URI") and _SCHEME in v
@@ -50,6 +51,15 @@ class PmixRelay:
     def drain(self) -> None:
         for call in self._calls:
             call.rank.drain()
+
+    def rank_is_gone(self) -> None:
+        """Open MPI 5's mpirun may crash at exit if a fence still holds a rank that has finalized.
+
+        Only a lost connection takes a rank out of one.
+        """
+        for call in self._calls:
+            if call.unanswered and self._is_prrte:
+                call.server.close()
 
     def finish(self) -> None:
         for call in self._calls:
@@ -75,7 +85,7 @@ class _Call:
         self.server.on_data, self.server.on_close = self._from_server, self.rank.close
         self._relay = relay
         self._pending = self._first = b""
-        self._greeted = False
+        self._greeted = self.unanswered = False
 
     def finish(self) -> None:
         if self.unfinalized and not self.server.closed:
@@ -93,6 +103,7 @@ class _Call:
         if not self._greeted:  # the handshake is one message each way, and then framing begins
             self._greeted = True
             self.rank.on_data = self._from_rank
+        self.unanswered = False
         self.rank.write(data)
         self._relay.on_talk()
 
@@ -122,7 +133,7 @@ class _Call:
         if body[:1] == _ABORT:
             self._relay.on_abort(_status(body[1 + len(count) :], count))
         else:
-            self.unfinalized = body[:1] != _FINALIZE
+            self.unfinalized = self.unanswered = body[:1] != _FINALIZE
             self.server.write(message)
 
 

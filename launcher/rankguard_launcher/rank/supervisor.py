@@ -337,7 +337,7 @@ class Supervisor:
                     process.send(signal.SIGKILL if link.closed else signal.SIGTERM)
 
     def _clean(self, left: list[str]) -> None:
-        self._world.remove_shared_memory()
+        self._world.rank_is_gone()
         for child in self.children.values():
             if child.tap:
                 child.tap.drain()

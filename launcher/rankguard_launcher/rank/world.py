@@ -78,7 +78,9 @@ class World:
             self._files |= files
             self._runtime.guard.bequeath(shared_memory=sorted(self._files))
 
-    def remove_shared_memory(self) -> None:
+    def rank_is_gone(self) -> None:
+        for relay in self._relays:
+            relay.rank_is_gone()
         shm.remove(self._files)
 
     def _fix(self) -> str:
