@@ -68,6 +68,7 @@ class Lab:
         return until(ended, f"job {job_id} to end", patience)
 
     def assert_no_shared_memory(self):
-        assert [self.do("on", node, "ls", "/dev/shm") for node in self.nodes] == [""] * len(
-            self.nodes
-        )
+        left = {
+            node: names for node in self.nodes if (names := self.do("on", node, "ls", "/dev/shm"))
+        }
+        assert not left, f"left in /dev/shm: {left}"

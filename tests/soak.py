@@ -130,6 +130,10 @@ def await_end(job, lab, faults):
     if "partition" in faults:  # srun and Slurm itself wait for the node, whatever we do
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.process.wait(TIMEOUTS["startup"] + 5)
+        # Still cut off, so that each side has cleaned up by itself, before Slurm's KILL can come.
+        until(
+            lambda: not targets(job, "worker") + targets(job, "rank"), "both sides to end", DEADLINE
+        )
         for node in lab.nodes:
             lab.do("heal", node)
     job.finish(linger=DEADLINE if AGAINST_US & set(faults) else 0, patience=DEADLINE)
