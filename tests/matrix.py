@@ -36,14 +36,14 @@ VICTIM = """
 
 
 @contextlib.contextmanager
-def batch_job(build, source, script, lines):
+def batch_job(build, source, script, lines, conf=""):
     """Fills the list that it yields with the first `lines` lines that the script adds to `seen`."""
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         box = stack.enter_context(contextlib.closing(Sandbox(folder, build)))
-        lab, seen, file = stack.enter_context(Lab()), [], box.dir / "seen"
+        lab, seen, file = stack.enter_context(Lab(conf=conf)), [], box.dir / "seen"
         box.write(source), file.touch()
-        lab.submit(box, script, "-N3", "-n3")
+        lab.submit(box, script, "-N3", "-n3", "--no-kill")
         yield box, lab, seen
         with contextlib.suppress(AssertionError):  # the table then says so
             until(lambda: file.read_text().count("\n") >= lines, patience=30 + 30 * lines)
@@ -67,9 +67,10 @@ def cell(form, build, fault, runs):
     line = launch_line(form, build, FLAGS + " --peer-timeout 3" * lose)
     jobs, repeats = (runs, 1) if lose else (1, runs)
     script = f"for _ in $(seq {repeats}); do {line}; echo $? >>seen; done"
-    codes = Counter()
+    # mpirun waits for a lost node until Slurm gives up on it, which takes 300 s by default.
+    codes, conf = Counter(), "SlurmdTimeout=10" * (lose and form == "mpirun rankguard")
     for _ in range(jobs):
-        with batch_job(build, source, script, repeats) as (box, lab, seen):
+        with batch_job(build, source, script, repeats, conf) as (box, lab, seen):
             if lose:
                 box.marked("up"), lab.do("partition", "node3")
         codes.update(seen)
