@@ -60,32 +60,36 @@ def launch_line(form, build, flags):
     return " ".join(words[word] for word in form.split()) + " python task.py"
 
 
-def cell(form, build, fault, runs):
+def measure(form, build, fault, runs):
     source, lose = f"world = rankguard.connect(); {FAULTS[fault]}", fault == "Node lost"
-    if lose and form == "rankguard -n":
-        return ""
     line = launch_line(form, build, FLAGS + " --peer-timeout 3" * lose)
-    jobs, repeats = (runs, 1) if lose else (1, runs)
-    script = f"for _ in $(seq {repeats}); do {line}; echo $? >>seen; done"
+    script = f"for _ in $(seq {runs}); do {line}; echo $? >>seen; done"
     # mpirun waits for a lost node until Slurm gives up on it, which takes 300 s by default.
-    codes, conf = Counter(), "SlurmdTimeout=10" * (lose and form == "mpirun rankguard")
-    for _ in range(jobs):
-        with batch_job(build, source, script, repeats, conf) as (box, lab, seen):
-            if lose:
-                box.marked("up"), lab.do("partition", "node3")
-        codes.update(seen)
-    spelled = ", ".join(code if n == runs else f"{code} ({n})" for code, n in codes.most_common())
-    print(form, build, fault, spelled, sep=" | ", file=sys.stderr, flush=True)
-    return spelled
+    conf = "SlurmdTimeout=10" * (lose and form == "mpirun rankguard")
+    with batch_job(build, source, script, runs, conf) as (box, lab, seen):
+        if lose:
+            box.marked("up"), lab.do("partition", "node3")
+    print(form, build, fault, *seen, sep=" | ", file=sys.stderr, flush=True)
+    return seen
 
 
 def codes(runs=20):
+    def cell(form, build, fault):
+        if fault != "Node lost":
+            return [busy.submit(measure, form, build, fault, runs)]
+        labs = range(0 if form == "rankguard -n" else runs)  # each run spoils its cluster
+        return [waiting.submit(measure, form, build, fault, 1) for _ in labs]
+
+    def spelled(parts):
+        counts = Counter(code for part in parts for code in part.result()).most_common()
+        return ", ".join(code if n == runs else f"{code} ({n})" for code, n in counts)
+
     rows = list(itertools.product(FORMS, BUILDS))
-    with ThreadPoolExecutor(6) as pool:  # much of a run is waiting
-        cells = [[pool.submit(cell, *row, fault, runs) for fault in FAULTS] for row in rows]
+    with ThreadPoolExecutor(4) as busy, ThreadPoolExecutor(5) as waiting:
+        cells = [[cell(*row, fault) for fault in FAULTS] for row in rows]
     print("| Form | MPI |", " | ".join(FAULTS), "|\n" + "|---" * (2 + len(FAULTS)) + "|")
     for (form, build), results in zip(rows, cells, strict=True):
-        print(f"| `{form}` | {build} |", " | ".join(each.result() for each in results), "|")
+        print(f"| `{form}` | {build} |", " | ".join(map(spelled, results)), "|")
 
 
 def speed(runs=9):
