@@ -367,3 +367,18 @@ def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     assert set(box.shm.iterdir()) == {older, in_use, own}
     older.unlink(), in_use.unlink(), own.unlink()
     job.finish().expect(137, "task-failed")
+
+
+def test_no_server_goes_past_mpi_init_before_all_have_come_out_of_it(box):
+    box.write(
+        """
+        import mpi4py; mpi4py.rc.initialize = False
+        if "server" in os.environ.get("_RANKGUARD_JOB", "") and os.environ["RANK"] == "1":
+            from mpi4py import MPI
+            MPI.Init_thread = lambda init=MPI.Init_thread: (init(), hang())
+        """,
+        "sitecustomize.py",
+    )
+    env = {"PYTHONPATH": f"{box.dir}:{box.env['PYTHONPATH']}"}
+    job = box.run("hang()", "--startup-timeout", "8", n=3, env=env).expect(124, "deadline", rank=1)
+    assert "rank 1 did not finish MPI_Init" in job.err

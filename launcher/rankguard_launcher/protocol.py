@@ -39,6 +39,10 @@ class Dialled(NamedTuple):
     """The rank has come to MPI_Init."""
 
 
+class Initialized(NamedTuple):
+    """The built-in server has come out of MPI_Init."""
+
+
 class Ready(NamedTuple):
     """The rank's server or command has joined the job."""
 
@@ -181,7 +185,11 @@ class Start(NamedTuple):
 
 
 class Proceed(NamedTuple):
-    """Every server is at MPI_Init. One that went in sooner would spin, and starve the rest."""
+    """Sent twice: when every server has come to MPI_Init, and when every one is out of it.
+
+    One that went in sooner would spin, and starve the rest. One that went on sooner could crash
+    a peer: Open MPI 4.1 under srun does not survive a message that comes during MPI_Init.
+    """
 
 
 class Deliver(NamedTuple):

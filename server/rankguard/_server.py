@@ -79,15 +79,20 @@ def _join(attachment: Attachment, interface: str | None) -> Rank:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         _give_up(attachment, "no-mpi", str(error).partition("\n")[0])
-    attachment.tell("library", MPI.get_vendor()[0])
-    assert attachment.channel
-    attachment.channel.receive()  # the word to proceed
+    _wait_for_all(attachment, "library", MPI.get_vendor()[0])
     if not MPI.Is_initialized():
         MPI.Init_thread()
     if MPI.COMM_WORLD.size != _job.size():
         _give_up(attachment, "wrong-size", MPI.COMM_WORLD.size)
+    _wait_for_all(attachment, "initialized")
     comm = MPI.COMM_WORLD.Dup()  # so that our messages never meet the user's
     return Rank(comm, Tree(comm, interface), attachment)
+
+
+def _wait_for_all(attachment: Attachment, *milestone: object) -> None:
+    attachment.tell(*milestone)
+    assert attachment.channel
+    attachment.channel.receive()
 
 
 def _lead(rank: Rank) -> None:

@@ -134,7 +134,9 @@ class Job:
                 self._joined(event)
             case p.Dialled():
                 self.roster.dialled.add(rank)
-                self._loaded(rank)
+                self._arrived(rank, self.roster.loading)
+            case p.Initialized():
+                self._arrived(rank, self.roster.initializing)
             case p.Ready():
                 self._ready(rank)
             case p.Connected():
@@ -248,7 +250,8 @@ class Job:
         elif roster.all_joined:
             self.stage = Stage.RUNNING
             roster.running = set(roster.members)
-            roster.loading = set() if self.settings.each else set(roster.members)
+            if not self.settings.each:
+                roster.loading, roster.initializing = set(roster.members), set(roster.members)
             self._task_running = not self.settings.each
             self._stall.busy = self.settings.each
             self._stall.restart(self._now)
@@ -256,14 +259,15 @@ class Job:
             if self.notice:
                 self._announce_notice(self.notice)
 
-    def _loaded(self, rank: int) -> None:
-        if rank in self.roster.loading:
-            self.roster.loading.remove(rank)
-            if not self.roster.loading:
+    def _arrived(self, rank: int, awaited: set[int]) -> None:
+        if rank in awaited:
+            awaited.remove(rank)
+            if not awaited:
                 self._order(p.Proceed())
 
     def _ready(self, rank: int) -> None:
-        self._loaded(rank)
+        for awaited in (self.roster.loading, self.roster.initializing):
+            self._arrived(rank, awaited)  # another server does not tell us of these
         self.roster.ready.add(rank)
         if self.roster.all_ready:
             self._timers.pop("startup", None)

@@ -13,6 +13,7 @@ class Roster:
         self.reachable: set[int] = set()
         self.dialled: set[int] = set()
         self.loading: set[int] = set()  # servers that have yet to come to MPI_Init
+        self.initializing: set[int] = set()  # and to come out of it
         self.ready: set[int] = set()
         self.running: set[int] = set()  # ranks whose server or command has not exited
         self.fates: dict[int, str] = {}
@@ -51,7 +52,7 @@ class Roster:
             return missing, f"{text.ranks(missing) if missing else 'the ranks'} did not connect"
         if self.dialled and (missing := sorted(everyone - self.dialled)):
             return missing, f"{text.ranks(missing)} did not call MPI_Init"
-        missing = sorted(everyone - self.ready)
+        missing = sorted(self.initializing or everyone - self.ready)
         return missing, f"{text.ranks(missing)} did not finish MPI_Init"
 
     def note_end(self, rank: int, end: Ended, by_us: bool) -> None:

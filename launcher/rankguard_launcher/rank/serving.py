@@ -13,7 +13,7 @@ class Serving:
         self._has_own_server, self._send = has_own_server, send
         self._server: Link | None = None
         self._for_server: list[tuple[list[Any], list[int]]] = []
-        self._may_proceed = False
+        self._proceeds = 0  # the server hears nothing else until it has had both
         self._clients: dict[int, Link] = {}
         self._count = 0
         self._lost: str | None = None
@@ -23,8 +23,8 @@ class Serving:
         self._flush()
 
     def proceed(self) -> None:
-        self._may_proceed = True
         self._for_server.insert(0, (["proceed"], []))
+        self._proceeds += 1
         self._flush()
 
     def attach_client(self, link: Link, _: int, version: list[int]) -> None:
@@ -44,6 +44,8 @@ class Serving:
 
     def hear_server(self, message: Any) -> None:
         match message:
+            case ["initialized"]:
+                self._send(p.Initialized())
             case ["ready"]:
                 self._send(p.Ready())
             case ["failed", batch, traceback, skips]:
@@ -81,8 +83,9 @@ class Serving:
         self._flush()
 
     def _flush(self) -> None:
-        while self._server and self._may_proceed and self._for_server:
-            self._server.send(*self._for_server.pop(0))
+        queue = self._for_server
+        while self._server and queue and (self._proceeds == 2 or queue[0][0] == ["proceed"]):
+            self._server.send(*queue.pop(0))
 
     def _hear_client(self, client: int, message: Any) -> None:
         match message:
