@@ -151,6 +151,6 @@ def test_ranks_left_waiting_in_finalize_do_not_upset_the_launcher(mpi, form):
         from mpi4py import MPI
         if me() == 1: time.sleep(0.3), os.kill(os.getpid(), 9)
         """
-    for _ in range(3):  # Open MPI 5's mpirun survives a rank left in a fence two times in three
+    for _ in range(3):  # Open MPI's mpirun survives a rank left in a fence two times in three
         job = mpi.run(source, "--each", n=3, form=form).expect(137, "task-failed", rank=1)
         assert form == "inside" or job.err.splitlines() == job.said

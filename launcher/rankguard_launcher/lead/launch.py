@@ -13,6 +13,11 @@ from rankguard_launcher.text import Refusal
 _ALLOCATION = ("SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
 # Open MPI's mpirun, when called by its full path, puts its own folders first in these.
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+# Of a rank that exits unfinalized, in Open MPI 5 and 4. We have told what happened.
+_NO_COMPLAINT = (
+    "PRTE_MCA_prte_allowed_exit_without_sync",
+    "OMPI_MCA_orte_allowed_exit_without_sync",
+)
 
 
 class Launch(NamedTuple):
@@ -37,7 +42,7 @@ def local(settings: Settings, count: int) -> Launch:
         argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
         hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
-        environ["PRTE_MCA_prte_allowed_exit_without_sync"] = "1"  # we have told what happened
+        environ |= dict.fromkeys(_NO_COMPLAINT, "1")
         return Launch("mpiexec", [argv], environ, count, hidden)
     if settings.each or (library and count == 1):
         return direct(settings, count)

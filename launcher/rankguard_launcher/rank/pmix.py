@@ -31,7 +31,7 @@ class PmixRelay:
         on_abort: Callable[[int], object],
     ) -> None:
         self.loop, self.on_talk, self.on_abort = loop, on_talk, on_abort
-        self._is_prrte = "PRTE_LAUNCHED" in environ
+        self._under_mpirun = "OMPI_COMM_WORLD_RANK" in environ
         self._calls: list[_Call] = []
         uris = {
             n: v for n, v in environ.items() if n.startswith("PMIX_SERVER_URI") and _SCHEME in v
@@ -53,12 +53,12 @@ class PmixRelay:
             call.rank.drain()
 
     def rank_is_gone(self) -> None:
-        """Open MPI 5's mpirun may crash at exit if a fence still holds a rank that has finalized.
+        """mpirun may crash or hang at exit if a fence still holds a rank that has finalized.
 
-        Only a lost connection takes a rank out of one.
+        Only a lost connection takes a rank out of one. srun would answer that with a KILL.
         """
         for call in self._calls:
-            if call.unanswered and self._is_prrte:
+            if call.unanswered and self._under_mpirun:
                 call.server.close()
 
     def finish(self) -> None:
