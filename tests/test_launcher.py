@@ -32,6 +32,13 @@ def test_a_failed_stop_helper_is_reported_at_once(mpi, status, code, kind):
     assert "exited with 23" in mpi.run(f"sys.exit({status})", *flags).expect(code, kind).err
 
 
+def test_a_notice_to_every_process_does_not_kill_the_stop_helper(box):
+    helper = "os.kill(os.getpid(), 10), os.kill(os.getpid(), 12), mark('stop')"
+    server = f"python {box.write('await_file(sys.argv[1])', 'server.py')} stop"
+    flags = ("--leader", server, "--stop-helper", f"python {box.write(helper, 'helper.py')}")
+    box.run("", *LONG, *flags, form="alone").expect(0)
+
+
 def test_the_stop_helper_gives_up_when_nobody_listens(box):
     job = box.run("", *LONG, *SERVERS).expect(1, "stop-failed")
     assert "no server is listening" in job.err and job.seconds < 30

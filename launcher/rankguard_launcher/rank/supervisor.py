@@ -152,8 +152,10 @@ class Supervisor:
         if each and (self._job["in_front"] or not os.isatty(2)):
             child.tap = Tap(runtime, forward=True)
             fds[2] = child.tap.writing
-        is_ours = role == "rank" and self._environment.has_own_server
-        blocked = (*guard.ENDING, *guard.NOTICES) if is_ours else ()
+        # Slurm may send these to every process, and neither of the two is meant to die of them.
+        blocked: tuple[int, ...] = guard.NOTICES if role == "helper" else ()
+        if role == "rank" and self._environment.has_own_server:
+            blocked = (*guard.ENDING, *guard.NOTICES)
         try:
             child.pid = runtime.children.spawn(
                 argv, environ, lambda status: self._exited(child, status), fds, blocked, True
