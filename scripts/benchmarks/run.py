@@ -175,7 +175,8 @@ def plot(results, path):
         axes.barh(
             [n + shift for n in range(len(rows))], [r["figure"] for r in rows], 0.4, label=build
         )
-    axes.scatter([r["target"] for r in rows], range(len(rows)), 400, "black", "|", label="target")
+    targets = [r["target"] for r in rows]
+    axes.scatter(targets, range(len(rows)), s=400, c="black", marker="|", label="target")
     axes.set_yticks(range(len(rows)), [f"{r['what']} / {r['peer']}" for r in rows])
     axes.set(xscale="log", xlabel="rankguard's time / the peer's (less is better)")
     axes.invert_yaxis()
