@@ -68,7 +68,8 @@ def test_stop(box, flags, code, kind):
         "while not rankguard.should_stop(): mark('up')", "--each", "--max-restarts", "1"
     )
     box.marked("up")
-    assert box.call("rankguard", "stop", *flags).code == 0
+    answer = box.call("rankguard", "stop", *flags)
+    assert answer.code == 0 and ("--checkpoint-timeout" in answer.out) == bool(flags)
     job.finish().expect(code, kind)
     assert "has ended" in box.call("rankguard", "stop").err
 

@@ -96,6 +96,8 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool) -> None:
         display.show_json({"id": record["id"], "sent": sent})
     else:
         display.show(f"sent {sent} to job {record['id']}")
+        if now:
+            display.show("a program that catches it has the job's --checkpoint-timeout to exit")
 
 
 @group.command(params=cli.setting_flags())
