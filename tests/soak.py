@@ -152,6 +152,8 @@ def judge(job, form, faults, finishers):
         return "killed before it began"
     (record,) = box.records()
     recorded, allowed = record["exit_code"], {0}.union(*(CODES[fault] for fault in faults))
+    if "int" in faults and "Fatal Python error: init_" in job.err:
+        allowed.add(1)  # Python's own status, when INT reaches it while it starts
     if was_hit:
         # The launcher has the last word on a rank that was killed, and may kill the rest too.
         allowed |= {124, 125, 137, 143}
