@@ -67,6 +67,16 @@ def test_a_rank_that_never_reaches_mpi_init_is_named(mpi, fault, code, kind):
     job.expect(code, kind, rank=2)
 
 
+@pytest.mark.parametrize(
+    ("rank", "said"), [(0, "could not reach rank 0"), (1, "rank 1 did not connect")]
+)
+def test_mpirun_does_not_wait_for_a_rank_that_never_joins(mpi, rank, said):
+    script = f'test $PMI_RANK$OMPI_COMM_WORLD_RANK = {rank} && exec sleep 999; exec "$@"'
+    launch = [*mpirun(mpi.build), "-n", "3", "sh", "-c", script, "sh"]
+    job = mpi.spawn([*launch, "rankguard", "--startup-timeout", "8", "true"]).finish(linger=10)
+    assert job.code == 124 and said in job.err
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_whatever_the_task_leaves_is_ended_and_bystanders_are_not(mpi, form):
     source = """

@@ -161,6 +161,20 @@ def test_a_lost_node_is_named_and_both_sides_clean_up(box, lab, form, node, how)
     assert any(f"node{node}" in line for line in job.said)
 
 
+@pytest.mark.parametrize("node", ["node1", "node2"])
+def test_mpichs_mpiexec_does_not_wait_for_a_lost_node(box, lab, node):
+    launch = ["salloc", "-N3", *mpirun("mpich"), "-n", "3", "rankguard"]
+    flags, task = ("--peer-timeout", "3", "--term-grace", "1"), box.write(UP + "world.run(hang)")
+    job = lab.spawn(box, *launch, *flags, "python", task)
+    box.marked("up")
+    lab.do("partition", node)
+    until(lambda: job.process.poll() is not None, "mpiexec to end")
+    assert any(node in line for line in job.said)
+    until(lambda: not any("python" in p.exe() for p in job.survivors()), "the ranks to go")
+    lab.do("heal", node)  # mpiexec's own srun and proxy wait for it
+    job.finish(linger=60).expect(122, "node-lost")
+
+
 def test_hosts_with_extra_interfaces_and_loopback_names_need_no_set_up(box, lab):
     hosts = lab.dir / "own-hosts"
     for node in lab.nodes:  # the same dead-end address on every host, as a container bridge has

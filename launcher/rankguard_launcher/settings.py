@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 OFF = math.inf
+_LONGEST_BEAT = 5
 
 
 class Settings:
@@ -46,4 +47,9 @@ class Settings:
 
     @property
     def beat_interval(self) -> float:
-        return min(self.peer_timeout / 8, 5) if self.peer_timeout < OFF else OFF
+        return min(self.peer_timeout / 8, _LONGEST_BEAT) if self.peer_timeout < OFF else OFF
+
+    @property
+    def parting_time(self) -> float:
+        """From when one host has given up on the others, until all have ended their own ranks."""
+        return 4 * min(self.beat_interval, _LONGEST_BEAT) + self.term_grace + 1

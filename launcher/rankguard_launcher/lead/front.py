@@ -109,7 +109,6 @@ def _may_restart(runtime: Runtime, settings: Settings, hub: Hub, verdict: v.Verd
     def told_to_stop() -> bool:
         return any(not isinstance(event, p.Paused) for event in runtime.unheard)
 
-    # A host that was cut off ends its ranks by itself, a little after we have given up on it.
-    wait = 4 * settings.beat_interval + settings.term_grace + 1 if hub.lost_in_silence else 0
+    wait = settings.parting_time if hub.lost_in_silence else 0
     runtime.read_signals()
     return not runtime.loop.run_until(told_to_stop, wait)

@@ -3,6 +3,7 @@
 import os
 import socket
 
+from rankguard_launcher.core.verdict import DEADLINE
 from rankguard_launcher.lead import store
 from rankguard_launcher.rank.joining import find_hub
 from rankguard_launcher.rank.uplink import Uplink
@@ -48,7 +49,8 @@ def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) 
     leadership.conclude(verdict)
     runtime.stderr.finish(0.5)  # a launcher may kill us as soon as another rank exits
     hub.dismiss(verdict.code)
-    return uplink.wait()
+    never_came = hub.job.ledger.has(DEADLINE) and not hub.job.roster.all_joined
+    return uplink.wait(ranks_missing=hub.lost_in_silence or never_came)
 
 
 def _rendezvous(place: Place, settings: Settings) -> str:

@@ -19,6 +19,7 @@ from rankguard_launcher.text import Refusal
 
 _NOT_SHARED_AFTER = 10
 _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
+_RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
 
 
 def main() -> NoReturn:
@@ -76,8 +77,12 @@ def find_hub(
             if isinstance(event, p.Signalled | p.Lost) and code == 124:
                 code = 128 + event.signum if isinstance(event, p.Signalled) else 122
                 deadline = min(deadline, loop.now + _SIGNALLED_WAIT)
-    pmi.hang_up(os.environ)
     whom = "the rankguard in front" if inherited else "rank 0's supervisor"
     hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
     message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
-    raise Refusal(message.strip() if code in (124, 125) else "", code)
+    if code in (124, 125):
+        runtime.say(message.strip())
+    if code == 124 and not inherited:
+        pmi.release_hydra(loop, code, after=_RANK_0_WAIT)
+    pmi.hang_up(os.environ)
+    raise Refusal("", code)

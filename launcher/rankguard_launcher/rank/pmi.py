@@ -12,6 +12,7 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 
+from rankguard_launcher.schedulers import placement
 from rankguard_launcher.system.link import Stream
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.text import Refusal
@@ -53,6 +54,19 @@ def hang_up(environ: Mapping[str, str], version: int = 0) -> None:
             sock.sendall(_FINALIZE[version or 1])
             while (reply := sock.recv(4096)) and b"finalize" not in reply:
                 pass
+
+
+def release_hydra(loop: Loop, code: int, after: float) -> None:
+    """MPICH's mpiexec waits for a missing rank for ever, but exits with an abort's code at once.
+
+    It also kills every rank that it can reach, so those get `after` seconds to finish first.
+    """
+    if code and placement.detect(os.environ).launcher == "pmi":
+        loop.run_until(lambda: False, after)
+        if sock := _descriptor(os.environ):
+            with sock, contextlib.suppress(OSError):
+                sock.settimeout(0.25)
+                sock.sendall(b"cmd=abort exitcode=%d\n" % code)
 
 
 class PmiRelay:

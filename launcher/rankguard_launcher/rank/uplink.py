@@ -7,6 +7,7 @@ from typing import Any
 from rankguard import _net
 from rankguard_launcher import protocol as p
 from rankguard_launcher import text
+from rankguard_launcher.rank import pmi
 from rankguard_launcher.rank.supervisor import Supervisor
 from rankguard_launcher.schedulers.placement import Place
 from rankguard_launcher.settings import OFF
@@ -17,6 +18,7 @@ from rankguard_launcher.system.runtime import Runtime
 _WELCOME_WAIT = 60
 _VERDICT_WAIT = 2  # past the TERM grace, for the hub to write the record and send the code
 _TRACKER_WAIT = 10.5
+_OUTPUT_WAIT = 1  # for the launcher to pass on the ranks' last lines
 
 
 class Uplink:
@@ -56,16 +58,22 @@ class Uplink:
             )
         )
 
-    def wait(self) -> int:
+    def wait(self, ranks_missing: bool = False) -> int:
         """Run until the job has ended, and return its code."""
         self._loop.run_until(lambda: self.code is not None)
+        code = self.code or 0
+        if ranks_missing:
+            pmi.release_hydra(self._loop, code, after=_OUTPUT_WAIT)
         if self._loss and self._heir:
             from rankguard_launcher.lead import estate
 
-            estate.inherit(self._runtime, self._job, self._loss, self.code or 0, self._silent)
+            estate.inherit(self._runtime, self._job, self._loss, code, self._silent)
+            # Not after a signal, when other ranks may still be saving.
+            if self._silent and self._own and self._supervisor and not self._signum:
+                pmi.release_hydra(self._loop, code, after=self._supervisor.settings.parting_time)
         if self._supervisor:
             self._supervisor.finish()
-        return self.code or 0
+        return code
 
     def _send(self, event: p.Message) -> None:
         self._clean |= isinstance(event, p.Clean)
