@@ -75,6 +75,8 @@ def test_mpirun_does_not_wait_for_a_rank_that_never_joins(mpi, rank, said):
     launch = [*mpirun(mpi.build), "-n", "3", "sh", "-c", script, "sh"]
     job = mpi.spawn([*launch, "rankguard", "--startup-timeout", "8", "true"]).finish(linger=10)
     assert job.code == 124 and said in job.err
+    if rank:  # without rank 0, nobody writes a record
+        job.expect(124, "deadline", rank=rank)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -337,6 +339,18 @@ def test_an_unwritable_state_folder_stops_only_ranks_that_need_it(box):
     assert inside.code == 125 and "--state-dir" in inside.err
     front = box.run("", *flags, form="front")
     assert front.code == 0 and len(front.said) == 1 and "cannot write" in front.said[0]
+
+
+@pytest.mark.parametrize("state", ["/dev/null/state", "off"])
+@pytest.mark.parametrize("late", [0, 1])
+def test_a_rank_that_refuses_early_does_not_get_a_later_one_killed(box, late, state):
+    script = f"""
+        while test $PMI_RANK = {late} && ! test -e refused; do sleep 0.01; done
+        "$@"; code=$?; touch refused; exit $code
+        """
+    launch = [*mpirun("mpich"), "-n", "2", "sh", "-c", script, "sh"]
+    job = box.spawn([*launch, "rankguard", "--state-dir", state, "true"]).finish()
+    assert job.code == 125 and job.err.count("--state-dir") == 2
 
 
 def test_a_reader_of_stderr_that_never_reads_does_not_keep_the_job_alive(box):

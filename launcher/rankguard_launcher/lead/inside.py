@@ -5,6 +5,7 @@ import socket
 
 from rankguard_launcher.core.verdict import DEADLINE
 from rankguard_launcher.lead import store
+from rankguard_launcher.rank import pmi
 from rankguard_launcher.rank.joining import find_hub
 from rankguard_launcher.rank.uplink import Uplink
 from rankguard_launcher.schedulers import tickets
@@ -16,9 +17,23 @@ from rankguard_launcher.text import Refusal
 _ADVICE = (
     "Set --state-dir to a folder that all hosts share, or put rankguard in front of the launcher."
 )
+_RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
 
 
 def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
+    try:
+        return _take_part(runtime, place, settings, command)
+    except Refusal as refusal:
+        # If we left Hydra without a last word, it would kill the other ranks and choose the code.
+        if str(refusal):
+            runtime.say(str(refusal))
+        if refusal.code == 124:
+            pmi.release_hydra(runtime.loop, refusal.code, after=_RANK_0_WAIT)
+        pmi.hang_up(os.environ)
+        return refusal.code
+
+
+def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
     own = {"command": command, "settings": vars(settings)}
     rendezvous = _rendezvous(place, settings) if place.size > 1 else ""
     if place.rank:

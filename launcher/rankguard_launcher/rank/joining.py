@@ -10,7 +10,6 @@ from typing import NoReturn
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher import text
-from rankguard_launcher.rank import pmi
 from rankguard_launcher.rank.uplink import Uplink
 from rankguard_launcher.schedulers import placement, tickets
 from rankguard_launcher.system import guard
@@ -19,7 +18,6 @@ from rankguard_launcher.text import Refusal
 
 _NOT_SHARED_AFTER = 10
 _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
-_RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
 
 
 def main() -> NoReturn:
@@ -80,9 +78,4 @@ def find_hub(
     whom = "the rankguard in front" if inherited else "rank 0's supervisor"
     hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
     message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
-    if code in (124, 125):
-        runtime.say(message.strip())
-    if code == 124 and not inherited:
-        pmi.release_hydra(loop, code, after=_RANK_0_WAIT)
-    pmi.hang_up(os.environ)
-    raise Refusal("", code)
+    raise Refusal(message.strip() if code in (124, 125) else "", code)
