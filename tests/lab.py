@@ -60,10 +60,12 @@ class Lab:
         return re.search(rf"\b{name}=(\S+)", self.do("run", "scontrol", "show", "job", job_id))[1]
 
     def await_end(self, job_id, patience=200):
+        endings = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL")
+
         def ended():
             state = self.field(job_id, "JobState")
             requeued = state == "PENDING" and self.field(job_id, "Restarts") != "0"
-            return (requeued or state not in ("PENDING", "RUNNING", "COMPLETING")) and state
+            return (requeued or state in endings) and state
 
         return until(ended, f"job {job_id} to end", patience)
 

@@ -170,8 +170,9 @@ def test_mpichs_mpiexec_does_not_wait_for_a_lost_node(box, lab, node):
     lab.do("partition", node)
     until(lambda: job.process.poll() is not None, "mpiexec to end")
     assert any(node in line for line in job.said)
-    until(lambda: not any("python" in p.exe() for p in job.survivors()), "the ranks to go")
-    lab.do("heal", node)  # mpiexec's own srun and proxy wait for it
+    waiting = ("srun", "hydra_pmi_proxy")  # mpiexec's own, which stay until the node is back
+    until(lambda: all(p.info["name"] in waiting for p in job.survivors()), "the ranks to go")
+    lab.do("heal", node)
     job.finish(linger=60).expect(122, "node-lost")
 
 
