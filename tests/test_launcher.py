@@ -380,6 +380,18 @@ def test_a_failed_jobs_output_waits_for_a_slow_reader(box, form):
     job.process.stdout.close()
 
 
+def test_a_rank_that_dies_while_ucx_fills_its_segment_leaves_no_file(box):
+    """UCX writes megabytes to a named file before it unlinks and maps it."""
+    source = """
+        import resource
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+        from mpi4py import MPI
+        """
+    box.run(source, "--each", form="alone").expect(128 + signal.SIGXFSZ, "task-failed")
+
+
 def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     if not box.shm:
         pytest.skip("a private /dev/shm needs root")

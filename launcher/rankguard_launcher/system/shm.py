@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from rankguard_launcher.system import procfs
 
 # An MPI library keeps each of these open or mapped from the moment it makes it.
-_HELD_WHILE_NEEDED = ("mpich_shm_", "sm_segment.", "vader_segment.")
+_HELD_WHILE_NEEDED = ("mpich_shm_", "sm_segment.", "vader_segment.", "ucx_shm_")
 _STARTED = time.time()
 _LIBRARIES = tuple(
     "/dev/shm/" + prefix
