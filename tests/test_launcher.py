@@ -32,6 +32,21 @@ def test_a_failed_stop_helper_is_reported_at_once(mpi, status, code, kind):
     assert "exited with 23" in mpi.run(f"sys.exit({status})", *flags).expect(code, kind).err
 
 
+def test_a_starting_server_ends_at_once_though_a_native_thread_takes_its_term(box):
+    """MPI_Init blocks signals for a moment whenever it makes a thread. This one stays there."""
+    library = """
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        mark("starting"), time.sleep(999)
+        """
+    box.write(library, "mpi4py.py")
+    env = {"PYTHONPATH": f"{box.dir}:{box.env['PYTHONPATH']}"}
+    flags = (*LONG, "--stop-helper", "sh -c 'exit 23'")
+    box.run("await_file('starting')", *flags, form="alone", env=env).expect(23, "stop-failed")
+
+
 def test_a_notice_to_every_process_does_not_kill_the_stop_helper(box):
     helper = "os.kill(os.getpid(), 10), os.kill(os.getpid(), 12), mark('stop')"
     server = f"python {box.write('await_file(sys.argv[1])', 'server.py')} stop"

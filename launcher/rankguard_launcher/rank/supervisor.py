@@ -50,7 +50,7 @@ class Supervisor:
         self._probe: Any = None
         self._failing: dict[Link, int] = {}  # Python processes that have announced a failure
         self._caught_term: set[int] = set()
-        self._roll_call = self._relayed = self._noticed = False
+        self._roll_call = self._relayed = self._noticed = self._server_is_ready = False
         self._oom_kills = [0, 0]
         self._board.takers = {
             "process": self._activity.attach,
@@ -193,6 +193,7 @@ class Supervisor:
                 self.children["rank"].announce(1, how, "".join(traceback), echo=what == "severed")
             case _:
                 if message == ["ready"]:
+                    self._server_is_ready = True
                     self._world.note_shared_memory()
                 self._serving.hear_server(message)
 
@@ -329,7 +330,16 @@ class Supervisor:
             link.send("go")
             self._loop.later(wait, lambda link=link: self._exit_handlers_done(link))  # type: ignore[misc]
         targets = [process for process in everything if process.pid not in spared]
+        self._kill_starting_server(targets)
         children.terminate(targets, self.settings.term_grace, self._clean)
+
+    def _kill_starting_server(self, processes: list[procfs.Process]) -> None:
+        """It has nothing to save, and would not report a TERM that a thread of MPI_Init's took."""
+        server = self.children.get("rank")
+        if server and self._environment.has_own_server and not self._server_is_ready:
+            for process in processes:
+                if process.pid == server.pid:
+                    process.send(signal.SIGKILL)
 
     def _exit_handlers_done(self, link: Link) -> None:
         pid = self._failing.pop(link, None)
