@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import signal
 import socket
 import subprocess
@@ -341,6 +342,30 @@ def test_children_start_with_clean_signals_and_the_callers_limits(box):
     job = box.call("bash", "-c", script, inner).expect(3, "task-failed")
     limit, *masks = job.out.split()
     assert limit == "333" and not any(int(mask, 16) & 0x7FFFFFFF for mask in masks)
+
+
+def test_a_pmix_server_gets_to_answer_the_greeting_of_a_client_that_has_left(box):
+    source = """
+        import socket
+        relay = ("127.0.0.1", int(os.environ["PMIX_SERVER_URI4"].rpartition(":")[2]))
+        with socket.create_connection(relay) as first:
+            first.sendall(b"a")
+        second = socket.create_connection(relay)
+        second.sendall(b"b"), second.recv(1), mark("answered"), await_file("go")
+        """
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        uri = f"job.0;tcp4://127.0.0.1:{server.getsockname()[1]}"
+        env = {"PMIX_RANK": "0", "PMIX_SERVER_URI4": uri}
+        job = box.start(source, "--each", form="alone", env=env)
+        with server.accept()[0] as first, server.accept()[0] as second:
+            assert first.recv(1) + second.recv(1) == b"ab"
+            second.sendall(b"!"), box.marked("answered")  # by now the relay has seen the first go
+            assert not select.select([first], [], [], 0)[0]
+            first.sendall(b"!"), first.settimeout(PATIENCE)
+            assert first.recv(1) == b""
+            (box.dir / "go").touch()
+            job.finish().expect(0)
 
 
 def test_a_launcher_that_fails_to_start_the_ranks(box):

@@ -81,13 +81,15 @@ class _Call:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.unfinalized = False
         self.rank, self.server = Stream(relay.loop, rank), Stream(relay.loop, server)
-        self.rank.on_data, self.rank.on_close = self.server.write, self._rank_closed
+        self.rank.on_data, self.rank.on_close = self._greet, self._rank_closed
         self.server.on_data, self.server.on_close = self._from_server, self.rank.close
         self._relay = relay
         self._pending = self._first = b""
-        self._greeted = self.unanswered = False
+        self._greeting = self._greeted = self.unanswered = False
 
     def finish(self) -> None:
+        if self._greeting:
+            self._relay.loop.run_until(lambda: self._greeted or self.server.closed, 0.25)
         if self.unfinalized and not self.server.closed:
             tag = self._first[4:8]  # long since answered, so we know the reply when it comes
             replies = bytearray()
@@ -95,14 +97,21 @@ class _Call:
             self.server.write(self._first[:-1] + _FINALIZE)
             self._relay.loop.run_until(lambda: tag in replies or self.server.closed, 0.25)
 
+    def _greet(self, data: bytes) -> None:
+        self._greeting = True
+        self.server.write(data)
+
     def _rank_closed(self) -> None:
-        if not self.unfinalized:
+        """Open MPI 4.1's mpirun can deadlock at exit if it could not answer a greeting."""
+        if not self.unfinalized and not self._greeting:
             self.server.close()
 
     def _from_server(self, data: bytes) -> None:
         if not self._greeted:  # the handshake is one message each way, and then framing begins
-            self._greeted = True
+            self._greeting, self._greeted = False, True
             self.rank.on_data = self._from_rank
+            if self.rank.closed:
+                self.server.close()
         self.unanswered = False
         self.rank.write(data)
         self._relay.on_talk()
