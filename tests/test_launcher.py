@@ -439,6 +439,7 @@ def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     older.write_text("from before the job")
     source = """
         mark("up"), await_file("go")
+        open("/dev/shm/open_mpi.0000", "w").close()
         open("/dev/shm/mpich_shm_c", "w").write("dead"), os.kill(os.getpid(), 9)
         """
     job = box.start(source, "--each", form="alone")

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 from rankguard_launcher.system import procfs
 
+_PROBE = "open_mpi."  # made empty and unlinked in MPI_Init, only to see that it can be
 # An MPI library keeps each of these open or mapped from the moment it makes it.
-_HELD_WHILE_NEEDED = ("mpich_shm_", "sm_segment.", "vader_segment.", "ucx_shm_")
+_HELD_WHILE_NEEDED = ("mpich_shm_", "sm_segment.", "vader_segment.", "ucx_shm_", _PROBE)
 _STARTED = time.time()
 _LIBRARIES = tuple(
     "/dev/shm/" + prefix
@@ -46,7 +47,8 @@ def _is_abandoned(path: str) -> bool:
     """The kernel grants a write lease only on a file that nobody else has open or mapped."""
     with contextlib.suppress(OSError):
         stat = os.lstat(path)
-        if stat.st_uid == os.geteuid() and stat.st_size and stat.st_ctime >= _STARTED:
+        is_complete = stat.st_size or os.path.basename(path).startswith(_PROBE)
+        if stat.st_uid == os.geteuid() and is_complete and stat.st_ctime >= _STARTED:
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # SIGIO would end us
                 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
