@@ -49,6 +49,7 @@ class Supervisor:
         self._world = World(runtime, place, send, self._aborted)
         self._probe: Any = None
         self._failing: dict[Link, int] = {}  # Python processes that have announced a failure
+        self._at_ending: list[procfs.Process] = []
         self._caught_term: set[int] = set()
         self._roll_call = self._relayed = self._noticed = self._server_is_ready = False
         self._oom_kills = [0, 0]
@@ -322,7 +323,7 @@ class Supervisor:
         for child in self.children.values():
             child.ours = child.ours or not child.is_dying
         self._activity.decide(None)
-        everything = children.everything()
+        self._at_ending = everything = children.everything()
         self._world.note_shared_memory(everything)
         spared = set(self._failing.values())
         wait = min(_EXIT_HANDLERS_WAIT, self.settings.term_grace / 2)
@@ -344,9 +345,11 @@ class Supervisor:
     def _exit_handlers_done(self, link: Link) -> None:
         pid = self._failing.pop(link, None)
         if pid and self.ending:
-            for process in self._runtime.children.everything():
+            # A fresh walk alone can miss it: its parent may be dying of our TERM just now.
+            for process in (*self._runtime.children.everything(), *self._at_ending):
                 if process.pid == pid:
                     process.send(signal.SIGKILL if link.closed else signal.SIGTERM)
+                    break
 
     def _clean(self, left: list[str]) -> None:
         self._world.rank_is_gone()
