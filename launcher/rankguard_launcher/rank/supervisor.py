@@ -133,6 +133,8 @@ class Supervisor:
             started = self._spawn(
                 "rank", argv, environment.seal(environ, "each" if settings.each else "server")
             )
+        if started and settings.each:
+            self._world.misfit.started(argv, self.children["rank"].pid)
         if started and not environment.has_own_server:
             self._send(p.Ready())
         if started and place.rank == 0 and not settings.each:
@@ -179,12 +181,12 @@ class Supervisor:
     def _hear_server(self, message: Any) -> None:
         match message:
             case ["library", vendor]:
-                self._world.vendor = vendor
+                self._world.misfit.vendor = vendor
                 self._send(p.Dialled())
             case ["no-mpi", why]:
                 self._send(p.Failed("setup-failed", 125, f"no MPI library: {why}", "", mpi.INSTALL))
             case ["wrong-size", size]:
-                self._send(self._world.wrong_size(size))
+                self._send(self._world.misfit.wrong_size(size))
             case ["signal", signum] if signum in guard.ENDING:
                 self._send(p.Signalled(signum))
             case ["signal", signum]:
@@ -223,8 +225,8 @@ class Supervisor:
             child = self.command
             match message:
                 case ["wrong-size", size, vendor] if child and pid == child.pid:
-                    self._world.vendor = vendor
-                    self._send(self._world.wrong_size(size))
+                    self._world.misfit.vendor = vendor
+                    self._send(self._world.misfit.wrong_size(size))
                     return
                 case ["initialized"]:  # Open MPI 5 never removes the file of a world of one
                     self._world.note_shared_memory()
@@ -245,9 +247,9 @@ class Supervisor:
     def _aborted(self, code: int) -> None:
         """The rank waits for its launcher to kill it, which we do in the launcher's place."""
         child = self.children["rank"]
-        if not self._world.misfit():
+        if not self._world.misfit.explain(1):
             child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
-        if self.signum or not self.settings.each or self._world.misfit():
+        if self.signum or not self.settings.each or self._world.misfit.explain(1):
             for process in self._runtime.children.family(child.pid):
                 process.send(signal.SIGKILL)
 
@@ -256,8 +258,8 @@ class Supervisor:
         self._world.drain()
 
     def _exited(self, child: Child, status: int) -> None:
-        failed = child.role == "rank" and status and not child.ours
-        if failed and (misfit := self._world.misfit(child.output())):
+        by_itself = child.role == "rank" and not child.ours
+        if by_itself and (misfit := self._world.misfit.explain(status, child.output())):
             self._send(misfit)
         for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
         child.exited(status, for_memory and not child.ours, self._world.unfinalized)

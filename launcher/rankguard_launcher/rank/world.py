@@ -7,7 +7,7 @@ from typing import Any
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.rank import pmi
-from rankguard_launcher.schedulers import mpi
+from rankguard_launcher.rank.misfit import Misfit
 from rankguard_launcher.schedulers.placement import Place
 from rankguard_launcher.system import shm
 from rankguard_launcher.system.loop import Timer
@@ -25,8 +25,8 @@ class World:
         send: Callable[[p.Message], object],
         on_abort: Callable[[int], object],
     ) -> None:
-        self.vendor = ""  # known once a Python rank has loaded its library
-        self._runtime, self._place, self._send, self._on_abort = runtime, place, send, on_abort
+        self.misfit = Misfit(runtime, place, send)
+        self._runtime, self._send, self._on_abort = runtime, send, on_abort
         self._relays: list[Any] = []
         self._dialled = False
         self._files: set[str] = set()
@@ -58,18 +58,6 @@ class World:
         if not self._relays:
             pmi.hang_up(os.environ)
 
-    def wrong_size(self, size: int) -> p.Failed:
-        message = f"MPI made a world of {size}, but {self._place.size} ranks were started"
-        fix = self._fix() or "Start the job with the launcher that belongs to this MPI library."
-        return p.Failed("setup-failed", 125, message, "", fix)
-
-    def misfit(self, output: str = "") -> p.Failed | None:
-        """The reason for a failure, if the library cannot have been talking to this launcher."""
-        self.vendor = self.vendor or mpi.vendor_that_failed_init(output)
-        if self.vendor and self._place.size > 1 and not self._dialled and (fix := self._fix()):
-            return p.Failed("setup-failed", 125, "MPI_Init could not join the other ranks", "", fix)
-        return None
-
     def note_shared_memory(self, processes: list[Process] | None = None) -> None:
         """Look while the rank lives: once it is dead, nothing says which files were its own."""
         self._look.cancel()
@@ -83,12 +71,10 @@ class World:
             relay.rank_is_gone()
         shm.remove(self._files)
 
-    def _fix(self) -> str:
-        return mpi.mismatch(self.vendor, self._place.launcher, os.environ)
-
     def _talked(self) -> None:
         if not self._dialled:
             self._dialled = True
+            self.misfit.dialled()
             self._send(p.Dialled())
         if not self._look.callback:
             self._look = self._runtime.loop.later(_LOOK_AFTER, self.note_shared_memory)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _STACK_SIGNAL = _signal.SIGRTMIN + 9  # the supervisor's side is in rank/stacks.py
 _HOLD = 2.0
+# A library, and the neighbour whose install() runs once the program has imported it.
+_ADAPTERS = {"torch.distributed": "_rankguard_torch", "mlflow": "_rankguard_mlflow"}
 
 
 def _call(purpose: str) -> _socket.socket:
@@ -79,8 +81,7 @@ def _at_exit() -> None:
         _farewell.close()
 
 
-def _check_world() -> None:
-    mpi = sys.modules["mpi4py.MPI"]
+def _check_world(mpi: "Any") -> None:
     if not mpi.Is_initialized():
         return
     alone = _role == "each" and mpi.COMM_WORLD.size != int(_size)
@@ -93,29 +94,18 @@ def _check_world() -> None:
         pass
 
 
-class _MpiWatch:
-    """Reports the world as soon as mpi4py has joined it."""
-
-    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name != "mpi4py.MPI":
-            return None
-        sys.meta_path.remove(self)
-        from importlib.util import find_spec
-
-        spec: Any = find_spec(name)
-        if spec:
-            execute = spec.loader.exec_module
-
-            def execute_and_check(module: object) -> None:
-                execute(module)
-                _check_world()
-
-            spec.loader.exec_module = execute_and_check
-        return spec
+def _adapt(name: str) -> None:
+    """Run a neighbour of this file, though its folder has left the path by now."""
+    machinery = sys.modules["_frozen_importlib_external"]
+    loader = machinery.SourceFileLoader(name, f"{os.path.dirname(__file__)}/{name}.py")
+    module = sys.modules[name] = type(sys)(name)
+    loader.exec_module(module)
+    module.install()
 
 
 def _install() -> None:
     import _rankguard_exits  # type: ignore[import-not-found]
+    import _rankguard_imports  # type: ignore[import-not-found]
 
     stacks = _call("stacks").detach()
 
@@ -126,10 +116,12 @@ def _install() -> None:
     faulthandler.register(_STACK_SIGNAL, stacks)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=in_forked_child)
+    for library, name in _ADAPTERS.items():
+        _rankguard_imports.after(library, lambda _, name=name: _adapt(name))
     if _role != "server":
         _rankguard_exits.on_failure(_on_failure)
         atexit.register(_at_exit)
-        sys.meta_path.insert(0, _MpiWatch())
+        _rankguard_imports.after("mpi4py.MPI", _check_world)
 
 
 def _step_aside() -> None:
