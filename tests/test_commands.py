@@ -155,3 +155,21 @@ def test_doctor_gives_each_problem_its_fix(box):
     env = {"MPI4PY_LIBMPI": "/nowhere/libmpi.so"}
     job = box.call("rankguard", "doctor", "--state-dir", "/dev/null/x", env=env)
     assert job.code == 1 and job.out.count("fix:") == 2 and "pip install mpich" in job.out
+
+
+def test_a_tilde_that_no_shell_expanded_is_the_home_folder(box):
+    env = {"HOME": str(box.dir / "home"), "RANKGUARD_STATE_DIR": "~/state"}
+    source = "for _ in range(40): time.sleep(0.1), open('home/beat', 'a').write('.')"
+    flags = ("--report=~/r.json", "--stall-file=~/beat", "--stall-timeout=3")
+    (box.dir / "home").mkdir()
+    job = box.run(source, "--each", *flags, form="alone", env=env)
+    assert job.code == 0 and not box.has("~"), job.err
+    job_id = json.loads((box.dir / "home/r.json").read_text())["id"]
+    assert box.has(f"home/state/jobs/{job_id}.json")
+    assert job_id in box.call("rankguard", "status", env=env).out
+    assert job_id in box.call("rankguard", "report", "--state-dir=~/state", env=env).out
+
+
+def test_a_rank_for_standard_input_is_refused_in_a_served_job(box):
+    job = box.call("rankguard", "--stdin-rank=1", "touch", "ran")
+    assert job.code == 2 and "needs --each" in job.err and not box.has("ran")

@@ -61,6 +61,11 @@ def _signal(text: str) -> int:
     raise ValueError("expected a signal that a program can handle, such as USR1")
 
 
+def _path(text: str) -> str:
+    """A shell leaves ~ alone in quotes, and after a flag's equals sign."""
+    return os.path.abspath(os.path.expanduser(text))
+
+
 def _command(text: str) -> list[str]:
     words = shlex.split(text)
     if not words[0]:
@@ -70,7 +75,6 @@ def _command(text: str) -> list[str]:
 
 _switch = _choice(on=True, true=True, yes=True, false=False, no=False, **{"1": True, "0": False})
 _NEVER_OFF = object()
-_path = os.path.abspath
 
 
 class Option(NamedTuple):
@@ -97,6 +101,7 @@ def _timeout(name: str, help: str) -> Option:
 # fmt: off
 OPTIONS = [
     Option("each", "", _switch, False, "Run the command on every rank, not once as the task."),
+    Option("stdin_rank", "N", _integer(0), 0, "With --each: the rank that gets standard input."),
     Option("stop_timeout", "TIME", _duration, _NEVER_OFF,
            "The shutdown deadline, from the task's exit or a failure.",
            "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),
@@ -195,6 +200,8 @@ def _check_together(settings: Settings) -> list[str]:
     other_server = settings.leader or settings.server
     if settings.each and (other_server or settings.follower or settings.stop_helper):
         raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
+    if settings.stdin_rank and not settings.each:
+        raise Refusal("--stdin-rank needs --each: without it, the task gets standard input")
     stall = min(settings.stall_timeout, settings.stall_start_timeout or math.inf) < math.inf
     idle = {
         "--straggler-timeout does nothing without --each": (

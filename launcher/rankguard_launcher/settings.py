@@ -11,6 +11,7 @@ class Settings:
     """Times are in seconds, and one that is off is infinite."""
 
     each: bool = False
+    stdin_rank: int = 0
     stop_timeout: float = 120
     shutdown_grace: float = 60
     term_grace: float = 5
