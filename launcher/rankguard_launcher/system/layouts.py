@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 WORDS = 100
 _OLDEST, _FIRST_TO_PUBLISH, _NEWEST = 8, 13, 15
+_COOKIE = int.from_bytes(b"xdebugpy", "little")
 NA = None
 # Up to 3.12 these are offsets in bytes, from the headers by offsetof(). Later versions publish
 # their offsets in _Py_DebugOffsets, and these say which of its words holds each.
@@ -43,5 +44,7 @@ def of(minor: int, runtime: Sequence[int]) -> SimpleNamespace | None:
         return None
     column = {field: row[minor - _OLDEST] for field, row in _TABLE.items()}
     if minor >= _FIRST_TO_PUBLISH:
+        if runtime[0] != _COOKIE:
+            return None
         column = {field: word and runtime[word] for field, word in column.items()}
     return SimpleNamespace(**column)
