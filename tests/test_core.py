@@ -194,7 +194,7 @@ def test_stall_timeouts_for_the_start_for_phases_and_for_saving():
         ((0, p.Phases([], None)), 20),
         ((0, p.Noticed("asked")), 600),
     ]:
-        job.step(0, [event])
+        job.step(0, [event, *((rank, p.Frozen(None, True)) for rank in range(3))])
         assert timeout < job.deadline < timeout * 1.05
 
 

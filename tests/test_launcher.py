@@ -435,12 +435,12 @@ def test_a_rank_that_dies_while_ucx_fills_its_segment_leaves_no_file(box):
 def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     if not box.shm:
         pytest.skip("a private /dev/shm needs root")
-    older, in_use, own = (box.shm / name for name in ("mpich_shm_a", "mpich_shm_b", "data"))
+    older, in_use, own = (box.shm / name for name in ("mpich_shm_a_0", "mpich_shm_b_0", "data"))
     older.write_text("from before the job")
     source = """
         mark("up"), await_file("go")
         open("/dev/shm/open_mpi.0000", "w").close()
-        open("/dev/shm/mpich_shm_c", "w").write("dead"), os.kill(os.getpid(), 9)
+        open("/dev/shm/mpich_shm_c_0", "w").write("dead"), os.kill(os.getpid(), 9)
         """
     job = box.start(source, "--each", form="alone")
     box.marked("up")

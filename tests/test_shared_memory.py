@@ -118,3 +118,12 @@ def test_what_may_not_be_ours_is_left_and_named(box, shm, cut_short):
     others = {"data", "nccl-oTHer1", "mpich_shm_3f_0", "mpich_shm_4f_0", "mpich_shm_5f_0"}
     assert left_by(job) == in_doubt | others
     assert set(map(os.path.basename, json.loads(job.finish().out))) == in_doubt
+
+
+def test_a_healthy_job_leaves_what_another_job_left_meanwhile(box, shm):
+    job = box.start('barrier(), mark(f"up{me()}"), await_file("go")', "--each")
+    box.marked("up0")
+    (shm / "mpich_shm_1f_0").write_text("of a job that has crashed")
+    (box.dir / "go").touch()
+    assert left_by(job) == {"mpich_shm_1f_0"}
+    job.finish().expect(0)

@@ -101,7 +101,7 @@ def _timeout(name: str, help: str) -> Option:
 # fmt: off
 OPTIONS = [
     Option("each", "", _switch, False, "Run the command on every rank, not once as the task."),
-    Option("stdin_rank", "N", _integer(0), 0, "With --each: the rank that gets standard input."),
+    Option("stdin_rank", "N", _integer(0), None, "With --each: the rank that gets standard input."),
     Option("stop_timeout", "TIME", _duration, _NEVER_OFF,
            "The shutdown deadline, from the task's exit or a failure.",
            "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),

@@ -6,6 +6,9 @@ A code is always as a shell would give it: the exit status, or 128+N for signal 
 from typing import Any, NamedTuple
 
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
+# How a rank waits: at its launcher's barrier, as in MPI_Finalize; spinning in the MPI library;
+# asleep for a long while; or busy where the kernel does not let us look.
+AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
 
 
 class Cause(NamedTuple):
@@ -67,10 +70,34 @@ class Ended(NamedTuple):
     echo: bool = False  # it looks like the result of a peer's death
     batch: str | None = None  # the failed batch whose error it let out
     unfinalized: bool = False
+    finalized: bool = False
+    absent: bool = False  # it never joined the MPI world, and has left no process that could
+    inner_rank: int | None = None  # the one that failed, if the command is a launcher itself
+
+
+class Failing(NamedTuple):
+    """A hint: the rank's program has begun to exit with an error."""
+
+    code: int
+    how: str
+    detail: str
+    echo: bool
+    own: bool  # it is the process that we started, so nothing can handle its failure
+    told: bool = True  # False: we have only its output to go by
+
+
+class Outlived(NamedTuple):
+    """That program has exited, and its wrapper runs on."""
+
+
+class Waiting(NamedTuple):
+    how: str  # empty: it works
 
 
 class Present(NamedTuple):
     """The answer to a roll call: every failure on this rank so far has been reported."""
+
+    for_hint: bool = False
 
 
 class Connected(NamedTuple):
@@ -98,7 +125,7 @@ class Idle(NamedTuple):
 
 class Signalled(NamedTuple):
     signum: int
-    again: bool = False  # a second Ctrl-C
+    again: bool = False  # a second Ctrl-C, or `rankguard stop --kill`
 
 
 class Noticed(NamedTuple):
@@ -137,8 +164,14 @@ class Lost(NamedTuple):
     reachable: bool = False  # only its guard died, and it still takes orders
 
 
+class Finishing(NamedTuple):
+    """The rank has work on its way out, and may need until the shutdown deadline."""
+
+
 class Clean(NamedTuple):
     left: list[str]  # processes that KILL could not end
+    output_lost: bool = False
+    in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
 
 
 class Snapshot(NamedTuple):
@@ -167,11 +200,17 @@ class Query(NamedTuple):
     stacks: bool
 
 
+class Feed(NamedTuple):
+    """A first message too: the caller wants the job's input on this connection."""
+
+
 # Orders: from the hub to supervisors.
 
 
 class Welcome(NamedTuple):
     job: dict[str, Any]  # id, attempt, record, run_id, settings, command
+    streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this
+    feed: str = ""  # the ticket with which to call for the job's input
 
 
 class Start(NamedTuple):
@@ -197,7 +236,17 @@ class Deliver(NamedTuple):
 
 
 class RollCall(NamedTuple):
-    pass
+    for_hint: bool = False  # it settles who failed first, and the job goes on
+
+
+class Release(NamedTuple):
+    """Let the failing program go on with its exit."""
+
+
+class Watch(NamedTuple):
+    """Report whether the rank waits, or stop that."""
+
+    on: bool
 
 
 class FailBatch(NamedTuple):
@@ -229,9 +278,10 @@ class StopAt(NamedTuple):
 
 
 class Relay(NamedTuple):
-    """Pass a notice on as a signal."""
+    """Pass a signal on to the programs that handle it."""
 
     signum: int
+    is_notice: bool = True
 
 
 class Survey(NamedTuple):
@@ -247,7 +297,9 @@ class Standing(NamedTuple):
 
 
 class Terminate(NamedTuple):
-    pass
+    patience: float = 0  # for work on its way out
+    finalized: bool = False  # the MPI world has ended in order, so all ranks are on their way out
+    stalled: bool = False  # perhaps on its output, for whose reader we then do not wait again
 
 
 class Kill(NamedTuple):

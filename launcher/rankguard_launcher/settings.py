@@ -11,7 +11,7 @@ class Settings:
     """Times are in seconds, and one that is off is infinite."""
 
     each: bool = False
-    stdin_rank: int = 0
+    stdin_rank: int | None = None
     stop_timeout: float = 120
     shutdown_grace: float = 60
     term_grace: float = 5

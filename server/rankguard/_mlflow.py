@@ -50,7 +50,10 @@ class _Tracker:
         exits: Any = sys.modules.get("_rankguard_exits")
         if exits is None:
             from rankguard._hook import _rankguard_exits as exits
-        exits.on_failure(self._on_failure)
+        if not exits.is_watched():
+            exits.watch()
+            exits.go_before_threads(threading)
+        exits.on_exit(self._on_exit)
         atexit.register(self._at_exit)
 
     def arm(self) -> None:
@@ -60,8 +63,9 @@ class _Tracker:
             self._armed = True
             self._earlier = signal.signal(signal.SIGTERM, self._on_term)
 
-    def _on_failure(self, status: int, _: BaseException) -> None:
-        self._settle("KILLED" if status in (129, 130, 143) else "FAILED")
+    def _on_exit(self, status: int, _: BaseException | None) -> None:
+        if status:
+            self._settle("KILLED" if status in (129, 130, 143) else "FAILED")
 
     def _on_term(self, signum: int, frame: FrameType | None) -> None:
         if os.getpid() == self.pid:

@@ -68,6 +68,20 @@ def _is_daemon_worker() -> bool:
     return bool(multiprocessing and multiprocessing.current_process().daemon)
 
 
+def _survive_notices() -> None:
+    """Slurm may send a notice to every process, and the supervisor will tell us of it.
+
+    It is ignored behind Python's back, as some frameworks take a signal only if nobody has.
+    """
+    import ctypes
+
+    with open("/proc/self/status") as status:
+        caught = int(status.read().partition("SigCgt:")[2].split()[0], 16)
+    for signum in (signal.SIGUSR1, signal.SIGUSR2):
+        if not caught >> (signum - 1) & 1:
+            ctypes.CDLL(None).signal(signum, ctypes.c_void_p(signal.SIG_IGN))
+
+
 class _Stopper:
     def __init__(self) -> None:
         self._attachment = attached()
@@ -81,10 +95,11 @@ class _Stopper:
 
     def arm(self) -> None:
         supervised = self._attachment.channel is not None
+        if supervised:
+            _survive_notices()
         if supervised and _is_daemon_worker():
             self.unarmed = False
         elif threading.current_thread() is threading.main_thread():
-            # Under the launcher USR1 stays free: some frameworks take it only if nobody has.
             notices = () if supervised else (signal.SIGUSR1, signal.SIGUSR2)
             for signum in (signal.SIGTERM, *notices):
                 self._earlier[signum] = signal.signal(signum, self._on_signal)

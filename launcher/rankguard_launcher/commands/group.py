@@ -86,18 +86,23 @@ def stacks(job: str | None, state_dir: str, as_json: bool) -> None:
 
 @_about_a_job
 @click.option("--now", is_flag=True, help="End it as TERM would, instead of giving notice.")
-def stop(job: str | None, state_dir: str, as_json: bool, now: bool) -> None:
+@click.option("--kill", is_flag=True, help="Kill it at once, with no time to save.")
+def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) -> None:
     """Give the latest running job a stop notice. JOB is our id or Slurm's."""
     record = jobs.find(state_dir, job, live=True)
-    notice = protocol.Noticed("rankguard stop was run")
-    jobs.ask(state_dir, record, protocol.Signalled(signal.SIGTERM) if now else notice)
-    sent = "TERM" if now else "a stop notice"
+    sent = "KILL" if kill else "TERM" if now else "a stop notice"
+    messages = {
+        "KILL": protocol.Signalled(signal.SIGKILL, again=True),
+        "TERM": protocol.Signalled(signal.SIGTERM),
+    }
+    jobs.ask(state_dir, record, messages.get(sent) or protocol.Noticed("rankguard stop was run"))
     if as_json:
         display.show_json({"id": record["id"], "sent": sent})
     else:
         display.show(f"sent {sent} to job {record['id']}")
-        if now:
-            display.show("a program that catches it has the job's --checkpoint-timeout to exit")
+        if sent == "TERM":
+            wait = "a program that catches it has the job's --checkpoint-timeout to exit"
+            display.show(f"{wait}; stop --kill does not wait")
 
 
 @group.command(params=cli.setting_flags())

@@ -5,21 +5,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from rankguard_launcher import text
+from rankguard_launcher.core.departures import Departure
 from rankguard_launcher.protocol import Diagnosed, Ended
 
 Facts = Mapping[int, Mapping[str, Any]]  # each rank's answer to a survey
 
 
-def first_to_fail(suspects: dict[int, Ended]) -> list[int]:
+def first_to_fail(suspects: dict[int, Ended], hints: Mapping[int, Departure]) -> list[int]:
     """Order the ranks that had failed by the roll call, given in order of arrival.
 
-    A rank that announced its failure was held alive with its sockets open, so it cannot have
-    brought down one that died without a word. Nobody gets SIGKILL from a broken connection.
+    A rank that announced its failure was held alive with its sockets open, until a roll call had
+    shown whether it was the first. If it was not, it cannot have brought down one that died without
+    a word. Nobody gets SIGKILL from a broken connection.
     """
 
-    def innocence(rank: int) -> tuple[bool, bool, bool]:
-        end = suspects[rank]
-        return end.echo, end.code != 137, not end.gone
+    def innocence(rank: int) -> tuple[bool, bool, bool, bool]:
+        end, hint = suspects[rank], hints.get(rank)
+        return end.echo, not (hint and hint.first), end.code != 137, bool(hint) or not end.gone
 
     return sorted(suspects, key=innocence)
 

@@ -8,6 +8,7 @@ Any stage can go straight to ENDING, where every process gets TERM and then KILL
 
 Invariants:
 - Once something has gone wrong, a timer is always set, and no event moves it later.
+- A hint from inside a program ends nothing by itself; see departures.py.
 - Nothing is killed until a roll call has shown which ranks had failed by themselves.
 - A cause is never withdrawn, so a job that has failed cannot end with 0.
 """
@@ -23,6 +24,7 @@ from rankguard_launcher import text
 from rankguard_launcher.core import verdict as v
 from rankguard_launcher.core.batches import Batches
 from rankguard_launcher.core.blame import first_to_fail
+from rankguard_launcher.core.departures import Departures, Kind
 from rankguard_launcher.core.notice import Agreement
 from rankguard_launcher.core.roster import Roster
 from rankguard_launcher.core.stall import StallWatch
@@ -33,6 +35,9 @@ ECHO_WAIT = 1.0  # for the real failure, after one that looks like its consequen
 ROLL_CALL_WAIT = 0.5
 DIAGNOSIS_WAIT = 1.0
 SAME_NOTICE = 2.0  # within this, a repeat is one signal that came to several processes
+AGREEMENT_WAIT = 5.0  # for every rank's step; then those that have answered stop without the rest
+UNINFORMED_WAIT = 2.0  # for a task that we cannot tell of a lost rank, to print what it has heard
+SAY_LEAVING_AFTER = 10.0
 KILL_WAIT = 0.7  # for word from a supervisor after its KILL
 
 
@@ -73,7 +78,7 @@ class Job:
         self.heeded = False
         self.work_over = False  # what remains is shutdown
         self.ends_by = inf  # the shutdown deadline plus the TERM grace
-        self.front_is_lost = False
+        self.front_is_lost = self.is_stalled = False
         self._machine, self._in_front, self._now = machine, in_front, now
         self._timers: dict[str, float] = {}
         self._actions: list[Action] = []
@@ -88,7 +93,11 @@ class Job:
         self._stop_requested = self._launcher_gone = False
         self._unclean: set[int] = set()
         self._left: list[str] = []
-        self._unfinalized: int | None = None
+        self._in_doubt: dict[str | None, tuple[str, ...]] = {}
+        self._finishing: set[int] = set()
+        self._departures = Departures(settings)
+        self._hint_call: tuple[int, set[int]] | None = None  # about whom, and who has to answer
+        self._watching = self._finalized = False
         self._front_loss: Cause | None = None  # not yet in the ledger: a signal may come first
 
     @property
@@ -109,6 +118,7 @@ class Job:
         for rank, event in events:
             if self.stage is not Stage.DONE:
                 self._handle(rank, event)
+        self._watch_departures()
         while self.stage is not Stage.DONE and self.deadline <= now:
             if self._stall_deadline() <= now:
                 self._stalled()
@@ -116,6 +126,7 @@ class Job:
                 name = min(self._timers, key=self._timers.__getitem__)
                 del self._timers[name]
                 self._expire(name)
+                self._watch_departures()
         self.ledger.settle()
         actions, self._actions = self._actions, []
         return actions
@@ -126,7 +137,9 @@ class Job:
             code = self.settings.early_exit_code
             cause = Cause(v.NOTICE, code, f"left early because {self.notice.reason}")
             verdict = v.Verdict(code, (cause,))
-        return verdict._replace(fates=self.roster.grouped_fates(), left=tuple(self._left))
+        files = [f"{path} on {host}" for host, paths in self._in_doubt.items() for path in paths]
+        fates = self.roster.grouped_fates()
+        return verdict._replace(fates=fates, left=tuple(self._left), in_doubt=tuple(files))
 
     def _handle(self, rank: int, event: Message) -> None:
         match event:
@@ -149,6 +162,14 @@ class Job:
                 self._helper_ended(event)
             case p.Ended():
                 self._rank_ended(rank, event)
+            case p.Failing() if self.stage < Stage.ENDING and rank not in self.roster.fates:
+                self._failing(rank, event)
+            case p.Outlived():
+                self._departures.outlive(rank, self._now)
+            case p.Waiting(how):
+                self._departures.hear(rank, how, self._now)
+            case p.Present(for_hint=True):
+                self._answered_for_hint(rank)
             case p.Present() if self._roll_call is not None:
                 self._answered(rank)
             case p.BatchFailed():
@@ -189,7 +210,14 @@ class Job:
                 self._lost(rank, event)
             case p.LauncherExited():
                 self._launcher_exited(event)
-            case p.Clean(left):
+            case p.Finishing():
+                self._finishing.add(rank)
+            case p.Clean(left, output_lost, in_doubt):
+                self._in_doubt[self.roster.host(rank)] = in_doubt  # the host's last look holds
+                if output_lost and not self.ledger.causes:
+                    message = "its output had not been read by the shutdown deadline"
+                    hint = "Some is lost. Check what reads it, or raise --stop-timeout."
+                    self.ledger.add(self._cause(v.DEADLINE, 124, message, rank, hint=hint))
                 self._left += [f"{process} on {self.roster.host(rank)}" for process in left]
                 self._unclean.discard(rank)
                 self._finish_if_clean()
@@ -217,9 +245,16 @@ class Job:
                 message = f"{text.ranks(running)} still ran {limit} after another had finished"
                 hint = "If ranks may finish that far apart, raise --straggler-timeout."
                 self._abort(self._cause(v.STALL, 123, message, running[0], hint=hint))
-            case "unfinalized":
-                message = "exited 0 without MPI_Finalize, and the other ranks went on waiting"
-                self._abort(self._cause(v.TASK_FAILED, 1, message, self._unfinalized))
+            case "stuck":
+                self._end_for_departure()
+            case "hint":
+                self._close_hint_call()
+            case "leaving" if ranks := self._departures.evidence(self._now, certain=True):
+                wait = f"waiting up to {text.duration(settings.stop_timeout)} (--stop-timeout)"
+                self._order(Say(f"{text.ranks(ranks)} failed, and has yet to exit; {wait}"))
+            case "agreement" if self._agreement:
+                self._agreement.waiting.clear()
+                self._agree()
             case "echo":
                 self._call_roll()
             case "roll call":
@@ -227,9 +262,14 @@ class Job:
             case "diagnosis" | "react" | "orphaned":
                 self._end()
             case "clean":
-                for rank in sorted(self._unclean):
-                    self.roster.fates.setdefault(rank, "did not answer")
-                    self._left.append(f"whatever rank {rank} still runs: it did not answer")
+                self._give_up_on(self._unclean - self._finishing)
+                if self._unclean:
+                    self._timers["finishing"] = max(self.ends_by + KILL_WAIT, self._now)
+                    self._launcher_gone = True  # nobody is waited for twice
+                else:
+                    self._finish()
+            case "finishing":
+                self._give_up_on(set(self._unclean))
                 self._finish()
 
     # Start-up
@@ -338,7 +378,11 @@ class Job:
         by_us = end.ours or self.stage is Stage.ENDING or (answered and self.settings.each)
         expected = self.settings.each or self._stop_requested
         is_new = rank not in self.roster.fates
-        self.roster.note_end(rank, end, by_us)
+        was_failing = rank in self._departures.evidence(self._now, certain=False)
+        self.roster.note_end(rank, end, by_us and not (was_failing and end.code))
+        self._finalized |= end.finalized
+        if not end.code:
+            self._departures.leave(rank, end if self.settings.each else p.Ended("", 0), self._now)
         if is_new and not by_us and (end.code or not expected):
             self._suspect(rank, end)
         if self.stage >= Stage.ENDING:
@@ -347,9 +391,80 @@ class Job:
             self._end()
         elif self.settings.each and end.code == 0 and not (self.signum or self.notice):
             self._set("straggler", self.settings.straggler_timeout)
-            if end.unfinalized and self._unfinalized is None:
-                self._unfinalized = rank
-                self._set("unfinalized", self.settings.shutdown_grace)
+
+    # Ranks on their way out
+
+    def _failing(self, rank: int, event: p.Failing) -> None:
+        is_first = not (self._hint_call or self._suspects or self._evidence(certain=False))
+        self._departures.fail(rank, event, self._now)
+        if self.stage is Stage.SAVING:
+            self._blame_departures()
+        elif event.own:
+            self._start_shutdown()
+            self._set("leaving", SAY_LEAVING_AFTER)
+        if is_first and event.told:
+            self._hint_call = rank, set(self.roster.reachable)
+            self._set("hint", ROLL_CALL_WAIT)
+            self._order(p.RollCall(for_hint=True))
+        elif not self._hint_call and self._roll_call is None:
+            self._order(p.Release(), rank)
+
+    def _answered_for_hint(self, rank: int) -> None:
+        if self._hint_call:
+            self._hint_call[1].discard(rank)
+            if not self._hint_call[1]:
+                self._close_hint_call()
+
+    def _close_hint_call(self) -> None:
+        self._timers.pop("hint", None)
+        if self._hint_call and all(end.echo for end in self._suspects.values()):
+            self._departures.mark_first(self._hint_call[0])
+        self._hint_call = None
+        self._order(p.Release())
+
+    def _evidence(self, certain: bool) -> dict[int, p.Ended]:
+        found = self._departures.evidence(self._now, certain)
+        return {rank: departure.end for rank, departure in found.items()}
+
+    def _blame_departures(self) -> None:
+        """Before another cause is entered, since a failure that is certain came earlier."""
+        if self._evidence(certain=True):
+            self._settle_blame()
+
+    def _awaited(self) -> list[int]:
+        """Nothing of this shortens a save, or the time of a job that is ending anyway."""
+        if self.stage in (Stage.SAVING, Stage.REACTING) or self.stage >= Stage.ENDING:
+            return []
+        return self._departures.awaited(bool(self.roster.dialled))
+
+    def _stuck_at(self, rank: int) -> float:
+        return self._departures.stuck_at(rank, self.roster.running, self.roster.size or 0)
+
+    def _watch_departures(self) -> None:
+        awaited = self._awaited()
+        if self._watching != bool(awaited) and self.stage < Stage.ENDING:
+            self._watching = not self._watching
+            self._departures.forget_waits()
+            self._order(p.Watch(self._watching))
+        self._timers.pop("stuck", None)
+        if awaited:
+            self._timers["stuck"] = min(map(self._stuck_at, awaited))
+
+    def _end_for_departure(self) -> None:
+        rank = min(self._awaited(), key=self._stuck_at)
+        kind, end, *_ = self._departures.by_rank[rank]
+        if kind is Kind.UNFINALIZED:
+            message = "exited 0 without MPI_Finalize, and the other ranks went on waiting"
+        elif kind is Kind.ABSENT:
+            waiting = self._departures.waiting_in_mpi()
+            verb = "waits" if len(waiting) == 1 else "wait"
+            message = f"has left without calling MPI_Init, and {text.ranks(waiting)} {verb} "
+            message += "for it in MPI_Init"
+        else:
+            self._departures.outlive(rank, self._now)
+            self._rank_ended(rank, end)
+            return
+        self._abort(self._cause(v.TASK_FAILED, 1, message, rank))
 
     # Finding the first rank to fail
 
@@ -390,7 +505,8 @@ class Job:
         elif self._task_running:
             self._lose_world()
             self.stage = Stage.REACTING
-            self._set("react", self.settings.shutdown_grace)
+            most = inf if self._serves_batches else UNINFORMED_WAIT
+            self._set("react", min(self.settings.shutdown_grace, most))
         else:
             self._end()
 
@@ -398,13 +514,18 @@ class Job:
         for timer in ("echo", "roll call"):
             self._timers.pop(timer, None)
         self._roll_call = None
-        suspects, self._suspects = self._suspects, {}
+        hints = self._departures.evidence(self._now, certain=not self._suspects)
+        suspects = {rank: hint.end for rank, hint in hints.items()} | self._suspects
+        self._suspects = {}
+        for rank in hints:
+            del self._departures.by_rank[rank]
+            self.roster.fates.setdefault(rank, "failed")
         if suspects:  # a batch that failed just before may have failed of the same death
             self._blame_batches(self._now - ECHO_WAIT - ROLL_CALL_WAIT)
-        for rank in first_to_fail(suspects):
+        for rank in first_to_fail(suspects, hints):
             if suspects[rank].echo and self.ledger.causes:
                 self.roster.fates[rank] = "lost a connection to a failed rank"
-            else:
+            elif not self.signum or suspects[rank].code != 128 + self.signum:
                 self._blame_rank(rank, suspects[rank])
 
     def _blame_rank(self, rank: int, end: p.Ended) -> None:
@@ -412,7 +533,9 @@ class Job:
         if self.settings.each and not (end.code == 1 and self.ledger.has(v.NODE_LOST)):
             self.ledger.own_status = self.ledger.own_status or end.code
         how = end.how if end.code else f"{end.how} before it was asked to stop"
-        self.ledger.add(self._cause(kind, end.code or 1, how, rank, end.detail))
+        cause = self._cause(kind, end.code or 1, how, rank, end.detail)
+        self.ledger.add(cause if end.inner_rank is None else cause._replace(rank=end.inner_rank))
+        self._departures.by_rank.pop(rank, None)
 
     def _lose_world(self) -> None:
         for cause in self.ledger.causes:
@@ -469,10 +592,11 @@ class Job:
             self._close_roll_call()
             if self.stage >= Stage.ENDING:
                 return
+        self._blame_departures()
         self.signum = event.signum
         message = f"received {text.signal_name(event.signum)}"
         self.ledger.add(self._cause(v.SIGNAL, 128 + event.signum, message, rank))
-        if self.stage is Stage.JOINING:
+        if self.stage is Stage.JOINING or event.again:
             self._end()
             return
         if event.signum == signal.SIGINT:
@@ -504,16 +628,17 @@ class Job:
 
     def _freeze(self) -> None:
         self._stall.saving = True
-        for timer in ("straggler", "unfinalized"):
-            self._timers.pop(timer, None)
+        self._timers.pop("straggler", None)
         if not self._agreement:
             self._agreement = Agreement(self.roster.reachable)
+            self._set("agreement", min(AGREEMENT_WAIT, self.settings.checkpoint_timeout / 4))
             self._order(p.Freeze())
 
     def _agree(self) -> None:
         agreement = self._agreement
         if agreement and not agreement.waiting and not agreement.decided:
             agreement.decided = True
+            self._timers.pop("agreement", None)
             self._order(p.StopAt(agreement.step))
             if self.notice and not (agreement.heard or self.signum):
                 warning = "no program has called should_stop() or handles its signal, so far"
@@ -529,6 +654,7 @@ class Job:
         self._stall.silence()
         self._order(Diagnose())
         if self.settings.stall_action == "abort":
+            self._blame_departures()
             self._blame_batches(self._now)
             self.ledger.settle()  # ranks that wait for a failed one are not the cause
             hint = "If it was only slow, raise --stall-timeout or call heartbeat() more often."
@@ -571,6 +697,7 @@ class Job:
             self._front_loss = self._front_loss or cause
             self._set("orphaned", min(0.5, self.settings.term_grace / 2))
             return
+        self._blame_departures()
         self.ledger.add(cause)
         if rank != HUB:
             self._lose_world()
@@ -602,6 +729,8 @@ class Job:
             return "the task had not exited"
         if not self.roster.all_ready:
             return self.roster.laggards()[1]
+        if self.settings.each:
+            return "it had not exited"
         if self.roster.running:
             return f"the servers on {text.ranks(self.roster.running)} had not stopped"
         return "the stop helper had not exited"
@@ -636,8 +765,15 @@ class Job:
         self.ends_by = min(self.ends_by, deadline + self.settings.term_grace)
         self._timers = {"clean": self._now + self.settings.term_grace + KILL_WAIT}
         self._unclean = set(self.roster.reachable)
-        self._order(p.Terminate())
+        self.is_stalled = self.ledger.has(v.STALL)
+        self._order(p.Terminate(max(deadline - self._now, 0), self._finalized, self.is_stalled))
         self._finish_if_clean()
+
+    def _give_up_on(self, ranks: set[int]) -> None:
+        self._unclean -= ranks
+        for rank in sorted(ranks):
+            self.roster.fates.setdefault(rank, "did not answer")
+            self._left.append(f"whatever rank {rank} still runs: it did not answer")
 
     def _finish_if_clean(self) -> None:
         # Inside a launch, supervisors that are still starting would otherwise find nobody.

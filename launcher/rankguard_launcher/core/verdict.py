@@ -19,6 +19,7 @@ class Verdict(NamedTuple):
     omitted: int = 0  # causes past MAX_CAUSES
     fates: tuple[tuple[str, list[int]], ...] = ()  # what became of which ranks
     left: tuple[str, ...] = ()
+    in_doubt: tuple[str, ...] = ()  # files that were not removed
 
     @property
     def status(self) -> str:

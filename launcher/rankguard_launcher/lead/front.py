@@ -9,13 +9,16 @@ from rankguard_launcher.lead import summary
 from rankguard_launcher.lead.hub import Hub
 from rankguard_launcher.lead.launch import Launch
 from rankguard_launcher.lead.leadership import Leadership
-from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.schedulers import launchline, tickets
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system import shm
+from rankguard_launcher.system.ending import Ending
 from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
 _LAUNCHER_WAIT = 0.2  # after the code is known and a rank is missing; and then from TERM to KILL
+_STOPS = p.Signalled | p.Noticed | p.Lost
 
 
 def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]) -> int:
@@ -47,11 +50,13 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
 
     # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and dies
     # of a closed output, which Open MPI 5 never passes on.
-    hub.shares_streams = launch.size is not None
+    hub.shares_output = launch.size is not None
+    hub.carries_input |= not any(map(_places_input, launch.commands))
     environ = launch.environ | {tickets.VARIABLE: hub.ticket}
     for argv in launch.commands:
         try:
-            runtime.children.spawn(argv, environ, exited, {0: runtime.null} if launch.size else {})
+            fds = {0: runtime.null} if hub.carries_input else {}
+            runtime.children.spawn(argv, environ, exited, fds)
         except OSError as error:
             running -= 1
             hub.post(p.Failed(v.SETUP_FAILED, 126, f"cannot run {argv[0]}: {error.strerror}"))
@@ -74,7 +79,12 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
         verdict = verdict._replace(code=124, causes=(p.Cause(v.DEADLINE, 124, message, hint=hint),))
     hub.close()
-    return verdict._replace(left=(*verdict.left, *_clear(runtime)))
+    return verdict._replace(left=(*verdict.left, *_clear(runtime, is_whole)))
+
+
+def _places_input(argv: list[str]) -> bool:
+    """srun gives input to every task, and an mpirun may have been told to whom."""
+    return launchline.is_srun(argv[0]) or any(w.lstrip("-").startswith("stdin") for w in argv)
 
 
 def _await_launcher(loop: Loop, exited: Callable[[], bool], patience: float, most: float) -> bool:
@@ -83,31 +93,33 @@ def _await_launcher(loop: Loop, exited: Callable[[], bool], patience: float, mos
     while (left := min(limit, give_up_at) - loop.now) > 0:
         if loop.run_until(exited, min(left, _LAUNCHER_WAIT)):
             return True
-        if not select.select((), (1,), (), 0)[1]:
+        if len(select.select((), (1, 2), (), 0)[1]) < 2:
             give_up_at = loop.now + patience
     return False
 
 
-def _clear(runtime: Runtime) -> list[str]:
+def _clear(runtime: Runtime, is_whole: bool) -> list[str]:
     """End the launcher, if it hangs, and whatever has fallen to us."""
-    left: list[list[str]] = []
+    left: list[list[Process]] = []
     processes = runtime.children.everything()
     files = shm.files_of(processes)
-    runtime.children.terminate(processes, 2 * _LAUNCHER_WAIT, left.append)
+    ending = Ending(runtime, 2 * _LAUNCHER_WAIT, runtime.loop.now, processes)
+    ending.on_empty, runtime.children.after_reaping = left.append, ending.look
+    runtime.children.reap()
     runtime.loop.run_until(lambda: left)
-    shm.remove(files)
-    return left[0]
+    shm.remove(files, cut_short=not is_whole)
+    return [str(process) for process in left[0]]
 
 
 def _may_restart(runtime: Runtime, settings: Settings, hub: Hub, verdict: v.Verdict) -> bool:
     job = hub.job
-    if verdict.status != "FAILED" or job.signum or job.notice or verdict.left:
+    if verdict.status != "FAILED" or hub.told_to_stop or verdict.left:
         return False
     if job.ledger.has(v.SETUP_FAILED) or job.front_is_lost:
         return False
 
     def told_to_stop() -> bool:
-        return any(not isinstance(event, p.Paused) for event in runtime.unheard)
+        return hub.told_to_stop or any(isinstance(event, _STOPS) for event in runtime.unheard)
 
     wait = settings.parting_time if hub.lost_in_silence else 0
     runtime.read_signals()

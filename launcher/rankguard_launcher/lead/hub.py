@@ -15,11 +15,13 @@ from rankguard_launcher.lead.survey import Surveys, stacks_text
 from rankguard_launcher.protocol import HUB
 from rankguard_launcher.schedulers import tickets
 from rankguard_launcher.settings import OFF, Settings
+from rankguard_launcher.system import pump
 from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 
 _SPARE_DESCRIPTORS = 64
+_ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
 
 
 class Hub:
@@ -35,8 +37,9 @@ class Hub:
     ) -> None:
         self.on_all_joined: Callable[[], object] = lambda: None
         self.on_first_rank: Callable[[], object] = lambda: None
-        self.shares_streams = False  # ranks get our own output streams, and rank 0 our input
-        self.lost_in_silence = self.stopped_by_user = False
+        self.shares_output = False  # ranks get our own output streams
+        self.carries_input = bool(settings.stdin_rank)  # in the launcher's place
+        self.lost_in_silence = self.stopped_by_user = self.told_to_stop = False
         self._runtime, self._settings, self._record = runtime, settings, record
         self._loop, self._welcome = runtime.loop, welcome
         self._machine = f"{socket.gethostname()}/{_net.network_namespace()}"
@@ -54,10 +57,16 @@ class Hub:
         self._master_addr: str | None = None
         self._code: int | None = None
         self._standing: p.Standing | None = None
-        self._suspended = False
+        self._suspended = self._is_closed = False
+        self._input = os.dup(0)
         self._loop.watch(self._gate.fileno(), self._admit)
-        self._beat = self._loop.later(settings.beat_interval, self._keep_in_touch)
+        self._beat = Timer()
+        self._time_beat()
         record.publish_ticket(self.ticket)
+
+    @property
+    def _is_ending(self) -> bool:
+        return self.job.stage >= Stage.ENDING
 
     def post(self, event: p.Message, rank: int = HUB) -> None:
         if self._suspended and isinstance(event, p.Signalled | p.Lost | p.LauncherExited):
@@ -65,6 +74,12 @@ class Hub:
         if isinstance(event, p.Paused):
             self._pause(event.paused)
             return
+        if isinstance(event, p.Relay):
+            self._broadcast(event)
+            return
+        # Once the ranks are dismissed, their launcher may send them a TERM of its own.
+        if isinstance(event, p.Signalled | p.Noticed) and (rank == HUB or self._code is None):
+            self.told_to_stop = True
         if not self._events:
             self._loop.soon(self._step)
         self._events.append((rank, event))
@@ -72,6 +87,8 @@ class Hub:
     def run(self) -> None:
         self._step()
         self._loop.run_until(lambda: self.job.stage is Stage.DONE)
+        if not self.job.is_stalled:
+            self._runtime.reader_has_until = self.job.ends_by - self._settings.term_grace
 
     def dismiss(self, code: int) -> None:
         self._code = code
@@ -80,6 +97,9 @@ class Hub:
         self._loop.run_until(lambda: all(link.flushed for link in self._links.values()), 0.2)
 
     def close(self) -> None:
+        self._is_closed = True
+        self._timer.cancel()
+        os.close(self._input)
         self._loop.forget(self._gate.fileno())
         self._gate.close()
         for link in self._links.values():
@@ -111,6 +131,11 @@ class Hub:
                 self._surveys.start(
                     stacks, len(self._links), lambda facts: link.send(self._view(facts))
                 )
+            case p.Feed():
+                sock = link.socket.dup()
+                link.close()
+                sock.setblocking(True)
+                pump.start(os.dup(self._input), sock.detach())
             case p.Noticed() | p.Signalled():
                 self.stopped_by_user = True
                 self.post(message)
@@ -121,8 +146,7 @@ class Hub:
         self._links[rank], self._heard[rank] = link, self._loop.now
         link.on_message = lambda data: self._hear(rank, p.decode(data))
         link.on_close = lambda: self._lose(rank, p.Lost("its supervisor died"))
-        fds = [os.dup(fd) for fd in (2, 1, 0)[: 2 if rank else 3] if self.shares_streams]
-        link.send(p.encode(p.Welcome(self._welcome)), fds)
+        self._send_welcome(link, rank)
         self.post(member, rank)
         if rank == 0:
             fields = self._record.fields
@@ -132,6 +156,19 @@ class Hub:
         if len(self._links) == 1 and member.size + _SPARE_DESCRIPTORS > most:
             message = f"{member.size} ranks need as many open files here, and the limit is {most}"
             self.post(p.Failed("setup-failed", 125, message, "", "Raise it: ulimit -Hn."))
+        if len(self._links) == 1 and (self._settings.stdin_rank or 0) >= member.size:
+            message = f"--stdin-rank must be below {member.size}, the number of ranks"
+            self.post(p.Failed("setup-failed", 125, message))
+
+    def _send_welcome(self, link: Link, rank: int) -> None:
+        streams, feed = {1: 1, 2: 2} if self.shares_output else {}, ""
+        if self.carries_input and rank == (self._settings.stdin_rank or 0):
+            if link.socket.family == socket.AF_UNIX:
+                streams[0] = self._input
+            else:
+                feed = self.ticket
+        welcome = p.Welcome(self._welcome, tuple(streams), feed)
+        link.send(p.encode(welcome), [os.dup(fd) for fd in streams.values()])
 
     def _hear(self, rank: int, event: p.Message) -> None:
         self._heard[rank] = self._loop.now
@@ -158,8 +195,13 @@ class Hub:
             self._suspended = self._loop.paused = paused
             self._broadcast(p.Paused(paused))
 
+    def _time_beat(self) -> None:
+        self._beat.cancel()
+        interval = min(self._settings.beat_interval, _ENDING_BEAT if self._is_ending else OFF)
+        self._beat = self._loop.later(interval, self._keep_in_touch)
+
     def _keep_in_touch(self) -> None:
-        self._beat = self._loop.later(self._settings.beat_interval, self._keep_in_touch)
+        self._time_beat()
         self._broadcast(p.Beat())
         now, timeout, members = self._loop.now, self._settings.peer_timeout, self.job.roster.members
         silent = [rank for rank in self._links if now - self._heard[rank] > timeout]
@@ -182,8 +224,10 @@ class Hub:
                 self._lose(rank, p.Lost(message, silent=True))
 
     def _step(self) -> None:
+        if self._is_closed:  # the record belongs to the next attempt by now
+            return
         events, self._events = self._events, []
-        was_joining = self.job.stage is Stage.JOINING
+        was_joining, was_ending = self.job.stage is Stage.JOINING, self._is_ending
         for rank, action in self.job.step(self._loop.now, events):
             match action:
                 case Say(message):
@@ -200,6 +244,8 @@ class Hub:
         if was_joining and self.job.stage is Stage.RUNNING:
             self.on_all_joined()
             self._record.write()
+        if self._is_ending and not was_ending:
+            self._time_beat()
         self._take_notes()
         if self.job.deadline < self._timer_at:  # one that has moved later is found when we wake
             self._timer.cancel()

@@ -30,12 +30,15 @@ def summary(verdict: v.Verdict, record: str | None = None) -> str:
             ]
         if more := len(later[_MAX_LATER:]) + verdict.omitted:
             lines.append(f"and {more} later causes")
-        others = [(fate, [r for r in ranks if r != first.rank]) for fate, ranks in verdict.fates]
+        named = {cause.rank for cause in verdict.causes[: 1 + _MAX_LATER]}
+        others = [(fate, [r for r in ranks if r not in named]) for fate, ranks in verdict.fates]
         if verdict.status == "FAILED":
             if fates := "; ".join(f"{text.ranks(ranks)} {fate}" for fate, ranks in others if ranks):
                 lines.append(fates)
             if hint := first.hint or _hint(first):
                 lines.append(hint)
+    if verdict.in_doubt and verdict.causes:
+        lines.append(f"not removed, as it may not be this job's: {', '.join(verdict.in_doubt[:4])}")
     if verdict.left:
         lines.append(f"left running, as KILL did not end it: {', '.join(verdict.left[:4])}")
     if record and verdict.status == "FAILED":

@@ -13,6 +13,7 @@ from rankguard_launcher.core.stall import sampling_interval
 from rankguard_launcher.settings import OFF, Settings
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop, Timer
+from rankguard_launcher.system.worker import Worker
 
 # Changes of phase are sent as they happen, up to a burst. Past that they are sampled.
 _PHASE_BURST, _PHASES_PER_SECOND = 500, 10
@@ -37,6 +38,11 @@ class Activity:
         self._gate, self._stop_at, self._task_stops_at = _board.OPEN, NO_STEP, NO_STEP
         self._gone_beats = self._gone_work = 0
         self._file = settings.stall_file if watch_file else None
+        self._file_reader = Worker(loop) if self._file else None
+        if self._file_reader:
+            self._file_reader.on_idle = self._report_sample
+        self._file_state: object = None
+        self._file_changes = 0
         self._sample = self._take_sample()
         self._sampler = Timer()
         self._started = time.monotonic_ns()
@@ -121,6 +127,7 @@ class Activity:
         self.programs.remove(program)
         self._gone_beats += program.board[BEATS]
         self._gone_work += program.board[WORK]
+        program.board.release()  # the mapping holds a descriptor
         self._phases = {key: phase for key, phase in self._phases.items() if key[0] is not program}
         self._report_phases()
 
@@ -130,23 +137,36 @@ class Activity:
             program.board[STOP_AT] = NO_STEP if program.dismissed else stop_at
             program.board[GATE] = _board.DECIDED if program.dismissed else self._gate
 
-    def _take_sample(self) -> tuple[object, bool, int]:
+    def _take_sample(self) -> tuple[int, bool, int]:
         boards = [program.board for program in self.programs]
         count = self._gone_beats + self._gone_work + sum(b[BEATS] + b[WORK] for b in boards)
-        change = None
-        if self._file:  # opened, since only that makes NFS ask the server
-            with contextlib.suppress(OSError):
-                fd = os.open(self._file, os.O_RDONLY | os.O_NONBLOCK)
-                stat = os.fstat(fd)
-                os.close(fd)
-                change = stat.st_ino, stat.st_size, stat.st_ctime_ns
-        return (count, change), any(b[BUSY] for b in boards), sum(b[MOVED] for b in boards)
+        return (
+            count + self._file_changes,
+            any(b[BUSY] for b in boards),
+            sum(b[MOVED] for b in boards),
+        )
+
+    def _read_file(self) -> None:
+        """On a thread, since its file system may hang. Only opening makes NFS ask the server."""
+        state: object = "missing"
+        with contextlib.suppress(OSError):
+            fd = os.open(self._file or "", os.O_RDONLY | os.O_NONBLOCK)
+            stat = os.fstat(fd)
+            os.close(fd)
+            state = stat.st_ino, stat.st_size, stat.st_ctime_ns
+        self._file_changes += self._file_state not in (None, state)
+        self._file_state = state
 
     def _report_progress(self) -> None:
+        if self._file_reader and not self._file_reader.backlog:
+            self._file_reader.do(self._read_file)
+        self._report_sample()
+        self._sampler = self._loop.later(self._interval, self._report_progress)
+
+    def _report_sample(self) -> None:
         before, self._sample = self._sample, self._take_sample()
         if before != self._sample:
             self._send(p.Progress(before[0] != self._sample[0], self._sample[1]))
-        self._sampler = self._loop.later(self._interval, self._report_progress)
 
     def _report_phases(self) -> None:
         if self._phase_timer.callback:

@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,14 +20,20 @@ _ECHO = (
     r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
 )
 SAME_SIGNAL_WAIT = 0.2
+# The end of torchrun's own traceback.
+_ROOT_CAUSE = r"(?s)Root Cause \(first.*?rank +: (\d+) .*?exitcode +: (-?\d+) \(pid: (\d+)\)"
+_WORDS_KEPT = 64
 
 
 class LastWords(NamedTuple):
-    """The latest failure of a Python process below a child, which may have outlived it."""
+    """The failure of a Python process: the child, or one below it, which it may have outlived."""
 
+    pid: int = 0
     code: int = 0
+    how: str = ""  # if by an exception
     traceback: str = ""
     batch: str | None = None  # the failed batch behind it
+    in_world: bool = False
 
 
 class Child:
@@ -38,7 +45,7 @@ class Child:
         self.gone = False  # and so is the program behind it, if that was told to save
         self.ours = False  # we have begun to end it
         self.failure: Ended | None = None  # announced while it still ran
-        self.last_words = LastWords()
+        self._last_words = deque([LastWords()], _WORDS_KEPT)
         self._runtime, self._report = runtime, report
         self._signalled: list[Process] = []
         self._entrusted: list[tuple[Process, Process]] = []
@@ -59,30 +66,46 @@ class Child:
     ) -> None:
         if not self.failure and self.status is None:
             end = Ended(self.role, code, how, detail or self.output(), False, self.ours)
-            self.failure = end._replace(echo=echo or _is_echo(end), batch=batch)
+            self.failure = end._replace(echo=echo or is_echo(code, end.detail), batch=batch)
             self._report(self.failure)
 
-    def exited(self, status: int, for_memory: bool, unfinalized: bool) -> None:
+    def hear(self, words: LastWords) -> None:
+        self._last_words.append(words)
+
+    def exited(self, status: int, for_memory: bool, **of_world: bool) -> None:
         self.status = status
-        how = f"killed by {text.signal_name(-status)}" if status < 0 else f"exited with {status}"
-        if for_memory:
-            how += ": out of memory, by its cgroup's count"
+        how = _how(status) + (": out of memory, by its cgroup's count" if for_memory else "")
         code = 128 - status if status < 0 else status
-        output, words = self.output(), self.last_words
-        came_last = not self.tap or words.traceback.rstrip().endswith(output.rpartition("\n")[2])
-        words = words if words.code == code and came_last else LastWords()
+        words, output = self._words_behind(code), self.output()
         end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)
-        self._end = end._replace(echo=_is_echo(end), batch=words.batch, unfinalized=unfinalized)
+        if words.how and (words.pid == self.pid or words.in_world):
+            end = end._replace(how=words.how)
+        if inner := re.search(_ROOT_CAUSE, words.traceback):
+            end = self._of_inner_rank(end, *map(int, inner.groups()))
+        echo = is_echo(code, end.detail)
+        self._end = end._replace(echo=echo, batch=words.batch, **of_world)  # type: ignore[arg-type]
         if code - 128 in guard.ENDING and not (self.ours or self._signum):
             # Slurm may be signalling every process, and have come to this one before us.
             self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
             self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
         self.check()
 
+    def _words_behind(self, code: int) -> LastWords:
+        own = [words for words in self._last_words if words.pid == self.pid]
+        words = own[-1] if own else self._last_words[-1]
+        last_line = self.output().rpartition("\n")[2]
+        came_last = own or not self.tap or words.traceback.rstrip().endswith(last_line)
+        return words if words.code == code and came_last else LastWords()
+
+    def _of_inner_rank(self, end: Ended, rank: int, status: int, pid: int) -> Ended:
+        words = next((words for words in self._last_words if words.pid == pid), LastWords())
+        how = f"{words.how or _how(status)}, and torchrun {_how(end.code)}"
+        return end._replace(how=how, detail=words.traceback, inner_rank=rank)
+
     def check(self) -> None:
         """Report the end, unless a program that was told to save still runs behind a wrapper."""
         for trap, program in list(self._entrusted):
-            if not _is_alive(trap):
+            if not trap.is_alive():
                 self._entrusted.remove((trap, program))
                 program.send(self._signum)
         held = self._runtime.loop.now < self._held_until and not self._signum
@@ -101,15 +124,12 @@ class Child:
                 process.send(signum, signal.SIGCONT)
         self.check()
 
-    def relay(self, signum: int) -> bool:
-        """Pass on a notice to those that handle it. True if there were any."""
-        recipients = Recipients(self._roots(), signum)
-        for process in recipients.handlers:
-            process.send(signum)
-        return bool(recipients.handlers)
+    def handlers(self, signum: int) -> list[Process]:
+        """Those to which a signal that does not end the job is passed on."""
+        return Recipients(self._roots(), signum).handlers
 
     def _saving(self) -> bool:
-        return any(map(_is_alive, self._signalled))
+        return any(process.is_alive() for process in self._signalled)
 
     def _roots(self) -> list[Process]:
         return [root for root in procfs.own_children() if self.pid in (root.pid, root.group)]
@@ -118,12 +138,12 @@ class Child:
         return self.tap.last_lines() if self.tap else ""
 
 
-def _is_alive(process: Process) -> bool:
-    now = process.refreshed()
-    return bool(now and (now.state != "Z" or len(procfs.entries(now.pid, "task")) > 1))
+def _how(status: int) -> str:
+    return f"killed by {text.signal_name(-status)}" if status < 0 else f"exited with {status}"
 
 
-def _is_echo(end: Ended) -> bool:
-    if end.code in (0, 128 + signal.SIGKILL):
+def is_echo(code: int, detail: str) -> bool:
+    """Whether a failure reads like the result of a peer's."""
+    if code in (0, 128 + signal.SIGKILL):
         return False
-    return end.code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, end.detail[-2000:]))
+    return code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, detail[-2000:]))

@@ -78,7 +78,7 @@ class PmiRelay:
         on_abort: Callable[[int], object],
     ) -> None:
         """Points `environ` at the relay. Call `spawned` once the rank has started with it."""
-        self.unfinalized = False
+        self.unfinalized = self.at_barrier = False
         self._version = 0
         self._pending = b""
         self._on_talk, self._on_abort = on_talk, on_abort
@@ -111,6 +111,7 @@ class PmiRelay:
             hang_up(os.environ, self._version)
 
     def _from_launcher(self, data: bytes) -> None:
+        self.at_barrier = False
         self._streams[0].write(data)
         self._on_talk()
 
@@ -124,6 +125,7 @@ class PmiRelay:
                 continue
             self._version = self._version or (2 if b"pmi_version=2" in command else 1)
             self.unfinalized = b"cmd=finalize" not in command[:20]
+            self.at_barrier = b"cmd=barrier_in" in command[:20] or b"cmd=kvs-fence" in command[:20]
             self._streams[1].write(command)
             self._on_talk()
 

@@ -16,7 +16,7 @@ from rankguard_launcher.system.loop import Loop
 
 _SCHEME = ";tcp4://127.0.0.1:"
 _HEADER = 16
-_REQUEST, _ABORT, _FINALIZE = b"\0", b"\1", b"\5"
+_REQUEST, _ABORT, _FENCE, _FINALIZE = b"\0", b"\1", b"\3", b"\5"
 _VARINT_ONE, _INT32_ONE = b"\1", b"\0\0\0\1"
 _OPENINGS = [count + _REQUEST for count in (b"\2", _VARINT_ONE, _INT32_ONE)]
 _MAX_CONNECTIONS = 64
@@ -47,6 +47,10 @@ class PmixRelay:
     @property
     def unfinalized(self) -> bool:
         return any(call.unfinalized for call in self._calls)
+
+    @property
+    def at_barrier(self) -> bool:
+        return any(call.at_barrier and not call.rank.closed for call in self._calls)
 
     def drain(self) -> None:
         for call in self._calls:
@@ -85,7 +89,7 @@ class _Call:
         self.server.on_data, self.server.on_close = self._from_server, self.rank.close
         self._relay = relay
         self._pending = self._first = b""
-        self._greeting = self._greeted = self.unanswered = False
+        self._greeting = self._greeted = self.unanswered = self.at_barrier = False
 
     def finish(self) -> None:
         if self._greeting:
@@ -112,7 +116,7 @@ class _Call:
             self.rank.on_data = self._from_rank
             if self.rank.closed:
                 self.server.close()
-        self.unanswered = False
+        self.unanswered = self.at_barrier = False
         self.rank.write(data)
         self._relay.on_talk()
 
@@ -143,7 +147,9 @@ class _Call:
             self._relay.on_abort(_status(body[1 + len(count) :], count))
         else:
             self.unfinalized = self.unanswered = body[:1] != _FINALIZE
+            self.at_barrier = body[:1] == _FENCE
             self.server.write(message)
+            self._relay.on_talk()
 
 
 def _status(packed: bytes, count: bytes) -> int:

@@ -1,41 +1,20 @@
 """Python stacks, from processes that may hold the GIL, be blocked in C, or be stopped."""
 
-import os
 import time
 from collections.abc import Callable
 from functools import cached_property
 
-from rankguard_launcher.system import procfs
-from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.worker import Worker
 
 # Other threads than the main one are read for this long; the answer goes out by the limit.
 _BUDGET, _LIMIT, _LOOK_EVERY = 0.3, 0.7, 0.01
-_KEPT = 1 << 16
 
 
 class Stacks:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._dumps: dict[int, bytearray] = {}
-
-    def attach(self, link: Link, pid: int) -> None:
-        def closed() -> None:
-            if self._dumps.get(pid) is dump:  # after an exec, the pid may have called again
-                del self._dumps[pid]
-
-        dump = self._dumps[pid] = bytearray()
-        link.on_data = lambda data: dump.extend(data[: max(0, _KEPT - len(dump))])
-        link.on_close = closed
-
-    def is_below_python(self, pid: int) -> bool:
-        """Whether a Python process of the job started this one, and so answers for it."""
-        process = procfs.find(pid)
-        while process and process.parent not in (os.getpid(), *self._dumps):
-            process = procfs.find(process.parent)
-        return bool(process and process.parent in self._dumps)
 
     def collect(
         self, families: dict[str, list[Process]], done: Callable[[dict[str, str]], object]

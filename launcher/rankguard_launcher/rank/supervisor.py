@@ -11,11 +11,14 @@ from typing import Any
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.rank.activity import Activity
-from rankguard_launcher.rank.child import SAME_SIGNAL_WAIT, Child, LastWords
+from rankguard_launcher.rank.child import SAME_SIGNAL_WAIT, Child
 from rankguard_launcher.rank.environment import Environment
+from rankguard_launcher.rank.farewells import Farewells
 from rankguard_launcher.rank.serving import Serving
 from rankguard_launcher.rank.stacks import Stacks
 from rankguard_launcher.rank.switchboard import Switchboard
+from rankguard_launcher.rank.teardown import Teardown
+from rankguard_launcher.rank.waiting import Waiting
 from rankguard_launcher.rank.world import World
 from rankguard_launcher.schedulers import mpi, placement
 from rankguard_launcher.settings import OFF, Settings
@@ -24,7 +27,7 @@ from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime, notice_of
 from rankguard_launcher.system.tap import Tap
 
-_EXIT_HANDLERS_WAIT = 1.0  # for a failed Python process to run them, before our TERM
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
 _OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
 
@@ -39,7 +42,6 @@ class Supervisor:
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
         self.signum = 0
-        self.ending = False
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
         self._loop = runtime.loop
@@ -48,20 +50,28 @@ class Supervisor:
         self._stacks = Stacks(self._loop)
         self._world = World(runtime, place, send, self._aborted)
         self._probe: Any = None
-        self._failing: dict[Link, int] = {}  # Python processes that have announced a failure
-        self._at_ending: list[procfs.Process] = []
+        self._farewells = Farewells(runtime, settings, self.children, self._world, send)
+        self._world.on_barrier = self._farewells.guess
+        self._waiting: Waiting | None = None
+        self._teardown: Teardown | None = None
+        self._roll_calls: set[bool] = set()
         self._caught_term: set[int] = set()
-        self._roll_call = self._relayed = self._noticed = self._server_is_ready = False
+        self._relayed = self._noticed = self._server_is_ready = False
         self._oom_kills = [0, 0]
+        # Slurm may be signalling every process, and have come to another host first.
+        self._slurm_lag = SAME_SIGNAL_WAIT if "SLURM_STEP_ID" in os.environ else 0
         self._board.takers = {
             "process": self._activity.attach,
             "server": self._attach_server,
-            "stacks": self._stacks.attach,
             "term": self._attach_term,
-            "hook": self._attach_hook,
+            "hook": self._farewells.attach,
         }
         runtime.children.before_reaping = self._hear_everything
         runtime.children.after_reaping = self._check_children
+
+    @property
+    def ending(self) -> bool:
+        return self._teardown is not None
 
     @property
     def command(self) -> Child | None:
@@ -76,10 +86,8 @@ class Supervisor:
                 self._serving.proceed()
             case p.Deliver(signum):
                 self._deliver(signum)
-            case p.Relay(signum):
-                if self.command and self.command.relay(signum):
-                    self._relayed = True
-                    self._send(p.Heeded())
+            case p.Relay():
+                self._relay(order)
             case p.Freeze():
                 self._noticed = True
                 self._activity.freeze()
@@ -88,8 +96,12 @@ class Supervisor:
                 self._activity.decide(step)
             case p.Phases(stall_timeout=timeout):
                 self._activity.sample_for(timeout or OFF)
-            case p.RollCall():
-                self._roll_call = True
+            case p.Watch(on) if not self.ending:
+                self._watch(on)
+            case p.Release():
+                self._farewells.release()
+            case p.RollCall(for_hint):
+                self._roll_calls.add(for_hint)
                 self._hear_everything()
                 self._runtime.children.reap()
             case p.FailBatch():
@@ -106,10 +118,9 @@ class Supervisor:
             case p.Paused(paused):
                 self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
             case p.Terminate():
-                self._terminate()
+                self._terminate(order)
             case p.Kill():
-                self._terminate()
-                self._runtime.children.kill()
+                self._terminate(p.Terminate(stalled=True)).kill()
 
     def finish(self) -> None:
         self._world.finish()
@@ -152,13 +163,17 @@ class Supervisor:
         runtime, each = self._runtime, self.settings.each
         child = Child(runtime, role, self._send)
         fds = {} if each or role == "task" else {0: runtime.null}
-        if each and (self._job["in_front"] or not os.isatty(2)):
+        if each and not os.isatty(2):
             child.tap = Tap(runtime, forward=True)
-            fds[2] = child.tap.writing
+            # Streams that share a file share the pipe, and so keep their order.
+            fds |= {fd: child.tap.writing for fd in (1, 2) if os.path.sameopenfile(fd, 2)}
+        if self._place.size > 1:  # for the start-up hook
+            stdout = os.fstat(fds.get(1, 1))
+            environ["_RANKGUARD_STDOUT"] = f"{stdout.st_dev}:{stdout.st_ino}"
         # Slurm may send these to every process, and neither of the two is meant to die of them.
-        blocked: tuple[int, ...] = guard.NOTICES if role == "helper" else ()
+        blocked: tuple[int, ...] = _USER_SIGNALS if role == "helper" else ()
         if role == "rank" and self._environment.has_own_server:
-            blocked = (*guard.ENDING, *guard.NOTICES)
+            blocked = (*guard.ENDING, *_USER_SIGNALS)
         try:
             child.pid = runtime.children.spawn(
                 argv, environ, lambda status: self._exited(child, status), fds, blocked, True
@@ -202,7 +217,7 @@ class Supervisor:
 
     def _attach_term(self, link: Link, pid: int) -> None:
         def dismiss() -> None:
-            """No TERM came for the job, so this one was a parent's word to its own worker."""
+            """No TERM came for the job, so this one was the word of a script or a parent."""
             if not self.signum:
                 self._caught_term.discard(pid)
                 self._activity.dismiss(pid)
@@ -211,38 +226,14 @@ class Supervisor:
             server = None if self.settings.each else self.children.get("rank")
             if not self.ending:
                 self._caught_term.add(pid)
-                if self._stacks.is_below_python(pid):
-                    self._loop.later(SAME_SIGNAL_WAIT, dismiss)
-                else:
+                if any(pid == child.pid for child in self.children.values()):
                     self._send(p.Signalled(signal.SIGTERM))
+                else:
+                    self._loop.later(SAME_SIGNAL_WAIT, dismiss)
             elif server and pid == server.pid and (process := procfs.find(pid)):
                 process.send(signal.SIGKILL)  # no batch has a handler, so this is TERM's default
 
         link.on_data = caught
-
-    def _attach_hook(self, link: Link, pid: int) -> None:
-        def hear(message: Any) -> None:
-            child = self.command
-            match message:
-                case ["wrong-size", size, vendor] if child and pid == child.pid:
-                    self._world.misfit.vendor = vendor
-                    self._send(self._world.misfit.wrong_size(size))
-                    return
-                case ["initialized"]:  # Open MPI 5 never removes the file of a world of one
-                    self._world.note_shared_memory()
-                case ["failing", code, headline, traceback, batch, in_world] if child:
-                    child.last_words = LastWords(code, traceback, batch)
-                    if pid == child.pid or (in_world and self.settings.each):
-                        raised = "Traceback" in traceback
-                        how = f"raised {headline}" if raised else f"exited with {code}"
-                        child.announce(code, how.split("\n")[0], traceback, batch=batch)
-                        self._failing[link] = pid
-                        if self.settings.each and not (self.signum or self.ending):
-                            return  # held, with its sockets open, until the blame is settled
-            link.send("go")
-
-        link.on_message = hear
-        link.on_close = lambda: self._exit_handlers_done(link)
 
     def _aborted(self, code: int) -> None:
         """The rank waits for its launcher to kill it, which we do in the launcher's place."""
@@ -262,15 +253,34 @@ class Supervisor:
         if by_itself and (misfit := self._world.misfit.explain(status, child.output())):
             self._send(misfit)
         for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
-        child.exited(status, for_memory and not child.ours, self._world.unfinalized)
+        world = self._world
+        if child.role != "helper" and status:
+            world.note_death()
+        child.exited(
+            status,
+            for_memory and not child.ours,
+            unfinalized=world.unfinalized,
+            finalized=world.dialled and not world.unfinalized,
+            absent=not world.dialled and self._runtime.children.are_gone,
+        )
 
     def _check_children(self) -> None:
         for child in self.children.values():
             child.check()
         rank = self.children.get("rank")
-        if self._roll_call and not (rank and rank.is_dying):
-            self._roll_call = False
-            self._send(p.Present())
+        while self._roll_calls and not (rank and rank.is_dying):
+            self._send(p.Present(self._roll_calls.pop()))
+        if self._teardown:
+            self._teardown.look()
+
+    def _watch(self, on: bool) -> None:
+        if self._waiting:
+            self._waiting.stop()
+        if on and "rank" in self.children:
+            pid = self.children["rank"].pid
+            self._waiting = Waiting(
+                self._runtime, pid, self._world, lambda how: self._send(p.Waiting(how))
+            )
 
     def _count_oom_kills(self, at_start: bool = False) -> None:
         count = cgroup.oom_kills()
@@ -283,15 +293,33 @@ class Supervisor:
         if not self.signum and not self.ending:
             self.signum = signum
             self._board.drain()
-            for link in self._failing:
-                link.send("go")
+            self._farewells.holds = False
+            self._farewells.release()
             if self.command and not self.command.gone:
-                self.command.deliver(signum, self._caught_term)
+                self.command.deliver(signum, {*self._caught_term, *self._farewells.leaving()})
+
+    def _relay(self, order: p.Relay) -> None:
+        def relay() -> None:
+            if not self._runtime.came_to_all(signum):
+                for process in handlers:
+                    process.send(signum)
+
+        signum, command = order.signum, self.command
+        handlers = command.handlers(signum) if command else []
+        self._loop.later(self._slurm_lag, relay)
+        if handlers and order.is_notice:
+            self._relayed = True
+            self._send(p.Heeded())
+        elif signum == signal.SIGQUIT and command and not command.gone and not self._polled():
+            self._send(p.Signalled(signum))  # as Ctrl-\ would end it without us
+
+    def _polled(self) -> bool:
+        self._board.drain()
+        return any(program.polls for program in self._activity.programs)
 
     def _report_step(self) -> None:
-        self._board.drain()
-        polled = any(program.polls for program in self._activity.programs)
-        self._send(p.Frozen(self._activity.step(), polled or self._relayed))
+        heard = self._polled() or self._relayed
+        self._send(p.Frozen(self._activity.step(), heard))
 
     def _survey(self, order: p.Survey) -> None:
         families = {
@@ -314,51 +342,31 @@ class Supervisor:
 
     # Ending
 
-    def _terminate(self) -> None:
-        if self.ending:
-            return
-        children = self._runtime.children
-        children.reap()
-        self.ending = True
+    def _terminate(self, order: p.Terminate) -> Teardown:
+        if self._teardown:
+            return self._teardown
+        self._runtime.children.reap()
         if self._probe:
             self._probe.stopped = True
-        for child in self.children.values():
-            child.ours = child.ours or not child.is_dying
+        self._watch(False)
         self._activity.decide(None)
-        self._at_ending = everything = children.everything()
-        self._world.note_shared_memory(everything)
-        spared = set(self._failing.values())
-        wait = min(_EXIT_HANDLERS_WAIT, self.settings.term_grace / 2)
-        for link in self._failing:
-            link.send("go")
-            self._loop.later(wait, lambda link=link: self._exit_handlers_done(link))  # type: ignore[misc]
-        targets = [process for process in everything if process.pid not in spared]
-        self._kill_starting_server(targets)
-        children.terminate(targets, self.settings.term_grace, self._clean)
+        self._hear_everything()
+        self._farewells.holds = False
+        self._farewells.release()
+        self._teardown = Teardown(
+            self._runtime, self.settings, self.children, self._world, self._farewells, self._send
+        )
+        self._teardown.start(order)
+        self._kill_starting_server()
+        return self._teardown
 
-    def _kill_starting_server(self, processes: list[procfs.Process]) -> None:
+    def _kill_starting_server(self) -> None:
         """It has nothing to save, and would not report a TERM that a thread of MPI_Init's took."""
         server = self.children.get("rank")
-        if server and self._environment.has_own_server and not self._server_is_ready:
-            for process in processes:
-                if process.pid == server.pid:
-                    process.send(signal.SIGKILL)
-
-    def _exit_handlers_done(self, link: Link) -> None:
-        pid = self._failing.pop(link, None)
-        if pid and self.ending:
-            # A fresh walk alone can miss it: its parent may be dying of our TERM just now.
-            for process in (*self._runtime.children.everything(), *self._at_ending):
-                if process.pid == pid:
-                    process.send(signal.SIGKILL if link.closed else signal.SIGTERM)
-                    break
-
-    def _clean(self, left: list[str]) -> None:
-        self._world.rank_is_gone()
-        for child in self.children.values():
-            if child.tap:
-                child.tap.drain()
-        self._send(p.Clean(left))
+        if not server or not self._environment.has_own_server or self._server_is_ready:
+            return
+        if server.status is None and (process := procfs.find(server.pid)):
+            process.send(signal.SIGKILL)
 
 
 def _cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
@@ -368,6 +376,7 @@ def _cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
     hints = {
         errno.ENOENT: "If it is in this folder, write ./ before it; else check its #! line.",
         errno.ENOEXEC: "A script needs a #! line, or its interpreter before it.",
+        errno.EAGAIN: "There are too many processes. See ulimit -u.",
         errno.EACCES: "Make it executable, or put its interpreter before it.",
     }
     code, message = 127 if number == errno.ENOENT else 126, os.strerror(number)

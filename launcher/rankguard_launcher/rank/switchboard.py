@@ -14,6 +14,7 @@ from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop
 
 _MAX_STRANGERS = 256
+_SPARE_FILES = 24
 Taker = Callable[..., object]  # gets the link, the caller's pid, and the rest of its greeting
 
 
@@ -41,7 +42,8 @@ class Switchboard:
             except OSError:
                 return
             pid, uid = _net.peer_credentials(sock)
-            if uid != os.geteuid():
+            # A caller that is turned away goes on alone; one that is left waiting would hang.
+            if uid != os.geteuid() or sock.fileno() > os.sysconf("SC_OPEN_MAX") - _SPARE_FILES:
                 sock.close()
                 continue
             self._strangers = [link for link in self._strangers if not link.closed]

@@ -1,4 +1,4 @@
-"""Starting processes and seeing them out. The only reaper; it kills only descendants."""
+"""Starting processes and seeing them out. The only reaper; it signals only descendants."""
 
 import fcntl
 import os
@@ -7,24 +7,20 @@ import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rankguard_launcher.system import procfs
-from rankguard_launcher.system.loop import Loop, Timer
 from rankguard_launcher.system.procfs import Process
 
-GIVE_UP_AFTER = 0.5  # a process that KILL has not ended by then is stuck in the kernel
 _RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGHUP}
 
 
 class Children:
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self) -> None:
         self.before_reaping: Callable[[], object] = lambda: None
         self.after_reaping: Callable[[], object] = lambda: None
-        self._loop = loop
+        self.are_gone = True  # no descendant is left
+        self.traps: dict[int, Callable[[int], object]] = {}  # threads that we trace, for one status
         self._waiting: dict[int, Callable[[int], object]] = {}
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._lift_file_limit()
-        self._on_empty: Callable[[list[str]], object] | None = None
-        self._killing = False
-        self._timer = Timer()
 
     def spawn(
         self,
@@ -67,26 +63,28 @@ class Children:
             fcntl.fcntl(wire[0], fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(wire[0], fcntl.F_SETFL, os.O_ASYNC)
             os.close(wire[0])  # the other end stays open for as long as we live
-        self._waiting[pid] = on_exit
+        self.await_exit(pid, on_exit)
         return pid
 
+    def await_exit(self, pid: int, on_exit: Callable[[int], object]) -> None:
+        self._waiting[pid], self.are_gone = on_exit, False
+
     def reap(self) -> None:
-        exits, empty = [], False
+        exits = []
         try:
-            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
-                if exited[0] in self._waiting:  # orphans are reaped, not judged
-                    exits.append((self._waiting.pop(exited[0]), exited[1]))
+            while (changed := os.waitpid(-1, os.WNOHANG))[0]:
+                pid, status = changed
+                if pid in self.traps:
+                    self.traps.pop(pid)(status)
+                if pid in self._waiting and not os.WIFSTOPPED(status):  # orphans are not judged
+                    exits.append((self._waiting.pop(pid), status))
         except ChildProcessError:  # for a subreaper, proof that no descendant is left
-            empty = True
+            self.are_gone = True
         if exits:
             self.before_reaping()
         for on_exit, status in exits:
             on_exit(os.waitstatus_to_exitcode(status))
         self.after_reaping()
-        if self._on_empty and empty and not self._waiting:
-            self._finish([])
-        elif self._killing:
-            self.signal_all(signal.SIGKILL)  # what was forked while we last looked
 
     def everything(self) -> list[Process]:
         return procfs.with_descendants(procfs.own_children())
@@ -99,33 +97,6 @@ class Children:
     def signal_all(self, *signums: int) -> None:
         for process in self.everything():
             process.send(*signums)
-
-    def terminate(
-        self, targets: Iterable[Process], grace: float, on_empty: Callable[[list[str]], object]
-    ) -> None:
-        """TERM the targets, KILL everything after the grace, and call back with what is left."""
-        self._on_empty = on_empty
-        for process in targets:
-            process.send(signal.SIGTERM, signal.SIGCONT)  # a stopped process handles nothing
-        self._timer = self._loop.later(grace, self.kill)
-        self.reap()
-
-    def kill(self) -> None:
-        if self._on_empty and not self._killing:
-            self._killing = True
-            self._timer.cancel()
-            self._timer = self._loop.later(GIVE_UP_AFTER, self._give_up)
-            self.reap()
-
-    def _give_up(self) -> None:
-        self.reap()
-        self._finish([f"pid {p.pid} ({p.name})" for p in self.everything() if p.state != "Z"])
-
-    def _finish(self, left: list[str]) -> None:
-        on_empty, self._on_empty, self._killing = self._on_empty, None, False
-        self._timer.cancel()
-        if on_empty:
-            on_empty(left)
 
     def _lift_file_limit(self) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)

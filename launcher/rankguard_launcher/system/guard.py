@@ -15,10 +15,18 @@ from typing import Any, NoReturn
 
 from rankguard import _memfd
 from rankguard_launcher.system import procfs, shm
+from rankguard_launcher.text import Refusal
 
+_SIGSTKFLT = 16
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-NOTICES = (signal.SIGUSR1, signal.SIGUSR2)
-WATCHED = (*ENDING, *NOTICES, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD)
+NOTICES = (
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT, signal.SIGALRM, signal.SIGVTALRM),
+    *(signal.SIGPROF, signal.SIGXCPU, signal.SIGIO, signal.SIGPWR, _SIGSTKFLT),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
+)
+PASSED_ON = (signal.SIGWINCH, signal.SIGURG)  # harmless unless handled, and no reason to stop
+WATCHED = (*ENDING, *NOTICES, *PASSED_ON, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD)
+FROM_SLURM = 0x80  # added to a signal's number in the pipe
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -36,21 +44,25 @@ class Guard:
         os.pwrite(self._will, json.dumps(self._wishes).encode() + b"\n", 0)
 
 
-def watched_signals() -> list[signal.Signals]:
+def watched_signals() -> list[int]:
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signum for signum in WATCHED if not (signum == signal.SIGHUP and under_nohup)]
 
 
-def split(keep_input: bool) -> Guard:
+def split() -> Guard:
     """Fork, and return in the worker. The watched signals must be blocked already."""
-    _settle_streams(keep_input)
+    _settle_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be thrown away
     bystanders = procfs.own_children()  # of a shell that has exec'd us
     reading, writing = os.pipe()
     will = _memfd.create("rankguard-will")
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    if worker := os.fork():
+    try:
+        worker = os.fork()
+    except OSError as error:
+        raise Refusal(f"cannot start a process: {error.strerror}. See ulimit -u.", 125) from None
+    if worker:
         os.close(reading)
         _stand_guard(worker, writing, will, bystanders)
     os.close(writing)
@@ -59,7 +71,7 @@ def split(keep_input: bool) -> Guard:
     return Guard(reading, will)
 
 
-def _settle_streams(keep_input: bool) -> None:
+def _settle_streams() -> None:
     """Children are outside the terminal's session, so reading it cannot stop them.
 
     Nothing would keep a background job from taking the shell's input either, so it gets none.
@@ -67,29 +79,32 @@ def _settle_streams(keep_input: bool) -> None:
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:  # a standard stream was closed
         os.set_inheritable(null, True)
     with contextlib.suppress(OSError):
-        keep_input = keep_input and os.tcgetpgrp(0) == os.getpgrp()
-    if not keep_input:
-        os.dup2(null, 0)
+        if os.tcgetpgrp(0) != os.getpgrp():
+            os.dup2(null, 0)
     os.close(null)
 
 
 def _stand_guard(worker: int, pipe: int, will: int, bystanders: list[procfs.Process]) -> NoReturn:
     watched = watched_signals()
+    signal.pthread_sigmask(signal.SIG_SETMASK, watched)
     os.set_blocking(pipe, False)
+    os.close(0)  # whoever writes to it must not wait for us
     while True:
-        signum = signal.sigwait(watched)
+        info = signal.sigwaitinfo(watched)
+        signum = info.si_signo
         if signum == signal.SIGCHLD:
             if (status := _reap().get(worker)) is not None:
                 break
             continue
+        from_slurm = procfs.read(info.si_pid, "comm").startswith("slurmstepd")
         with contextlib.suppress(OSError):
-            os.write(pipe, bytes([signum]))
+            os.write(pipe, bytes([signum | FROM_SLURM * from_slurm]))
         if signum == signal.SIGTSTP and signal.SIGCONT not in signal.sigpending():
             os.kill(os.getpid(), signal.SIGSTOP)
     if os.WIFEXITED(status):
         os._exit(os.WEXITSTATUS(status))
     wishes = json.loads(os.pread(will, 1 << 20, 0).partition(b"\n")[0] or b"{}")
-    _mop_up({(process.pid, process.started) for process in bystanders}, wishes)
+    _mop_up({process.key for process in bystanders}, wishes)
     from rankguard_launcher.lead import estate
 
     os._exit(estate.settle(wishes, os.WTERMSIG(status)))
@@ -109,7 +124,7 @@ def _mop_up(bystanders: set[tuple[int, int]], wishes: dict[str, Any]) -> None:
     files = set(wishes.get("shared_memory", ()))
     while time.monotonic() < kill_at + 1:
         _reap()
-        roots = [c for c in procfs.own_children() if (c.pid, c.started) not in bystanders]
+        roots = [c for c in procfs.own_children() if c.key not in bystanders]
         if not roots:
             break
         if time.monotonic() >= kill_at:

@@ -19,6 +19,13 @@ class Process(NamedTuple):
     flags: int
     started: int
 
+    def __str__(self) -> str:
+        return f"pid {self.pid} ({self.name})"
+
+    @property
+    def key(self) -> tuple[int, int]:
+        return self.pid, self.started
+
     @property
     def exiting(self) -> bool:
         return bool(self.flags & _PF_EXITING) or self.has("ShdPnd", signal.SIGKILL)
@@ -26,6 +33,19 @@ class Process(NamedTuple):
     def refreshed(self) -> "Process | None":
         now = find(self.pid)
         return now if now and now.started == self.started else None
+
+    def is_alive(self) -> bool:
+        now = self.refreshed()
+        return bool(now and (now.state != "Z" or len(entries(now.pid, "task")) > 1))
+
+    def seconds(self) -> float:
+        """Of processor time."""
+        ticks = read(self.pid, "stat").rpartition(")")[2].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+    def written(self) -> int:
+        """The bytes that it has passed to write and its kin."""
+        return int(read(self.pid, "io").partition("wchar:")[2].partition("\n")[0] or 0)
 
     def has(self, mask: str, signum: int) -> bool:
         """Look in a signal mask: SigCgt for those that it handles, SigIgn, ShdPnd."""

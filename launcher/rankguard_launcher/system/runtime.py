@@ -5,6 +5,7 @@ import select
 import signal
 from collections import Counter
 from collections.abc import Callable
+from math import inf
 from typing import NoReturn
 
 from rankguard_launcher import protocol as p
@@ -15,22 +16,25 @@ from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.worker import Worker
 
 _FLUSH_WAIT = 5.0  # for a slow reader of our standard error
+_JUST_NOW = 2.0
 
 
 class Runtime:
-    def __init__(self, keep_input: bool) -> None:
-        self.guard = guard.split(keep_input)
+    def __init__(self, keep_input: bool = True) -> None:
+        self.guard = guard.split()
         self.loop = Loop()
-        self.children = Children(self.loop)
+        self.children = Children()
         self.stderr = Worker(self.loop)
         self.stderr_is_closed = False
+        self.reader_has_until = 0.0  # to take our last lines, if that is later than _FLUSH_WAIT
         self.null = os.open(os.devnull, os.O_RDWR)
         self.unheard: list[p.Message] = []  # signals and the like, until someone listens
         self._listener: Callable[[p.Message], object] = self.unheard.append
         self._interrupts: Counter[int] = Counter()
         self._direct, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        for signum in guard.watched_signals():
+        self._came_at: dict[tuple[int, int], float] = {}
+        for signum in set(guard.watched_signals()) - set(guard.PASSED_ON):
             signal.signal(signum, lambda *_: None)
         os.set_blocking(self.guard.signals, False)
         self._pipes = [self.guard.signals, self._direct]
@@ -55,7 +59,9 @@ class Runtime:
                 self._pipes.remove(pipe)
                 self.loop.forget(pipe)
                 self._listener(p.Lost("rankguard itself was killed", reachable=True))
-            for signum in signums:
+            for byte in signums:
+                self._came_at[pipe, byte] = self.loop.now
+                signum = byte & ~guard.FROM_SLURM
                 if signum == signal.SIGCHLD:
                     exits = True
                 else:
@@ -63,7 +69,15 @@ class Runtime:
         if exits:
             self.children.reap()
 
+    def came_to_all(self, signum: int) -> bool:
+        """Whether Slurm has just sent this to every process, and not only to its task's group."""
+        self.read_signals()
+        ways = (self.guard.signals, signum | guard.FROM_SLURM), (self._direct, signum)
+        return all(self._came_at.get(way, -inf) > self.loop.now - _JUST_NOW for way in ways)
+
     def _meaning(self, signum: int, pipe: int) -> p.Message:
+        if signum in guard.PASSED_ON:
+            return p.Relay(signum, is_notice=False)
         if signum in guard.NOTICES:
             return notice_of(signum)
         if signum in guard.ENDING:
@@ -96,7 +110,7 @@ class Runtime:
             at = f"{os.path.basename(where.filename)}:{where.lineno}"
             write_to_stderr(text.prefixed(f"internal error at {at}: {error!r}; ending the job"))
             os.kill(os.getpid(), signal.SIGKILL)  # the guard cleans up, as after any other death
-        self.stderr.finish(_FLUSH_WAIT)
+        self.stderr.finish(max(_FLUSH_WAIT, self.reader_has_until - self.loop.now))
         os._exit(code)
 
 

@@ -4,7 +4,7 @@ import os
 
 from rankguard_launcher.system.runtime import Runtime
 
-_KEPT = 8192
+_KEPT = 16384
 _BACKLOG = 16  # chunks; past this the child waits for the reader, as it would without us
 
 
@@ -47,4 +47,4 @@ class Tap:
             self._runtime.write(data)
             if self._runtime.stderr.backlog > _BACKLOG:
                 self._runtime.loop.forget(self._reading)
-                self._runtime.stderr.on_idle = self._resume
+                self._runtime.stderr.when_idle(self._resume)

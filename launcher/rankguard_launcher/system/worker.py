@@ -13,6 +13,7 @@ class Worker:
 
     def __init__(self, loop: Loop) -> None:
         self.on_idle: Callable[[], object] = lambda: None
+        self._awaiting: list[Callable[[], object]] = []
         self._loop = loop
         self._chores: deque[Callable[[], object]] = deque()
         self._running = False
@@ -27,13 +28,23 @@ class Worker:
         self._chores.append(chore)
         self._start()
 
+    def when_idle(self, callback: Callable[[], object]) -> None:
+        """Call back once, as soon as no chore is left."""
+        if self._running:
+            self._awaiting.append(callback)
+        else:
+            callback()
+
     def finish(self, timeout: float) -> bool:
         return self._loop.run_until(lambda: not self._running, timeout)
 
     def _start(self) -> None:
         if self._chores and not self._running:
             self._running = True
-            _thread.start_new_thread(self._run, ())
+            try:
+                _thread.start_new_thread(self._run, ())
+            except RuntimeError:  # the job has used up `ulimit -u`; to wait is better than to fail
+                self._run()
 
     def _run(self) -> None:
         try:
@@ -47,3 +58,5 @@ class Worker:
         self._running = False
         self._start()
         self.on_idle()
+        while self._awaiting and not self._running:
+            self._awaiting.pop(0)()

@@ -1,0 +1,140 @@
+"""What a job's Python processes tell their supervisor. It is evidence, and alone ends nothing.
+
+The process keeps no descriptor, thread or signal handler of ours: each report is a short call.
+"""
+
+import _socket
+import _thread
+import os
+import sys
+
+import _rankguard_exits  # type: ignore[import-not-found]
+import _rankguard_imports  # type: ignore[import-not-found]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_HOLD = 2.0
+# A library, and the neighbour whose install() runs once the program has imported it.
+_ADAPTERS = {"torch.distributed": "_rankguard_torch", "mlflow": "_rankguard_mlflow"}
+_address, _token, _role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
+
+
+def install() -> None:
+    if sys.implementation.name != "cpython" or not _is_first_interpreter():
+        return
+    after = _rankguard_imports.after
+    _rankguard_exits.watch()
+    _rankguard_exits.on_exit(_report_exit)
+    after("threading", _rankguard_exits.go_before_threads)
+    # Only through threading can we go before the program's own exit handlers.
+    if "threading" not in sys.modules:
+        del sys.modules["atexit"]
+        after("atexit", lambda _: __import__("threading"))
+    if _role != "server":
+        after("mpi4py.MPI", _report_world)
+    for library, name in _ADAPTERS.items():
+        after(library, lambda _, name=name: _adapt(name))
+    _keep_lines()
+
+
+def _is_first_interpreter() -> bool:
+    """Before 3.12, interpreters share their built-in types, and so see the first one's watch."""
+    is_main = getattr(_thread, "_is_main_interpreter", lambda: True)()
+    return is_main and not _rankguard_exits.is_watched()
+
+
+def _adapt(name: str) -> None:
+    """Run a neighbour of this file, though its folder has left the path by now."""
+    machinery = sys.modules["_frozen_importlib_external"]
+    loader = machinery.SourceFileLoader(name, f"{os.path.dirname(__file__)}/{name}.py")
+    module = sys.modules[name] = type(sys)(name)
+    loader.exec_module(module)
+    module.install()
+
+
+def _keep_lines() -> None:
+    """A rank that is ended for a peer's failure may be in C, where nothing could flush for it."""
+    stat = os.fstat(1)
+    if os.environ.get("_RANKGUARD_STDOUT") == f"{stat.st_dev}:{stat.st_ino}":
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _report(words: "list[object]", hold: bool) -> None:
+    """Text goes as hex, so that no module of the program's can stand in for json."""
+    fields = (f'"{word.encode(errors="replace").hex()}"' if isinstance(word, str) else f"{word:d}"
+              for word in words[1:])  # fmt: skip
+    lines = f'["{_token}", "hook"]\n["{words[0]}", {", ".join(fields)}]\n'
+    sock = _socket.socket(_socket.AF_UNIX)
+    try:
+        sock.settimeout(_HOLD)
+        sock.connect("\0" + _address)
+        sock.sendall(lines.encode(), _socket.MSG_NOSIGNAL)
+        if hold:
+            sock.recv(64)
+    finally:
+        sock.close()
+
+
+def _report_world(mpi: "Any") -> None:
+    if mpi.Is_initialized():
+        must_fit = _role == "each" and "torch.distributed" not in sys.modules  # a world of its own
+        size = mpi.COMM_WORLD.size if must_fit else int(_size)
+        _report(["world", size, mpi.get_vendor()[0]], hold=True)
+
+
+def _report_exit(status: int, error: "BaseException | None") -> None:
+    try:
+        if error is not None and status:
+            _flush()
+            # Held, with our sockets open, until it is known who failed before us.
+            _report(["failing", status, *_describe(error), _batch(error), _in_world()], hold=True)
+        elif _runs_only_exit_handlers():
+            _report(["leaving", status], hold=False)
+    except Exception:  # the job is over, or the program has left us no descriptor or module
+        pass
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105
+            stream.flush()
+        except Exception:  # closed or replaced
+            pass
+
+
+def _runs_only_exit_handlers() -> bool:
+    """A program whose main thread has returned may still do all its work in others."""
+    threading = sys.modules.get("threading")
+    return bool(threading and sum(not thread.daemon for thread in threading.enumerate()) == 1)
+
+
+def _describe(error: BaseException) -> "tuple[str, str]":
+    """How it ended, if by an exception, and what Python printed."""
+    if isinstance(error, SystemExit):
+        return "", error.code[-32000:] if isinstance(error.code, str) else ""
+    if isinstance(error, KeyboardInterrupt):  # after an import, Python may forget to die of INT
+        return "raised KeyboardInterrupt", ""
+    import traceback
+
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    return f"raised {type(error).__name__}: {str(error)[:300]}".split("\n")[0], text[-32000:]
+
+
+def _batch(error: "BaseException | None") -> str:
+    """The failed batch whose error the task let out."""
+    for _ in range(20):
+        if error is not None and not hasattr(error, "_rankguard_batch"):
+            error = error.__context__
+    return getattr(error, "_rankguard_batch", "")
+
+
+def _in_world() -> bool:
+    """Whether this is the rank itself, and not some tool that the rank runs."""
+    mpi, torch = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+        return True
+    if not (torch and getattr(torch, "is_initialized", bool)()):
+        return False
+    return int(_size) > 1 and (torch.get_rank(), torch.get_world_size()) == (int(_rank), int(_size))
