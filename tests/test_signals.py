@@ -197,3 +197,50 @@ def test_as_pid_1_term_gives_143_and_no_zombie_stays(box):
     assert box.marked("up")["guard"] == 1
     psutil.Process(job.process.pid).children()[0].terminate()
     job.finish().expect(143, "signal")
+
+
+@pytest.mark.parametrize("name", ["QUIT", "ALRM", "XCPU", "PWR", "RTMIN", "URG", "WINCH"])
+def test_any_other_signal_reaches_the_ranks_that_handle_it(box, name):
+    source = f"""
+        signal.signal(signal.SIG{name}, lambda *_: (log("saved"), sys.exit()))
+        mark(f"up{{me()}}"), hang()
+        """
+    job = box.start(source, "--each")
+    box.marked("up0"), box.marked("up1")
+    job.signal(getattr(signal, f"SIG{name}"))
+    job.finish().expect(0, None if name in ("URG", "WINCH") else "notice")
+    assert box.has("log0") and box.has("log1")
+
+
+def test_quit_ends_a_job_that_does_not_handle_it(box):
+    job = box.start("mark(f'up{me()}'); hang()", "--each", *LONG)
+    box.marked("up0"), box.marked("up1")
+    job.signal(signal.SIGQUIT)
+    job.finish().expect(131, "signal")
+
+
+@pytest.mark.parametrize("stopped", [0, 2])
+def test_ranks_save_though_one_supervisor_is_stopped(box, stopped):
+    source = """
+        import itertools
+        for step in itertools.count():
+            if rankguard.should_stop(step): break
+            mark(f"up{me()}"), time.sleep(0.01)
+        log("saved")
+        """
+    job = box.start(source, "--each", *LONG, n=3, form="inside")
+    ranks = [box.marked(f"up{rank}") for rank in range(3)]
+    os.kill(ranks[stopped]["worker"], signal.SIGSTOP)
+    os.kill(ranks[1]["guard"], signal.SIGTERM)
+    until(lambda: box.has("log1") and (stopped == 0 or box.has("log0")), "the saves")
+    os.kill(ranks[stopped]["worker"], signal.SIGCONT)
+    job.finish().expect(143, "signal")
+
+
+@pytest.mark.parametrize(("before", "code"), [([], 137), (["--now"], 143)])
+def test_stop_kill_ends_a_job_that_will_not_leave(box, before, code):
+    job = box.start("signal.signal(15, signal.SIG_IGN), mark('up'), hang()", "--each", *LONG, n=1)
+    box.marked("up")
+    for flag in (*before, "--kill"):
+        assert box.call("rankguard", "stop", flag).code == 0
+    job.finish().expect(code, "signal")

@@ -417,3 +417,26 @@ def test_a_kill_for_memory_is_called_that(box):
         assert "out of memory" in box.call(*argv).expect(137, "rank-died", rank=1).err
     finally:
         os.rmdir(group)
+
+
+@tracking
+@forms
+def test_a_notice_that_slurm_sends_stops_all_at_one_step_and_is_handled_once(box, lab, form):
+    source = """
+        import itertools
+        if me() == 0: signal.signal(signal.SIGUSR1, lambda *_: log("handled"))
+        for step in itertools.count():
+            if rankguard.should_stop(step): break
+            barrier()
+            if step == 3: mark(f"rank{me()}")
+        time.sleep(1), log(step)
+        """
+    box.write(source)
+    job, job_id = lab.submit(box, batch_line(form, "--each"), "-N3")
+    for rank in range(3):
+        box.marked(f"rank{rank}")
+    lab.do("run", "scancel", "--signal=USR1", job_id)
+    assert lab.await_end(job_id) == "COMPLETED", (box.dir / "output").read_text()
+    job.finish().expect(0, "notice")
+    first, second, third = ((box.dir / f"log{rank}").read_text() for rank in range(3))
+    assert first == "handled\n" + second and second == third

@@ -31,6 +31,7 @@ class Departure(NamedTuple):
     end: Ended
     since: float
     first: bool = False  # a roll call showed that no rank had died before it
+    finalizes: bool = False  # it has come to the launcher's barrier, so its exit handlers are done
     over_at: float = inf  # when the failing process exited, and left its wrapper running
 
 
@@ -64,6 +65,8 @@ class Departures:
 
     def hear(self, rank: int, wait: str, now: float) -> None:
         was_blocked = self._waits.pop(rank, "") in _BLOCKED
+        if wait == AT_BARRIER and rank in self.by_rank:
+            self.by_rank[rank] = self.by_rank[rank]._replace(finalizes=True)
         if wait:
             self._waits[rank] = wait
         if not (was_blocked and wait in _BLOCKED):
@@ -91,7 +94,7 @@ class Departures:
 
     def stuck_at(self, rank: int, running: Collection[int], size: int) -> float:
         """When this departure ends the job, if nothing changes until then."""
-        kind, _, since, _, _ = self.by_rank[rank]
+        kind, _, since, _, finalizes, _ = self.by_rank[rank]
         own = self._waits.get(rank)
         all_wait = len(self._waits) >= len(running) and all(r in self._waits for r in running)
         waits = [self._waits[r] for r in running] if all_wait else []
@@ -103,7 +106,7 @@ class Departures:
         match kind:
             case Kind.COMMAND if waits and UNSEEN not in waits and own in _BLOCKED:
                 return steady - _STEADILY + _BRIEFLY if own == AT_BARRIER else steady
-            case Kind.WRAPPED if own in _BLOCKED:
+            case Kind.WRAPPED if finalizes or own == IN_MPI:
                 return min(blocked, max(out_of_time, steady) if waits else inf)
             case Kind.WRAPPED:  # in its exit handlers
                 return out_of_time

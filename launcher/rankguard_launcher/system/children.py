@@ -34,13 +34,10 @@ class Children:
         """Start a process in a new group, with each `fds[n]` as its descriptor n.
 
         `on_exit` gets its exit status, or minus the signal that killed it. With a tripwire, the
-        kernel kills the group if we die, even if our guard dies with us: the group owns a pipe
-        whose other end only we hold, and the pipe's I/O signal is SIGKILL.
+        kernel kills the group if we die, even if our guard dies with us: we hold both ends of a
+        pipe, the group owns them, and the end that closes first sends the other's signal, SIGKILL.
         """
-        wire = list(os.pipe()) if tripwire else []
         try:
-            if wire:
-                os.set_inheritable(wire[0], True)
             moves = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
             pid = os.posix_spawnp(
@@ -52,17 +49,12 @@ class Children:
                 setsigmask=blocked,
                 setsigdef=_RESET,
             )
-        except (OSError, ValueError):
-            for fd in wire:
-                os.close(fd)
-            raise
         finally:
             self._lift_file_limit()
-        if wire:
-            fcntl.fcntl(wire[0], fcntl.F_SETOWN, -pid)
-            fcntl.fcntl(wire[0], fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(wire[0], fcntl.F_SETFL, os.O_ASYNC)
-            os.close(wire[0])  # the other end stays open for as long as we live
+        for end in os.pipe() if tripwire else ():
+            fcntl.fcntl(end, fcntl.F_SETOWN, -pid)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
         self.await_exit(pid, on_exit)
         return pid
 

@@ -1,0 +1,127 @@
+"""Work on its way out gets to finish, and a job with none waits for nothing."""
+
+import subprocess
+import time
+
+import pytest
+
+from harness import FORMS, LONG
+
+SAVE = "lambda: (time.sleep(2.5), mark(f'saved{me()}'))"
+
+
+@pytest.mark.parametrize("start", ["", "barrier()"])
+@pytest.mark.parametrize("way", ["atexit.register({})", "threading.Thread(target={}).start()"])
+def test_a_failing_ranks_exit_handlers_and_threads(box, start, way):
+    source = f"""
+        import atexit, threading
+        {start}
+        if me() == 1: {start or "hang()"}
+        {way.format(SAVE)}, 1 / 0
+        """
+    box.run(source, "--each", "--term-grace", "0.2").expect(1, "task-failed", rank=0)
+    assert box.has("saved0")
+
+
+@pytest.mark.parametrize("ending", ["1 / 0", "pass"])
+@pytest.mark.parametrize("wrapper", ["exec python task.py", "timeout 999 python task.py; exit $?"])
+def test_exit_handlers_outlive_a_peers_failure(box, ending, wrapper):
+    source = f"""
+        import atexit
+        if me() == 1: await_file("leaving"), os._exit(3)
+        atexit.register(lambda: (mark("leaving"), subprocess.run("sleep 2; >saved", shell=True)))
+        {ending}
+        """
+    box.write(source)
+    job = box.run(None, "--each", "--term-grace", "0.2", command=["sh", "-c", wrapper])
+    job.expect(1 if ending != "pass" and "exec" in wrapper else 3, "task-failed")
+    assert box.has("saved")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exec > >(sleep 1; cat > log); echo hello",
+        "exec > >(sleep 7; cat > log); echo hello",
+        "exec > >(sort | (sleep 1; cat) > log); echo hello; exit 3",
+        "(sleep 1; echo hello > log) &",
+        "python -c 'sum(range(10**7)); print(\"hello\")' > log &",
+    ],
+)
+def test_a_filter_or_a_writer_that_outlives_the_command(box, script):
+    job = box.run(None, "--each", "--term-grace", "0.2", n=1, command=["bash", "-c", script])
+    assert (job.code, (box.dir / "log").read_text()) == (3 * ("exit" in script), "hello\n")
+
+
+def test_the_filter_of_a_rank_that_we_end(box):
+    script = """
+        test $RANK = 1 && { until test -e up; do sleep 0.01; done; exit 3; }
+        { echo hello; touch up; sleep 999; } | gzip | gunzip > log
+        """
+    box.run(None, "--each", *LONG, command=["bash", "-c", script]).expect(3, "task-failed")
+    assert (box.dir / "log").read_text() == "hello\n"
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        "sleep 9999",
+        "yes | sleep 9999",
+        "tail -f /dev/null",
+        "while :; do date >> monitor; sleep 0.1; done",
+        "while :; do :; done",
+    ],
+)
+def test_a_stray_is_not_work_in_flight(box, stray):
+    job = box.run(None, "--each", *LONG, n=1, command=["bash", "-c", f"{stray} &"])
+    assert not job.expect(0).said
+
+
+def test_work_that_never_ends_is_cut_at_the_stop_timeout_and_named(box):
+    command = ["sh", "-c", "cat /dev/zero > /dev/null &"]
+    job = box.run(None, "--each", "--stop-timeout", "7", n=1, command=command).expect(0)
+    assert job.said[0].endswith("--stop-timeout ran out: cat")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_line_in_a_peers_buffer(box, form):
+    source = "if me(): await_file('up'), os._exit(3)\nprint('a line'), mark('up'), hold_gil()"
+    assert box.run(source, "--each", form=form).expect(3, "task-failed").out == "a line\n"
+
+
+@pytest.mark.parametrize(("form", "code"), [("alone", 0), ("local", 0), ("local", 3), ("front", 3)])
+def test_standard_error_waits_for_a_slow_reader(box, form, code):
+    source = f"if me() == 0: sys.stderr.write('@' * 150_000), sys.exit({code})"
+    job = box.start(source, "--each", "--term-grace", "1", form=form, stderr=subprocess.PIPE)
+    with job.process.stderr as stream:
+        stream.peek(), time.sleep(9)
+        text = stream.read()
+    assert text.startswith(b"@" * 150_000) and (b"task-failed" in text) == bool(code)
+    assert job.finish().code == code
+
+
+def test_output_that_is_never_read_is_no_success(box):
+    source = "sys.stderr.write('@' * 150_000)"
+    job = box.start(source, "--each", "--stop-timeout", "1", form="alone", stderr=subprocess.PIPE)
+    with job.process.stderr:
+        job.finish().expect(124, "deadline")
+
+
+def test_pythons_resource_tracker_cleans_up_after_a_killed_rank(box):
+    source = """
+        from multiprocessing.shared_memory import SharedMemory
+        if me(): await_file("up"), sys.exit(3)
+        block = SharedMemory(create=True, size=4096)
+        signal.signal(15, signal.SIG_IGN), mark("up"), hang()
+        """
+    job = box.run(source, "--each", "--term-grace", "0.5").expect(3, "task-failed")
+    assert "leaked shared_memory" in job.err
+
+
+def test_what_a_term_handler_starts_has_the_term_grace(box):
+    script = """
+        test $RANK = 1 && { until test -e up; do sleep 0.01; done; exit 3; }
+        trap 'sleep 1 && touch saved; exit' TERM; touch up; while :; do sleep 0.01; done
+        """
+    box.run(None, "--each", *LONG, command=["bash", "-c", script]).expect(3, "task-failed")
+    assert box.has("saved")
