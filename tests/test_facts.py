@@ -101,9 +101,9 @@ def test_a_python_that_no_hook_can_reach(mpi, goes_on):
             except Exception: traceback.print_exc()
         """.replace("GOES_ON", str(goes_on))
     (packages,) = venv(mpi.build).parent.glob("lib/python*/site-packages")
-    library = {"MPI4PY_LIBMPI": str(path) for path in packages.parent.parent.glob("libmpi.so.??")}
-    command = ["env", f"PYTHONPATH={packages}", "python", "-S", "-c", source]
-    job = mpi.run(None, "--each", *LONG, command=command, env=library)
+    library = [f"MPI4PY_LIBMPI={path}" for path in packages.parent.parent.glob("libmpi.so.??")]
+    command = ["env", *library, f"PYTHONPATH={packages}", "python", "-S", "-c", source]
+    job = mpi.run(None, "--each", *LONG, command=command)
     job.expect(0) if goes_on else job.expect(1, "task-failed", rank=1)
 
 

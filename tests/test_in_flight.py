@@ -45,6 +45,7 @@ def test_exit_handlers_outlive_a_peers_failure(box, ending, wrapper):
         "exec > >(sleep 7; cat > log); echo hello",
         "exec > >(sort | (sleep 1; cat) > log); echo hello; exit 3",
         "(sleep 1; echo hello > log) &",
+        "(while ((SECONDS < 7)); do :; done; echo hello > log) &",
         "python -c 'sum(range(10**7)); print(\"hello\")' > log &",
     ],
 )
@@ -69,12 +70,16 @@ def test_the_filter_of_a_rank_that_we_end(box):
         "yes | sleep 9999",
         "tail -f /dev/null",
         "while :; do date >> monitor; sleep 0.1; done",
-        "while :; do :; done",
     ],
 )
 def test_a_stray_is_not_work_in_flight(box, stray):
     job = box.run(None, "--each", *LONG, n=1, command=["bash", "-c", f"{stray} &"])
     assert not job.expect(0).said
+
+
+def test_what_a_failed_command_leaves_spinning_is_not_either(box):
+    command = ["bash", "-c", "while :; do :; done & exit 3"]
+    box.run(None, "--each", *LONG, n=1, command=command).expect(3, "task-failed")
 
 
 def test_work_that_never_ends_is_cut_at_the_stop_timeout_and_named(box):
@@ -87,6 +92,19 @@ def test_work_that_never_ends_is_cut_at_the_stop_timeout_and_named(box):
 def test_a_line_in_a_peers_buffer(box, form):
     source = "if me(): await_file('up'), os._exit(3)\nprint('a line'), mark('up'), hold_gil()"
     assert box.run(source, "--each", form=form).expect(3, "task-failed").out == "a line\n"
+
+
+@pytest.mark.parametrize("stderr", [{}, {"stderr": subprocess.STDOUT}])
+def test_a_line_in_the_buffer_of_a_peer_in_c(box, stderr):
+    source = r"""
+        #include <stdio.h>
+        #include <unistd.h>
+        int main(void) { printf("a line\n"), fclose(fopen("up", "w")), pause(); }
+        """
+    subprocess.run(["gcc", box.write(source, "peer.c"), "-o", "peer"], check=True, cwd=box.dir)
+    script = "test $RANK = 0 && exec ./peer; until test -e up; do sleep 0.01; done; exit 3"
+    job = box.run(None, "--each", command=["sh", "-c", script], **stderr).expect(3, "task-failed")
+    assert job.out.count("a line\n") == 1
 
 
 @pytest.mark.parametrize(("form", "code"), [("alone", 0), ("local", 0), ("local", 3), ("front", 3)])

@@ -86,6 +86,10 @@ class Failing(NamedTuple):
     told: bool = True  # False: we have only its output to go by
 
 
+class Concluded(NamedTuple):
+    """The rank has called MPI_Abort with 0, which ends the job and is no failure."""
+
+
 class Outlived(NamedTuple):
     """That program has exited, and its wrapper runs on."""
 

@@ -164,6 +164,9 @@ class Job:
                 self._rank_ended(rank, event)
             case p.Failing() if self.stage < Stage.ENDING and rank not in self.roster.fates:
                 self._failing(rank, event)
+            case p.Concluded() if self.stage is Stage.RUNNING:
+                self._order(Say(f"rank {rank} called MPI_Abort with 0, so the job ends"))
+                self._end()
             case p.Outlived():
                 self._departures.outlive(rank, self._now)
             case p.Waiting(how):

@@ -20,7 +20,7 @@ from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 
-_SPARE_DESCRIPTORS = 64
+_SPARE_DESCRIPTORS = 40
 _ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
 
 

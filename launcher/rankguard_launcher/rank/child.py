@@ -9,10 +9,10 @@ from typing import NamedTuple
 from rankguard_launcher import text
 from rankguard_launcher.protocol import Ended
 from rankguard_launcher.rank.delivery import Recipients
+from rankguard_launcher.rank.output import Output
 from rankguard_launcher.system import guard, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.tap import Tap
 
 # What libraries say when a peer has died.
 _ECHO = (
@@ -40,7 +40,7 @@ class Child:
     def __init__(self, runtime: Runtime, role: str, report: Callable[[Ended], object]) -> None:
         self.role = role
         self.pid = 0
-        self.tap: Tap | None = None
+        self.output: Output | None = None  # of an --each command
         self.status: int | None = None
         self.gone = False  # and so is the program behind it, if that was told to save
         self.ours = False  # we have begun to end it
@@ -65,7 +65,7 @@ class Child:
         self, code: int, how: str, detail: str = "", echo: bool = False, batch: str | None = None
     ) -> None:
         if not self.failure and self.status is None:
-            end = Ended(self.role, code, how, detail or self.output(), False, self.ours)
+            end = Ended(self.role, code, how, detail or self.last_lines(), False, self.ours)
             self.failure = end._replace(echo=echo or is_echo(code, end.detail), batch=batch)
             self._report(self.failure)
 
@@ -76,7 +76,7 @@ class Child:
         self.status = status
         how = _how(status) + (": out of memory, by its cgroup's count" if for_memory else "")
         code = 128 - status if status < 0 else status
-        words, output = self._words_behind(code), self.output()
+        words, output = self._words_behind(code), self.last_lines()
         end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)
         if words.how and (words.pid == self.pid or words.in_world):
             end = end._replace(how=words.how)
@@ -93,8 +93,8 @@ class Child:
     def _words_behind(self, code: int) -> LastWords:
         own = [words for words in self._last_words if words.pid == self.pid]
         words = own[-1] if own else self._last_words[-1]
-        last_line = self.output().rpartition("\n")[2]
-        came_last = own or not self.tap or words.traceback.rstrip().endswith(last_line)
+        last_line = self.last_lines().rpartition("\n")[2]
+        came_last = own or words.traceback.rstrip().endswith(last_line)
         return words if words.code == code and came_last else LastWords()
 
     def _of_inner_rank(self, end: Ended, rank: int, status: int, pid: int) -> Ended:
@@ -134,8 +134,8 @@ class Child:
     def _roots(self) -> list[Process]:
         return [root for root in procfs.own_children() if self.pid in (root.pid, root.group)]
 
-    def output(self) -> str:
-        return self.tap.last_lines() if self.tap else ""
+    def last_lines(self, count: int = 10) -> str:
+        return self.output.last_lines(count) if self.output else ""
 
 
 def _how(status: int) -> str:

@@ -51,9 +51,9 @@ class Farewells:
     def guess(self) -> None:
         """At the launcher's barrier: is this a Python without our hook, that an exception ended?"""
         child = self._children["rank"]
-        if self._is_hooked or not child.tap:
+        if self._is_hooked:
             return
-        _, found, rest = child.tap.last_lines(200).rpartition(_TRACEBACK)
+        _, found, rest = child.last_lines(200).rpartition(_TRACEBACK)
         ends = [line for line in rest.split("\n") if line[:1].strip()]  # the exception's own
         family = self._runtime.children.family(child.pid)
         if found and 0 < len(ends) <= _EXCEPTION_LINES and any(map(_has_shut_down, family)):
@@ -96,7 +96,7 @@ class Farewells:
             child.announce(words.code, how, words.traceback, batch=words.batch)
         if child.role != "rank" or child.status is not None or not (own or words.in_world):
             return False
-        detail = words.traceback or child.output()
+        detail = words.traceback or child.last_lines()
         self._send(p.Failing(words.code, how, detail, is_echo(words.code, detail), own))
         if not own:
             self._await_exit(process)

@@ -25,7 +25,7 @@ def of(family: list[Process], hurry_at: float) -> str:
 
     From `hurry_at` on, only main threads are read.
     """
-    pythons = (p for p in family if cpython.is_python(p.pid) or cpython.is_cpython(p.pid))
+    pythons = (p for p in family if procfs.is_python(p.pid) or cpython.is_cpython(p.pid))
     if not (top := next(pythons, None)):
         return states(family)
     if not (inner := _inner_ranks(top, family[family.index(top) + 1 :])):
@@ -79,7 +79,7 @@ def _place(process: Process) -> tuple[str, ...]:
 def _is_python_program(process: Process) -> bool:
     """And not multiprocessing's, which inherits whatever its parent has put in os.environ."""
     words = procfs.read(process.pid, "cmdline").split("\0")
-    return cpython.is_python(process.pid) and not any(word.startswith(_WORKERS) for word in words)
+    return procfs.is_python(process.pid) and not any(word.startswith(_WORKERS) for word in words)
 
 
 def _stacks(process: Process, family: list[Process], hurry_at: float) -> str:

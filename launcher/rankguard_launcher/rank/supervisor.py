@@ -3,17 +3,18 @@
 It never imports MPI and never runs user code, so it answers whatever state the rank is in.
 """
 
-import errno
 import os
 import signal
 from collections.abc import Callable
 from typing import Any
 
 from rankguard_launcher import protocol as p
+from rankguard_launcher.rank import program
 from rankguard_launcher.rank.activity import Activity
 from rankguard_launcher.rank.child import SAME_SIGNAL_WAIT, Child
 from rankguard_launcher.rank.environment import Environment
 from rankguard_launcher.rank.farewells import Farewells
+from rankguard_launcher.rank.output import Output
 from rankguard_launcher.rank.serving import Serving
 from rankguard_launcher.rank.stacks import Stacks
 from rankguard_launcher.rank.switchboard import Switchboard
@@ -25,9 +26,9 @@ from rankguard_launcher.settings import OFF, Settings
 from rankguard_launcher.system import cgroup, guard, procfs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime, notice_of
-from rankguard_launcher.system.tap import Tap
 
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_SEARCH_FOLDER = ("openmpi", "slurm")  # these look for a program in the working folder too
 _FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
 _OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
 
@@ -39,12 +40,13 @@ class Supervisor:
         place: placement.Place,
         job: dict[str, Any],
         send: Callable[[p.Message], object],
+        shares_output: bool,
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
         self.signum = 0
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
-        self._loop = runtime.loop
+        self._loop, self._shares_output = runtime.loop, shares_output
         self._board = Switchboard(self._loop)
         self._activity = Activity(self._loop, settings, place.rank == 0, send)
         self._stacks = Stacks(self._loop)
@@ -163,10 +165,9 @@ class Supervisor:
         runtime, each = self._runtime, self.settings.each
         child = Child(runtime, role, self._send)
         fds = {} if each or role == "task" else {0: runtime.null}
-        if each and not os.isatty(2):
-            child.tap = Tap(runtime, forward=True)
-            # Streams that share a file share the pipe, and so keep their order.
-            fds |= {fd: child.tap.writing for fd in (1, 2) if os.path.sameopenfile(fd, 2)}
+        if each:
+            child.output = Output(runtime, self._shares_output)
+            fds |= child.output.fds
         if self._place.size > 1:  # for the start-up hook
             stdout = os.fstat(fds.get(1, 1))
             environ["_RANKGUARD_STDOUT"] = f"{stdout.st_dev}:{stdout.st_ino}"
@@ -175,15 +176,16 @@ class Supervisor:
         if role == "rank" and self._environment.has_own_server:
             blocked = (*guard.ENDING, *_USER_SIGNALS)
         try:
+            argv = program.resolve(argv, environ, in_folder=self._place.launcher in _SEARCH_FOLDER)
             child.pid = runtime.children.spawn(
                 argv, environ, lambda status: self._exited(child, status), fds, blocked, True
             )
         except (OSError, ValueError) as error:
-            self._send(_cannot_run(argv[0], error))
+            self._send(program.cannot_run(argv[0], error))
             return False
         finally:
-            if child.tap:
-                os.close(child.tap.writing)
+            if child.output:
+                child.output.handed_over()
         self.children[role] = child
         return True
 
@@ -238,7 +240,9 @@ class Supervisor:
     def _aborted(self, code: int) -> None:
         """The rank waits for its launcher to kill it, which we do in the launcher's place."""
         child = self.children["rank"]
-        if not self._world.misfit.explain(1):
+        if code == 0 and self.settings.each:  # as from the first rank of a search with an answer
+            self._send(p.Concluded())
+        elif not self._world.misfit.explain(1):
             child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
         if self.signum or not self.settings.each or self._world.misfit.explain(1):
             for process in self._runtime.children.family(child.pid):
@@ -250,7 +254,7 @@ class Supervisor:
 
     def _exited(self, child: Child, status: int) -> None:
         by_itself = child.role == "rank" and not child.ours
-        if by_itself and (misfit := self._world.misfit.explain(status, child.output())):
+        if by_itself and (misfit := self._world.misfit.explain(status, child.last_lines())):
             self._send(misfit)
         for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
         world = self._world
@@ -315,7 +319,7 @@ class Supervisor:
 
     def _polled(self) -> bool:
         self._board.drain()
-        return any(program.polls for program in self._activity.programs)
+        return any(each.polls for each in self._activity.programs)
 
     def _report_step(self) -> None:
         heard = self._polled() or self._relayed
@@ -367,19 +371,3 @@ class Supervisor:
             return
         if server.status is None and (process := procfs.find(server.pid)):
             process.send(signal.SIGKILL)
-
-
-def _cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
-    number = getattr(error, "errno", errno.ENOENT)
-    if number == errno.ENOENT and not os.path.exists(program):
-        return p.Failed("setup-failed", 127, f"command not found: {program}")
-    hints = {
-        errno.ENOENT: "If it is in this folder, write ./ before it; else check its #! line.",
-        errno.ENOEXEC: "A script needs a #! line, or its interpreter before it.",
-        errno.EAGAIN: "There are too many processes. See ulimit -u.",
-        errno.EACCES: "Make it executable, or put its interpreter before it.",
-    }
-    code, message = 127 if number == errno.ENOENT else 126, os.strerror(number)
-    return p.Failed(
-        "setup-failed", code, f"cannot run {program}: {message}", "", hints.get(number, "")
-    )

@@ -1,6 +1,5 @@
 """A rank's end, from the hub's order to the word that nothing is left: processes, then output."""
 
-import os
 from collections.abc import Callable
 
 from rankguard_launcher import protocol as p
@@ -10,6 +9,7 @@ from rankguard_launcher.rank.waiting import Waiting
 from rankguard_launcher.rank.world import World
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system.ending import Ending
+from rankguard_launcher.system.inflight import Leftovers
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
@@ -30,6 +30,7 @@ class Teardown:
     ) -> None:
         self._runtime, self._settings, self._children = runtime, settings, children
         self._world, self._farewells, self._send = world, farewells, send
+        self._output = children["rank"].output if "rank" in children else None
         self._waiting: Waiting | None = None
         self._stuck_at = float("inf")
         self._reader_timer = Timer()
@@ -48,7 +49,14 @@ class Teardown:
         self._world.note_shared_memory(everything)
         doomed = [process for child in running for process in runtime.children.family(child.pid)]
         grace, deadline = self._settings.term_grace, now + order.patience
-        self._ending = Ending(runtime, grace, deadline, doomed, self._leaving, [os.fstat(0).st_ino])
+        succeeded = all(child.status == 0 for child in self._children.values())
+        output = self._output
+        # A launcher waits for whatever holds a rank's output.
+        awaited = output.is_held_by if output and succeeded else lambda _: False
+        leftovers = Leftovers(now, deadline, may_compute=succeeded, awaited=awaited)
+        self._ending = Ending(runtime, grace, deadline, doomed, self._leaving, leftovers)
+        if output:
+            self._ending.before_term = output.rescue
         self._ending.on_spare, self._ending.on_cut = self._ask_for_time, self._cut
         self._ending.on_empty = self._await_reader
         self.look()
@@ -94,12 +102,10 @@ class Teardown:
         if self._waiting:
             self._waiting.stop()
         self._in_doubt = self._world.rank_is_gone()
-        for child in self._children.values():
-            if child.tap:
-                child.tap.drain()
         wait = max(self._reader_has_until - runtime.loop.now, _SHORTEST_READER_WAIT)
         self._reader_timer = runtime.loop.later(wait, lambda: self._finish(output_lost=True))
-        runtime.stderr.when_idle(lambda: self._finish(output_lost=False))
+        flush = self._output.flush if self._output else runtime.stderr.when_idle
+        flush(lambda: self._finish(output_lost=False))
         if not self._is_over:
             self._ask_for_time()
 

@@ -156,7 +156,9 @@ class Uplink:
         for own in welcome.streams:
             os.dup2(shared := self._link.fds.pop(0), own)
             os.close(shared)
-        self._supervisor = Supervisor(self._runtime, self._place, job, self._send)
+        self._supervisor = Supervisor(
+            self._runtime, self._place, job, self._send, 1 in welcome.streams
+        )
         self._settle_input(self._supervisor.settings, welcome.feed)
         self._keep_in_touch()
         self._loop.soon(lambda: self._runtime.listen(self._hear_outside))

@@ -39,15 +39,6 @@ class _Torn(Exception):
     """What we read has changed under us."""
 
 
-def is_python(pid: int) -> bool:
-    """Going by the names of its program and libraries, so that no file system is touched."""
-    try:
-        program = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
-    except OSError:
-        program = procfs.read(pid, "comm")
-    return program.startswith(("python", "pypy")) or "/libpython" in procfs.read(pid, "maps")
-
-
 def is_cpython(pid: int) -> bool:
     """Going by its symbols, whatever its name. It may block."""
     with contextlib.suppress(OSError):

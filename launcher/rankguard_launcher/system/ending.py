@@ -28,20 +28,21 @@ class Ending:
         deadline: float,
         doomed: Collection[Process],
         leaving: Callable[[], Collection[int]] = tuple,
-        job_input: Collection[int] = (),
+        leftovers: inflight.Leftovers | None = None,
     ) -> None:
         """`doomed` run the job. `leaving` gives the pids that are on their way out just now."""
         self.on_spare: Callable[[], object] = lambda: None
+        self.before_term: Callable[[Process], object] = lambda _: None
         self.on_cut: Callable[[list[Process]], object] = lambda _: None
         self.on_empty: Callable[[list[Process]], object] = lambda _: None  # with what KILL left
         self._runtime, self._grace, self._deadline = runtime, grace, deadline
-        self._leaving, self._job_input = leaving, job_input
+        self._leaving = leaving
         self._doomed = {process.key for process in doomed}
         self._started = self._last_kill = runtime.loop.now
         self._kill_at: dict[tuple[int, int], float] = {}
         self._spared: set[tuple[int, int]] = set()
-        self._leftovers = inflight.Leftovers(self._started, deadline)
-        self._followers: inflight.Leftovers | None = None
+        self._leftovers = leftovers or inflight.Leftovers(self._started, deadline)
+        self._followers: inflight.Followers | None = None
         self._timer, self._is_over = Timer(), False
 
     def kill(self) -> None:
@@ -88,6 +89,7 @@ class Ending:
                 told[process.pid] = self._kill_at[process.key] = told[process.parent]
             else:
                 self._kill_at[process.key] = self._last_kill = now + self._grace
+                self.before_term(process)
                 process.send(signal.SIGTERM, signal.SIGCONT)  # a stopped process handles nothing
             if self._kill_at[process.key] <= now:
                 process.send(signal.SIGKILL)
@@ -104,17 +106,17 @@ class Ending:
                 self._doomed.discard(process.key)
             if process.pid in leaving:
                 spared.add(process.pid)
-            elif process.parent in followers or inflight.is_follower(process, self._job_input):
+            elif process.parent in followers or inflight.is_follower(process):
                 followers.add(process.pid)
             elif process.key in self._doomed or (parent and parent.key in self._doomed):
                 self._doomed.add(process.key)
-            elif self._leftovers.is_at_work(process, False, now):
+            elif self._leftovers.is_at_work(process, now):
                 spared.add(process.pid)
         if any(p.pid not in followers and p.state != "Z" for p in everything):
             spared |= followers | _ancestors(spared, by_pid)
         else:
-            watch = self._followers = self._followers or inflight.Leftovers(now, self._deadline)
-            spared = {pid for pid in followers if watch.is_at_work(by_pid[pid], True, now)}
+            self._followers = self._followers or inflight.Followers(now, self._deadline)
+            spared = {pid for pid in followers if self._followers.is_at_work(by_pid[pid], now)}
             spared |= _ancestors(spared, by_pid)
         return [p for p in everything if p.pid in spared and p.key not in self._kill_at]
 

@@ -41,7 +41,7 @@ def start(
             on_answer((None if late else status, output))
 
     answered: list[bool] = []
-    tap = Tap(runtime, forward=False)
+    tap = Tap(runtime.loop)
     try:
         fds = {0: runtime.null, 1: tap.writing, 2: tap.writing}
         pid = runtime.children.spawn(argv, environ, answer, fds)

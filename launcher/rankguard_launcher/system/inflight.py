@@ -11,27 +11,26 @@ import stat
 import struct
 import termios
 import time
-from collections.abc import Collection
-from math import inf
+from collections.abc import Callable
 
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.procfs import Process
 
-SETTLE = 5.0  # a leftover that shows no sign of work gets this long to end by itself
-_WRITING = 1 << 16  # bytes a second; a monitor that logs a line now and then is not at work
+_SETTLE = 5.0  # a leftover gets this long to end by itself, and as long after each sign of work
+_BYTES, _SECONDS = 1 << 18, 0.5  # such a sign; a monitor that logs now and then gives none
 _CLEANERS = ("multiprocessing.resource_tracker", "externals.loky.backend.resource_tracker")
 # nanosleep, clock_nanosleep and pselect6, and which argument of each points to its time.
 _SLEEPS = {"x86_64": {35: 0, 230: 2, 270: 4}, "aarch64": {101: 0, 115: 2, 72: 4}}
 
 
-def is_follower(process: Process, job_input: Collection[int]) -> bool:
+def is_follower(process: Process) -> bool:
     """Whether it ends by itself once the others have: a filter, or one that cleans up for them."""
     line = procfs.read(process.pid, "cmdline")
     if process.name.startswith("torch_shm_manag") or any(name in line for name in _CLEANERS):
         return True
     with contextlib.suppress(OSError):
         source = os.stat(f"/proc/{process.pid}/fd/0")
-        if stat.S_ISFIFO(source.st_mode) and source.st_ino not in job_input:
+        if stat.S_ISFIFO(source.st_mode) and not os.path.samestat(source, os.fstat(0)):
             maps = procfs.read(process.pid, "maps")
             return "/libmpi" not in maps and "/libtorch" not in maps  # the program itself
     return False
@@ -40,26 +39,46 @@ def is_follower(process: Process, job_input: Collection[int]) -> bool:
 class Leftovers:
     """The processes that stay when a command has ended."""
 
-    def __init__(self, now: float, deadline: float) -> None:
-        self._settled_at, self._deadline = min(now + SETTLE, deadline), deadline
-        self._written: dict[int, int] = {}
-        self._wrote_at: dict[int, float] = {}  # when each last wrote in earnest
+    def __init__(
+        self,
+        now: float,
+        deadline: float,
+        may_compute: bool = False,
+        awaited: Callable[[Process], bool] = lambda _: False,
+    ) -> None:
+        """What a failed command leaves is as likely to spin, waiting for it, as to compute.
 
-    def is_at_work(self, process: Process, follows: bool, now: float) -> bool:
-        written = process.written()
-        if written >= self._written.setdefault(process.pid, written) + _WRITING:
-            self._written[process.pid], self._wrote_at[process.pid] = written, now
-        is_writing = now < self._wrote_at.get(process.pid, -inf) + 1
-        if process.state in "TZ" or now >= self._deadline:
+        One that is blocked has nothing to do, unless it is `awaited`.
+        """
+        self._settled_at, self._deadline = now + _SETTLE, deadline
+        self._may_compute, self._awaited = may_compute, awaited
+        self._counts: dict[int, tuple[int, float]] = {}  # bytes and seconds, at its latest sign
+        self._spared_until: dict[int, float] = {}
+
+    def is_at_work(self, process: Process, now: float) -> bool:
+        counts = written, seconds = process.written(), process.seconds() * self._may_compute
+        before = self._counts.setdefault(process.pid, counts)
+        if written >= before[0] + _BYTES or seconds >= before[1] + _SECONDS:
+            self._counts[process.pid], self._spared_until[process.pid] = counts, now + _SETTLE
+        until = self._spared_until.get(process.pid, self._settled_at)
+        if process.state == "T" or now >= until:
             return False
-        nap = _nap(process)
-        if follows and _has_unread_input(process):
-            return now + (nap or 0) < self._deadline
-        if now >= self._settled_at:
-            return is_writing
-        if nap is not None:
-            return now + nap < self._settled_at + 1
-        return follows or is_writing or _is_running(process)
+        if (nap := _nap(process)) is not None:
+            return now + nap < until + 1
+        return process.pid in self._spared_until or self._awaited(process) or _is_running(process)
+
+
+class Followers(Leftovers):
+    """Filters and cleaners, once the others are gone."""
+
+    def __init__(self, now: float, deadline: float) -> None:
+        super().__init__(now, deadline, may_compute=True, awaited=lambda _: True)
+
+    def is_at_work(self, process: Process, now: float) -> bool:
+        if process.state != "T" and _has_unread_input(process):
+            self._settled_at = now + _SETTLE
+            return now + (_nap(process) or 0) < self._deadline
+        return super().is_at_work(process, now)
 
 
 def _is_running(process: Process) -> bool:

@@ -92,6 +92,15 @@ def find(pid: int) -> Process | None:
     return Process(pid, head.partition("(")[2], fields[0], *numbers)
 
 
+def is_python(pid: int) -> bool:
+    """Going by the names of its program and libraries, so that no file system is touched."""
+    try:
+        program = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    except OSError:
+        program = read(pid, "comm")
+    return program.startswith(("python", "pypy")) or "/libpython" in read(pid, "maps")
+
+
 def children_finder() -> Callable[[int], list[Process]]:
     if os.path.exists("/proc/thread-self/children"):
         return _listed_children

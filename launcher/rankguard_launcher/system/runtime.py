@@ -1,7 +1,6 @@
 """What the worker process has, whatever its part: a loop, children, signals and standard error."""
 
 import os
-import select
 import signal
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from rankguard_launcher import text
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.children import Children
 from rankguard_launcher.system.loop import Loop
-from rankguard_launcher.system.worker import Worker
+from rankguard_launcher.system.outlet import Outlet, write_fully
 
 _FLUSH_WAIT = 5.0  # for a slow reader of our standard error
 _JUST_NOW = 2.0
@@ -24,8 +23,7 @@ class Runtime:
         self.guard = guard.split()
         self.loop = Loop()
         self.children = Children()
-        self.stderr = Worker(self.loop)
-        self.stderr_is_closed = False
+        self.stderr = Outlet(self.loop, 2)
         self.reader_has_until = 0.0  # to take our last lines, if that is later than _FLUSH_WAIT
         self.null = os.open(os.devnull, os.O_RDWR)
         self.unheard: list[p.Message] = []  # signals and the like, until someone listens
@@ -87,13 +85,7 @@ class Runtime:
         return p.Paused(signum == signal.SIGTSTP)
 
     def say(self, message: str) -> None:
-        self.write(text.prefixed(message))
-
-    def write(self, data: bytes) -> None:
-        def chore() -> None:
-            self.stderr_is_closed = not write_to_stderr(data)
-
-        self.stderr.do(chore)
+        self.stderr.write(text.prefixed(message))
 
     def run(self, main: "Callable[[Runtime], int]") -> NoReturn:
         """Exit with main's code, without the shutdown in which a late TERM would change it."""
@@ -118,13 +110,5 @@ def notice_of(signum: int) -> p.Noticed:
     return p.Noticed(f"{text.signal_name(signum)} was received", signum)
 
 
-def write_to_stderr(data: bytes) -> bool:
-    """False if its reader is gone."""
-    while data:
-        try:
-            data = data[os.write(2, data) :]
-        except BlockingIOError:  # whoever shares the stream has made it non-blocking
-            select.select((), (2,), ())
-        except OSError as error:
-            return not isinstance(error, BrokenPipeError)
-    return True
+def write_to_stderr(data: bytes) -> None:
+    write_fully(2, data)

@@ -1,16 +1,17 @@
-"""A pipe for a child's output that keeps its last lines, and may pass it on to our own stderr."""
+"""A pipe for a child's output that keeps its last lines, and may pass it on to an outlet."""
 
 import os
 
-from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.outlet import Outlet
 
 _KEPT = 16384
 _BACKLOG = 16  # chunks; past this the child waits for the reader, as it would without us
 
 
 class Tap:
-    def __init__(self, runtime: Runtime, forward: bool) -> None:
-        self._runtime, self._forward = runtime, forward
+    def __init__(self, loop: Loop, outlet: Outlet | None = None) -> None:
+        self._loop, self._outlet = loop, outlet
         self._reading, self.writing = os.pipe()  # the caller closes `writing`
         self._tail = b""
         os.set_blocking(self._reading, False)
@@ -27,13 +28,13 @@ class Tap:
 
     def close(self) -> None:
         if self._reading >= 0:
-            self._runtime.loop.forget(self._reading)
+            self._loop.forget(self._reading)
             os.close(self._reading)
             self._reading = -1
 
     def _resume(self) -> None:
         if self._reading >= 0:
-            self._runtime.loop.watch(self._reading, self._read)
+            self._loop.watch(self._reading, self._read)
 
     def _read(self) -> None:
         try:
@@ -41,10 +42,10 @@ class Tap:
         except OSError:  # empty, or closed already
             return
         self._tail = (self._tail + data)[-_KEPT:]
-        if not data or (self._forward and self._runtime.stderr_is_closed):  # SIGPIPE is its due
+        if not data or (self._outlet and self._outlet.is_closed):  # SIGPIPE is its due
             self.close()
-        elif self._forward:
-            self._runtime.write(data)
-            if self._runtime.stderr.backlog > _BACKLOG:
-                self._runtime.loop.forget(self._reading)
-                self._runtime.stderr.when_idle(self._resume)
+        elif self._outlet:
+            self._outlet.write(data)
+            if self._outlet.backlog > _BACKLOG:
+                self._loop.forget(self._reading)
+                self._outlet.when_idle(self._resume)

@@ -13,6 +13,7 @@ import _rankguard_imports  # type: ignore[import-not-found]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _HOLD = 2.0
@@ -21,7 +22,7 @@ _ADAPTERS = {"torch.distributed": "_rankguard_torch", "mlflow": "_rankguard_mlfl
 _address, _token, _role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
 
 
-def install() -> None:
+def install(load: "Callable[[str], Any]") -> None:
     if sys.implementation.name != "cpython" or not _is_first_interpreter():
         return
     after = _rankguard_imports.after
@@ -35,7 +36,7 @@ def install() -> None:
     if _role != "server":
         after("mpi4py.MPI", _report_world)
     for library, name in _ADAPTERS.items():
-        after(library, lambda _, name=name: _adapt(name))
+        after(library, lambda _, name=name: load(name).install())
     _keep_lines()
 
 
@@ -43,15 +44,6 @@ def _is_first_interpreter() -> bool:
     """Before 3.12, interpreters share their built-in types, and so see the first one's watch."""
     is_main = getattr(_thread, "_is_main_interpreter", lambda: True)()
     return is_main and not _rankguard_exits.is_watched()
-
-
-def _adapt(name: str) -> None:
-    """Run a neighbour of this file, though its folder has left the path by now."""
-    machinery = sys.modules["_frozen_importlib_external"]
-    loader = machinery.SourceFileLoader(name, f"{os.path.dirname(__file__)}/{name}.py")
-    module = sys.modules[name] = type(sys)(name)
-    loader.exec_module(module)
-    module.install()
 
 
 def _keep_lines() -> None:

@@ -7,11 +7,24 @@ a job starts may run it, even 2.7, with or without rankguard installed, and none
 import os
 import sys
 
+
+def _load(name):  # type: (str) -> object
+    """Under a file name that coverage tools and debuggers leave alone."""
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
+    code = loader(name, os.path.join(os.path.dirname(__file__), name + ".py")).get_code(name)
+    sys.modules["_imp"]._fix_co_filename(code, "<rankguard>")
+    module = sys.modules[name] = type(sys)(name)
+    exec(code, vars(module))
+    return module
+
+
 if __name__ == "sitecustomize":
     _here = os.path.dirname(__file__)
-    if "_RANKGUARD_JOB" in os.environ and sys.hexversion >= 0x03060000:
-        try:  # noqa: SIM105
-            __import__("_rankguard_watch").install()
+    _is_new = "_RANKGUARD_JOB" in os.environ and "_rankguard_watch" not in sys.modules
+    if _is_new and sys.hexversion >= 0x03060000:
+        try:
+            _load("_rankguard_imports"), _load("_rankguard_exits")
+            _load("_rankguard_watch").install(_load)  # type: ignore[attr-defined]
         except Exception:  # the program runs as it would without us
             pass
     sys.path[:] = [entry for entry in sys.path if entry != _here]
