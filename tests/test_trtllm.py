@@ -1,6 +1,7 @@
 """--server trtllm, against a small MPI server that speaks TensorRT-LLM's stop protocol."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -12,26 +13,36 @@ SERVER = f"""
     import hmac, json, pickle, zmq
     from mpi4py import MPI
     json.dump(dict(os.environ), open(f"env{{os.environ['NAME']}}{{MPI.COMM_WORLD.rank}}", "w"))
+    if os.environ.get("VICTIM") == str(MPI.COMM_WORLD.rank):
+        await_file("up"), exec(os.environ["FAULT"])
     if MPI.COMM_WORLD.rank == 0:
         time.sleep(float(os.environ.get("IMPORT_TIME", 0)))
         sign = lambda data: data + hmac.digest(bytes.fromhex(os.environ["{KEY}"]), data, "sha256")
         with zmq.Context() as context, context.socket(zmq.PAIR) as sock:
             sock.bind(os.environ["{ADDRESS}"])
             frame = sock.recv()
+            if frame == b"task":  # a poll is when a PAIR socket turns other callers away
+                with sock.get_monitor_socket(zmq.EVENT_ACCEPTED) as callers:
+                    mark("connected")
+                    while not callers.poll(10): sock.poll(0)
+                    assert not sock.poll(500)
+                    sock.disable_monitor()
+                mark("dropped")
+                frame = sock.recv()
             assert frame == sign(frame[:-32]) and pickle.loads(frame[:-32]) is None
             if os.environ.get("ACK"): sock.send(sign(pickle.dumps("shutdown-ack", 2)))
     MPI.COMM_WORLD.barrier()
     """
 
 
-def start(box, name, task="", **env):
+def start(box, name, task="", flags=LONG, **env):
     if not box.has("tensorrt_llm"):
         (box.dir / "tensorrt_llm/llmapi").mkdir(parents=True)
         for module in ("leader", "worker"):
             box.write(SERVER, f"tensorrt_llm/llmapi/mgmn_{module}_node.py")
     command = ["python", box.write(task, f"{name}.py")]
-    env |= {"HOME": str(box.dir), "NAME": name}
-    return box.start(None, "--server", "trtllm", *LONG, command=command, env=env)
+    env = {"HOME": str(box.dir), "NAME": name} | env
+    return box.start(None, "--server", "trtllm", *flags, command=command, env=env)
 
 
 def seen(box, name):
@@ -73,3 +84,47 @@ def test_the_users_own_choices_are_kept(box, own):
     leader, _ = seen(box, "a")
     assert leader.get(WORKSPACE) == own.get(WORKSPACE) and "chosen" in leader[ADDRESS]
     assert "TRTLLM_FLASHINFER_WORKSPACE_MANAGED" not in leader
+
+
+@pytest.mark.parametrize("ack", ["", "1"])
+def test_a_stop_that_is_dropped_while_the_task_is_still_connected_is_sent_again(box, ack):
+    task = f"""
+        if os.fork(): await_file("connected"), sys.exit()
+        import zmq
+        with zmq.Context() as context, context.socket(zmq.PAIR) as sock:
+            sock.connect(os.environ["{ADDRESS}"]), sock.send(b"task"), await_file("dropped")
+        """
+    start(box, "a", task, ACK=ack).finish().expect(0)
+    assert box.has("dropped")
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_each_rank_has_its_own_workspace_in_the_cache_folder(box, shared):
+    root = f"{box.dir}/cache/flashinfer"
+    inherited = {WORKSPACE: root} if shared else {}
+    start(box, "a", TRTLLM_CACHE_DIR="~/cache/", **inherited).finish().expect(0)
+    assert [env[WORKSPACE] for env in seen(box, "a")] == [f"{root}/rank-0", f"{root}/rank-1"]
+    assert not box.has(".cache/tensorrt_llm")
+
+
+@pytest.mark.parametrize("unwritable", ["HOME", "TRTLLM_CACHE_DIR"])
+def test_workspaces_are_temporary_where_none_can_be_kept(box, unwritable):
+    task = f"open(os.environ['{WORKSPACE}'] + '/kernel.cu', 'w').close()"
+    start(box, "a", task, **{unwritable: "/proc/nowhere"}).finish().expect(0)
+    folders = {Path(env[WORKSPACE]) for env in seen(box, "a")}
+    assert [folder.parent for folder in folders] == [box.dir / "tmp"] * 2
+    assert not any(folder.exists() for folder in folders)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_killed_rank_ends_the_job_without_the_shutdown_grace(box, rank):
+    job = start(box, "a", "mark('up'), hang()", VICTIM=str(rank), FAULT="signal.raise_signal(9)")
+    job.finish().expect(137, "rank-died", rank=rank)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_server_that_raises_and_stays_alive_ends_the_job(box, rank):
+    flags = ("--stop-timeout", "5", "--shutdown-grace", "2", "--term-grace", "1")
+    job = start(box, "a", "mark('up'), hang()", flags, VICTIM=str(rank), FAULT="1 / 0")
+    cause = job.finish().expect(1, "rank-died", rank=rank).record["cause"]
+    assert "ZeroDivisionError" in cause["detail"]

@@ -3,6 +3,8 @@
 import fcntl
 import itertools
 import os
+import shutil
+import tempfile
 
 from rankguard_launcher.schedulers.placement import Place
 from rankguard_launcher.settings import Settings
@@ -10,6 +12,8 @@ from rankguard_launcher.settings import Settings
 LEADER = ["python3", "-m", "tensorrt_llm.llmapi.mgmn_leader_node"]
 FOLLOWER = ["python3", "-m", "tensorrt_llm.llmapi.mgmn_worker_node"]
 _ADDRESS, _KEY = "TLLM_SPAWN_PROXY_PROCESS_IPC_ADDR", "TLLM_SPAWN_PROXY_PROCESS_IPC_HMAC_KEY"
+_WORKSPACE = "FLASHINFER_WORKSPACE_BASE"
+_temporary: list[str] = []
 
 
 def variables(environ: dict[str, str], place: Place, settings: Settings) -> dict[str, str]:
@@ -24,16 +28,35 @@ def variables(environ: dict[str, str], place: Place, settings: Settings) -> dict
         added[_KEY] = os.urandom(32).hex()
         if not environ.get(_ADDRESS):
             added[_ADDRESS] = f"ipc://@rankguard-{os.urandom(12).hex()}"
-    isolate = environ.get("TRTLLM_FLASHINFER_WORKSPACE_PER_PROCESS") != "0"
-    if isolate and not environ.get("FLASHINFER_WORKSPACE_BASE"):
-        added["FLASHINFER_WORKSPACE_BASE"] = _lock_workspace(place)
-        added["TRTLLM_FLASHINFER_WORKSPACE_MANAGED"] = "1"
-    return added
+    return added | _workspace_variables(environ, place)
 
 
-def _lock_workspace(place: Place) -> str:
+def remove_temporary_workspace() -> None:
+    """Once the rank's processes are gone."""
+    while _temporary:
+        shutil.rmtree(_temporary.pop(), ignore_errors=True)
+
+
+def _workspace_variables(environ: dict[str, str], place: Place) -> dict[str, str]:
+    """Ranks that compile FlashInfer's kernels in one folder overwrite each other's sources."""
+    cache = environ.get("TRTLLM_CACHE_DIR")
+    root = os.path.join(os.path.expanduser(cache or "~/.cache/tensorrt_llm"), "flashinfer")
+    if (environ.get(_WORKSPACE) or root) != root:  # importing TensorRT-LLM sets it to the root
+        return {}
+    if environ.get("TRTLLM_FLASHINFER_WORKSPACE_PER_PROCESS") == "0":
+        return {_WORKSPACE: root} if cache else {}
+    try:
+        if root.startswith("~"):
+            raise FileNotFoundError("this user has no home")
+        folder = _lock_workspace(os.path.abspath(root), place)
+    except OSError:  # read-only, full, or a file system without locks
+        folder = tempfile.mkdtemp(prefix=f"trtllm-flashinfer-rank-{place.rank}-")
+        _temporary.append(folder)
+    return {_WORKSPACE: folder, "TRTLLM_FLASHINFER_WORKSPACE_MANAGED": "1"}
+
+
+def _lock_workspace(root: str, place: Place) -> str:
     """The first of this rank's folders that no other job holds. The lock lasts while we live."""
-    root = os.path.expanduser("~/.cache/tensorrt_llm/flashinfer")
     for slot in itertools.count(place.rank, place.size):
         folder = os.path.join(root, f"rank-{slot}")
         os.makedirs(folder, exist_ok=True)
