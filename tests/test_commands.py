@@ -1,5 +1,6 @@
 """status, stacks, stop, report and doctor."""
 
+import copy
 import json
 import os
 import pty
@@ -7,8 +8,10 @@ import signal
 
 import pytest
 
-from harness import until
-from rankguard_launcher.commands.status import show_ranks
+from harness import ROOT, until
+from rankguard_launcher.commands.report import report
+from rankguard_launcher.commands.status import show_ranks, status
+from rankguard_launcher.lead import store
 
 LIVE = """
     def odd_one_out(): await_file("go")
@@ -106,6 +109,72 @@ def test_bad_records_are_named_and_the_rest_still_list(box):
     for wanted in ("9-cut", "9-new", "unheard-of"):
         job = box.call("rankguard", "report", wanted)
         assert job.code == 1 and wanted in job.said[0]
+
+
+@pytest.mark.parametrize("damage", [{"started_at": "x"}, {"command": None}])
+def test_a_malformed_record_costs_each_subcommand_one_warning(box, damage):
+    job = box.start("while not rankguard.should_stop(): mark('up'), time.sleep(0.1)", "--each")
+    box.marked("up")
+    record = job.record
+    bad = box.dir / "state/rankguard/jobs/9-bad.json"
+    bad.write_text(json.dumps(record | damage))
+    bad.with_suffix(".ticket").touch()  # so it may be the job that is meant
+    assert box.call("rankguard", "stop").code == 1
+    bad.with_suffix(".ticket").unlink()
+    for verb in ("status", "report", "stacks", "stop"):
+        answer = box.call("rankguard", verb)
+        warning = f"9-bad.json: its field {next(iter(damage))} is"
+        assert answer.code == 0 and (answer.out + answer.err).count(warning) == 1, answer.err
+        assert ("task.py" if verb == "stacks" else record["id"]) in answer.out
+    bad.unlink()
+    job.finish().expect(0, "notice")
+
+
+def places(value):
+    """Every list or object within, with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])
+
+
+def test_whatever_a_field_holds_the_record_is_either_shown_or_named(tmp_path, capsys):
+    good = json.loads((ROOT / "tests/fixtures/format-1.json").read_text())
+    good["cause"] |= {"detail": "a", "hint": "b"}
+    good |= {"later_causes": [dict(good["cause"])], "left_running": ["x"], "stacks": "y"}
+    good["attempts"].append(copy.deepcopy(good["attempts"][0]))
+    missing, path, refused = object(), tmp_path / "jobs/1.json", 0
+    path.parent.mkdir()
+    odd = [
+        None,
+        True,
+        -1,
+        -8.9,
+        10**400,
+        float("nan"),
+        "",
+        "x",
+        "\udcff",
+        "0001-01-01",
+        [],
+        [1],
+        {},
+    ]
+    for number in range(len(list(places(good)))):
+        for value in (missing, *odd, {"a": None}):
+            record = copy.deepcopy(good)
+            holder, key = list(places(record))[number]
+            holder[key] = value
+            if value is missing:
+                del holder[key]
+            path.write_text(json.dumps(record))
+            status(str(tmp_path), None, everything=True, as_json=False)
+            if "cannot read" in capsys.readouterr().out:
+                refused += 1
+            else:
+                report(store.load(str(path)), "FAILED")
+                assert "started" in capsys.readouterr().out
+    assert 0 < refused < (number + 1) * (len(odd) + 2)
 
 
 def test_dashes_run_a_program_named_like_a_subcommand(box):

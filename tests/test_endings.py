@@ -55,7 +55,6 @@ ENDINGS = {
 # fmt: on
 
 
-@pytest.mark.alone  # a write has 10 s, and importing MLflow takes three of them
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_every_ending(box, tracker, ending):
     work, flags, action, code, kind = ENDINGS[ending]

@@ -1,11 +1,14 @@
 """Finding a job in the state folder, and talking to it if it still runs."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from rankguard_launcher import protocol
+import click
+
+from rankguard_launcher import protocol, text
 from rankguard_launcher.lead import store
 from rankguard_launcher.lead.timeline import epoch_of
 from rankguard_launcher.schedulers import tickets
@@ -20,13 +23,13 @@ class Gone(Refusal):
     """Nothing listens where the job did, so it was killed before it could finish its record."""
 
 
-def records(state_dir: str) -> Iterator[tuple[str, Record | str]]:
-    """Newest first: each id, with its record or why that cannot be read."""
+def _records(state_dir: str, only: str | None) -> Iterator[tuple[str, Record | str]]:
+    """Newest first: each id, with its record or why that cannot be read. `only`, if it is an id."""
     try:
         ids = store.ids(state_dir)
     except OSError as error:
         raise Refusal(f"cannot read {state_dir}: {error.strerror}", 1) from None
-    for job_id in reversed(ids):
+    for job_id in [only] if only and only in ids else reversed(ids):
         path = store.path(state_dir, job_id, store.RECORD)
         try:
             yield job_id, store.load(path) | {"id": job_id}
@@ -36,20 +39,49 @@ def records(state_dir: str) -> Iterator[tuple[str, Record | str]]:
             yield job_id, f"cannot read {path}: {getattr(error, 'strerror', error)}"
 
 
+def matching(state_dir: str, wanted: str | None) -> Iterator[tuple[str, Record | str]]:
+    """All jobs, or those with our id or Slurm's. A record that cannot be read might be either."""
+    found = _records(state_dir, wanted)
+    if wanted and "_" in wanted:
+        # Jobs that an array's task submits inherit its name, but their ids come after its own.
+        found = iter(everything := list(found))
+        ids = [
+            record.get("slurm_job") or ""
+            for _, record in everything
+            if not isinstance(record, str) and record.get("slurm_array_task") == wanted
+        ]
+        wanted = min(ids, key=lambda number: (len(number), number), default="") or wanted
+    for job_id, record in found:
+        if isinstance(record, str) or wanted in (None, job_id, record.get("slurm_job")):
+            yield job_id, record
+
+
 def find(state_dir: str, wanted: str | None, live: bool = False) -> Record:
     """The latest job, or the latest with this id or Slurm id. `live` prefers one that runs."""
-    fallback = None
-    for job_id, record in records(state_dir):
+    found, problems = None, []
+    for job_id, record in matching(state_dir, wanted):
         if isinstance(record, str):
-            if wanted == job_id or not (wanted or live):
+            # To pass over the latest job that runs would be to stop another.
+            runs = os.path.exists(store.path(state_dir, job_id, store.TICKET))
+            if wanted == job_id or (live and runs and not wanted):
                 raise Refusal(record, 1)
-        elif wanted in (None, job_id, record.get("slurm_job")):
-            if not live or record["status"] == "RUNNING":
-                return record
-            fallback = fallback or record
-    if fallback:
-        return fallback
-    raise Refusal(f"no job {wanted} in {state_dir}" if wanted else f"no jobs in {state_dir}", 1)
+            problems.append(record)
+        elif not live or record["status"] == "RUNNING":
+            found = record
+            break
+        else:
+            found = found or record
+    if not found:
+        raise not_found(state_dir, wanted, problems)
+    if problems:
+        click.echo(text.prefixed("\n".join(problems)), err=True, nl=False)
+    return found
+
+
+def not_found(state_dir: str, wanted: str | None, problems: list[str]) -> Refusal:
+    what = f"job {wanted}" if wanted else "jobs"
+    what = f"readable {what}" if problems else what
+    return Refusal("\n".join([f"no {what} in {state_dir}", *problems]), 1)
 
 
 def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any:

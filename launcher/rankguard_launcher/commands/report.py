@@ -43,17 +43,21 @@ def report(record: jobs.Record, status: str) -> None:
     _timeline(record)
 
 
-def _headline(cause: jobs.Record) -> str:
+def _headline(cause: jobs.Record | None) -> str:
+    if not cause:
+        return "no cause is recorded"
     return headline(Cause(cause["kind"], 0, cause["message"], cause["rank"], cause["host"]))
 
 
 def _timeline(record: jobs.Record) -> None:
-    total = sum(record["seconds"].values()) or 1
+    # After a lost hub, another host's clock closes the record, and may be behind.
+    seconds = {name: max(spent, 0) for name, spent in record["seconds"].items()}
+    total = sum(seconds.values()) or 1
     display.show()
     display.table(
         [
             (name, text.duration(spent), f"{spent / total:4.0%}", "#" * round(spent / total * _BAR))
-            for name, spent in record["seconds"].items()
+            for name, spent in seconds.items()
         ]
     )
     start, rows = epoch_of(record["started_at"]), []

@@ -17,9 +17,11 @@ Rank = dict[str, Any]
 
 
 def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) -> None:
-    found = [("", jobs.find(state_dir, wanted))] if wanted else list(jobs.records(state_dir))
+    found = list(jobs.matching(state_dir, wanted))
     problems = [record for _, record in found if isinstance(record, str)]
     readable = [record for _, record in found if not isinstance(record, str)]
+    if wanted and not readable:
+        raise jobs.not_found(state_dir, wanted, problems)
     listed = [
         record
         for number, record in enumerate(readable)

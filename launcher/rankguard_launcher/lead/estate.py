@@ -31,7 +31,7 @@ def inherit(runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, sile
     """In the heir. After a partition, the hub's own summary may never reach the user."""
     worker = Worker(runtime.loop)
     worker.do(lambda: _finish(job, cause, code, always_say=silent))
-    worker.finish(1 + (tracker.TIMEOUT if job["run_id"] else 0))
+    worker.finish(1 + (tracker.TIMEOUT if job["tracking"] else 0))
 
 
 def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> int:
@@ -41,23 +41,34 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> i
             record = store.load(target)
             break
     if known := record.get("cause"):  # the hub saw more than we did
-        cause = Cause(**{"code": code, **known})
+        facts = {name: value for name, value in known.items() if name in Cause._fields}
+        cause = Cause(**{"code": code, **facts})
     verdict = Verdict(record.get("exit_code") or code, (cause,))
     if always_say or not record.get("finished_at"):
         write_to_stderr(text.prefixed(summary.summary(verdict)))
     if not record.get("finished_at"):
         _close(record, verdict)
-        record.update(format=store.FORMAT, mlflow_run=job["run_id"])
-        for target in job["records"]:
-            with contextlib.suppress(OSError):
-                store.save(target, record)
+        record.update(format=store.FORMAT, mlflow_run=job["tracking"] and job["tracking"]["run"])
+        _save(job, record)
     tickets.withdraw(job["ticket_file"])
-    if job["run_id"]:  # even if another finished the record: it may not have lived to do this
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            subprocess.run(
-                tracker.end_command(record), capture_output=True, timeout=tracker.TIMEOUT
-            )
+    if job["tracking"]:  # even if another finished the record: it may not have lived to do this
+        _end_tracking(job, record)
     return int(record["exit_code"])
+
+
+def _save(job: dict[str, Any], record: dict[str, Any]) -> None:
+    for target in job["records"]:
+        with contextlib.suppress(OSError):
+            store.save(target, record)
+
+
+def _end_tracking(job: dict[str, Any], record: dict[str, Any]) -> None:
+    argv = tracker.end_command(record, job)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        output = subprocess.run(argv, capture_output=True, timeout=tracker.TIMEOUT).stdout
+        ended = tracker.run_id_in(output.decode(errors="replace"))
+        if ended and ended != record.get("mlflow_run"):
+            _save(job, record | {"mlflow_run": ended})
 
 
 def _close(record: dict[str, Any], verdict: Verdict) -> None:

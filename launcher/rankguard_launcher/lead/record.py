@@ -11,7 +11,7 @@ from rankguard_launcher.core.verdict import Verdict
 from rankguard_launcher.lead import store
 from rankguard_launcher.lead.timeline import Timeline, timestamp
 from rankguard_launcher.protocol import Cause
-from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.schedulers import slurm, tickets
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.loop import Timer
@@ -58,6 +58,7 @@ class Record:
             "host": socket.gethostname(),
             "ranks": None,
             "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "slurm_array_task": slurm.array_task(),
             "mlflow_run": None,
             "left_running": [],
             "attempts": [],
@@ -67,6 +68,7 @@ class Record:
         self._worker.on_idle = self._warn
         self._problem: str | None = None
         self._warned = False
+        self._document: dict[str, Any] = {}
         self._saved: dict[str, Any] | None = None
         self._timer = Timer()
         self._in_state_dir(store.prepare)
@@ -115,10 +117,14 @@ class Record:
         self.fields.update(status=verdict.status, exit_code=verdict.code, left_running=verdict.left)
         self.note(verdict)
         self._in_state_dir(lambda _: tickets.withdraw(self.path(store.TICKET)))
-        if not self._worker.finish(_WRITE_WAIT):
-            self._problem = self._problem or "the file system does not answer"
-            self._warn()
+        self._await_writes()
         return self._document
+
+    def amend(self, **fields: Any) -> None:
+        """Correct a finished record."""
+        self._document = self._document | fields
+        self._worker.do(self._save)
+        self._await_writes()
 
     def write_soon(self) -> None:
         if not self._timer.callback:
@@ -127,13 +133,18 @@ class Record:
 
     def write(self) -> None:
         now = self.now()
-        self._document: dict[str, Any] = self.fields | {
+        self._document = self.fields | {
             "finished_at": None if self.fields["status"] == "RUNNING" else timestamp(now),
             "phases": self.timeline.phases(),
             "phases_omitted": self.timeline.omitted,
             "seconds": self.timeline.seconds(now),
         }
         self._worker.do(self._save)
+
+    def _await_writes(self) -> None:
+        if not self._worker.finish(_WRITE_WAIT):
+            self._problem = self._problem or "the file system does not answer"
+            self._warn()
 
     def _write_if_changed(self) -> None:
         self._timer.cancel()

@@ -9,7 +9,7 @@ from typing import Any
 FORMAT = 1
 KEPT = 1000
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
-RECORD, TICKET, STACKS = ".json", ".ticket", ".stacks.txt"
+RECORD, TICKET, STACKS, TRACKERS = ".json", ".ticket", ".stacks.txt", ".trackers"
 
 
 def new_id(started: float) -> str:
@@ -49,27 +49,32 @@ def save(target: str, document: dict[str, Any]) -> None:
 
 def load(source: str) -> dict[str, Any]:
     """Raises OSError, or ValueError with the reason."""
+    from rankguard_launcher.lead import shape
+
+    if os.path.exists(source) and not os.path.isfile(source):  # a pipe would block
+        raise ValueError("it is not a file")
     with open(source, "rb") as file:
         try:
             document = json.load(file)
-        except ValueError:
+        except (ValueError, RecursionError):
             raise ValueError("it is truncated, or not JSON") from None
     version = document.get("format") if isinstance(document, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise ValueError(f"it has format {version}, which needs a newer rankguard")
-    needed = {"status": str, "started_at": str, "phases": list, "seconds": dict}
-    if version != FORMAT or not all(isinstance(document.get(k), t) for k, t in needed.items()):
+    if version != FORMAT:
         raise ValueError("it is not a rankguard record")
+    if field := shape.bad_field(document):
+        raise ValueError(f"its field {field} is missing or malformed")
     return document  # type: ignore[no-any-return]
 
 
-def ids(state_dir: str) -> list[str]:
+def ids(state_dir: str, suffix: str = RECORD) -> list[str]:
     """Oldest first."""
     try:
         names = os.listdir(os.path.join(state_dir, "jobs"))
     except FileNotFoundError:
         return []
-    return sorted(name.removesuffix(RECORD) for name in names if name.endswith(RECORD))
+    return sorted(name.removesuffix(suffix) for name in names if name.endswith(suffix))
 
 
 def prune(state_dir: str) -> None:
@@ -77,6 +82,6 @@ def prune(state_dir: str) -> None:
         with contextlib.suppress(OSError):
             if time.time() - os.stat(path(state_dir, job_id, TICKET)).st_mtime < _ABANDONED_AFTER:
                 continue
-        for suffix in (TICKET, STACKS, RECORD):
+        for suffix in (TICKET, STACKS, TRACKERS, RECORD):
             with contextlib.suppress(OSError):
                 os.unlink(path(state_dir, job_id, suffix))

@@ -17,8 +17,11 @@ def start(
     environ: Mapping[str, str],
     timeout: float,
     on_answer: Callable[[Answer], object],
-) -> None:
-    """Call back once, when the command has exited. What it leaves in its group is killed."""
+) -> Callable[[], object]:
+    """Call back once, when the command has exited. What it leaves in its group is killed.
+
+    Returns a way to kill it sooner.
+    """
     late, timer = False, Timer()
 
     def kill() -> None:
@@ -48,10 +51,11 @@ def start(
     except OSError as error:
         tap.close()
         on_answer((127, f"cannot run {argv[0]}: {error.strerror}"))
-        return
+        return lambda: None
     finally:
         os.close(tap.writing)
     timer = runtime.loop.later(timeout, expire)
+    return kill
 
 
 def run(
