@@ -41,6 +41,10 @@ def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list
             f"{socket.gethostname()} sees no sign of rank 0 in {settings.state_dir}. {_ADVICE}"
         )
         timeout, advice = settings.startup_timeout, warning
+        if settings.mlflow:  # rank 0 creates the run first, and may be slow to load MLflow
+            from rankguard_launcher.lead import tracker
+
+            timeout, advice = timeout + tracker.TIMEOUT, ""
         sock = find_hub(runtime, lambda: tickets.fetch(rendezvous), timeout, advice=advice)
         return Uplink(runtime, place, sock, own).wait()
 

@@ -126,6 +126,10 @@ class Supervisor:
 
     def finish(self) -> None:
         self._world.finish()
+        if self.settings.server:
+            from rankguard_launcher.rank import trtllm
+
+            trtllm.remove_temporary_workspace()
 
     # Starting
 
