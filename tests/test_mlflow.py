@@ -52,16 +52,17 @@ def start(box, store, source, *flags, form="alone", **env):
     return box.start(source, "--each", "--mlflow", *flags, form=form, env=store.env | env)
 
 
-def test_every_rank_gets_a_run_of_its_own_and_rank_0_the_jobs(box, store):
+def test_ranks_share_the_jobs_run_though_their_parameters_differ(box, store):
     source = """
-        from mlflow import log_param, start_run
-        run = start_run(run_name=f"rank{me()}")
-        log_param("rank", me())
-        assert run.data.tags["mlflow.source.name"] == "task.py"
+        from mlflow import log_param, log_params, start_run
+        me() and await_file("logged")
+        run = start_run()
+        log_param("rank", me()), log_params({"seed": me(), f"own{me()}": 1}), mark("logged")
         """
-    record = start(box, store, source, form="local").finish().expect(0).record
-    assert store.statuses() == {"rank0": "FINISHED", "rank1": "FINISHED"}
-    assert store.run_of(record).data.params == {"rank": "0"}
+    run = store.run_of(start(box, store, source, form="local").finish().expect(0).record)
+    assert len(store.runs()) == 1 and run.data.tags["mlflow.source.name"] == "task.py"
+    assert run.data.params == {"rank": "0", "seed": "0", "own0": "1", "own1": "1"}
+    assert run.data.tags["rankguard.param.1.rank"] == run.data.tags["rankguard.param.1.seed"] == "1"
 
 
 def test_runs_in_the_programs_own_experiment_get_the_ending_unless_it_ended_them(box, store):

@@ -54,7 +54,7 @@ def report(job: str | None, state_dir: str, as_json: bool) -> None:
     """Show how the latest job ended, and why. JOB is our id, Slurm's, or a record's file."""
     from rankguard_launcher.commands.report import report
 
-    if job and os.path.isfile(job):
+    if job and os.path.isfile(job := os.path.expanduser(job)):
         try:
             record = store.load(job)
         except (OSError, ValueError) as error:

@@ -2,8 +2,8 @@
 
 MLflow resumes the run in MLFLOW_RUN_ID in every process, and fails if the program has chosen
 another tracker or experiment, or if two processes log different parameters. So the job's run goes
-only to the first run that rank 0 starts, and only where it fits. Any other is made as it would be
-without us, and tagged, so that lead/runs.py can give it the job's ending.
+only where it fits, and a parameter that clashes in it becomes a tag. Any other run is made as it
+would be without us, and tagged, so that lead/runs.py can give it the job's ending.
 
 Like its neighbours, this keeps to the syntax of 3.6 and imports nothing of rankguard.
 """
@@ -14,7 +14,6 @@ import functools
 import inspect
 import json
 import os
-import socket
 import sys
 
 TYPE_CHECKING = False
@@ -42,6 +41,7 @@ class _Tracking:
         self._made: set[str] = set()
         self._announced: set[tuple[str, str]] = set()
         self._wrap_create_run(mlflow.MlflowClient)
+        self._wrap_params(mlflow.MlflowClient)
         self._wrap_start_run(self._fluent.start_run)
         atexit.register(self._note_open_run)  # runs before MLflow's, which writes FINISHED
 
@@ -79,6 +79,44 @@ class _Tracking:
 
         client_class.create_run = create_run
 
+    def _wrap_params(self, client_class: "Any") -> None:
+        one, many = client_class.log_param, client_class.log_batch
+
+        def clashes(run_id: str, error: Exception) -> bool:
+            return run_id == self._job_run and "Changing param values" in str(error)
+
+        @functools.wraps(one)
+        def log_param(
+            client: "Any", run_id: str, key: str, value: "Any", *a: "Any", **k: "Any"
+        ) -> "Any":
+            try:
+                return one(client, run_id, key, value, *a, **k)
+            except Exception as error:
+                if not clashes(run_id, error):
+                    raise
+            client.set_tag(run_id, f"rankguard.param.{self._rank}.{key}", value)
+            return value
+
+        @functools.wraps(many)
+        def log_batch(
+            client: "Any",
+            run_id: str,
+            metrics: "Any" = (),
+            params: "Any" = (),
+            *a: "Any",
+            **k: "Any",
+        ) -> "Any":
+            try:
+                return many(client, run_id, metrics, params, *a, **k)
+            except Exception as error:
+                if not clashes(run_id, error):
+                    raise
+            for param in params:
+                log_param(client, run_id, param.key, param.value)
+            return many(client, run_id, metrics, (), *a, **k)
+
+        client_class.log_param, client_class.log_batch = log_param, log_batch
+
     def _steer(self, arguments: "dict[str, Any]") -> None:
         """Decide whether this call of start_run gets the job's run."""
         named = arguments.get("run_id")
@@ -90,8 +128,10 @@ class _Tracking:
         if os.environ.get(_RUN_ID) == self._job_run:
             del os.environ[_RUN_ID]  # as MLflow does
         is_child = arguments.get("parent_run_id") or self._mlflow.active_run()
-        if self._rank == "0" and not is_child and self._fits(arguments) and self._claim():
+        if not is_child and self._fits(arguments):
             arguments["run_id"] = self._job_run
+            if self._rank == "0":
+                self._claim()
 
     def _fits(self, arguments: "dict[str, Any]") -> bool:
         try:
@@ -101,18 +141,11 @@ class _Tracking:
             return False
         return info.lifecycle_stage == "active" and set(map(str, chosen)) <= {info.experiment_id}
 
-    def _claim(self) -> bool:
-        """Whether we are the first to ask. Rank 0's processes share a host, and so this lock."""
-        client = self._mlflow.MlflowClient()
-        with contextlib.suppress(Exception), socket.socket(socket.AF_UNIX) as lock:
-            lock.bind("\0rankguard-mlflow-" + self._job_run)
-            if _ATTEMPT not in client.get_run(self._job_run).data.tags:
-                # With the user, source and commit, which a new run would have been given.
-                texts = sys.modules["mlflow.tracking.context.registry"].resolve_tags(self._tags)
-                tags = [self._mlflow.entities.RunTag(*item) for item in texts.items()]
-                client.log_batch(self._job_run, tags=tags)
-                return True
-        return False
+    def _claim(self) -> None:
+        """Give the job's run the user, source and commit that a new run would have been given."""
+        texts = sys.modules["mlflow.tracking.context.registry"].resolve_tags(self._tags)
+        tags = [self._mlflow.entities.RunTag(*item) for item in texts.items()]
+        self._mlflow.MlflowClient().log_batch(self._job_run, tags=tags)
 
     def _announce(self, client: "Any", experiment: str) -> None:
         """Say where to search: on the job's run, or, from another tracker, in a private file."""
