@@ -53,6 +53,15 @@ def test_a_wrapper_may_handle_the_failure_of_an_mpi_program(mpi):
     assert job.expect(0).out == "handled\n"
 
 
+def test_an_exit_handler_may_take_a_failure_back(box):
+    source = """
+        import atexit
+        if me(): atexit.register(os._exit, 0), sys.exit(3)
+        time.sleep(4)
+        """
+    box.run(source, "--each", "--stop-timeout", "2").expect(0)
+
+
 def test_a_peer_that_needs_nothing_of_the_failed_rank_finishes_its_work(mpi):
     source = "barrier()\nif me() == 1: 1 / 0\ntime.sleep(2), mark('results')"
     mpi.run(source, "--each", *LONG).expect(1, "task-failed", rank=1)

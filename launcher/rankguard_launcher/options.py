@@ -155,7 +155,9 @@ class Reading(NamedTuple):
 def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading:
     home = environ.get("XDG_STATE_HOME", "")
     home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
-    values: dict[str, Any] = {"state_dir": os.path.join(home, "rankguard")}
+    values: dict[str, Any] = {}
+    if os.path.isabs(home):  # a user may have no home
+        values["state_dir"] = os.path.join(home, "rankguard")
     sources, warnings = {}, _unknown_variables(environ)
     for option in OPTIONS:
         offers = [(option.flag, flags.get(option.name))]

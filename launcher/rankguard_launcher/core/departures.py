@@ -100,22 +100,22 @@ class Departures:
         waits = [self._waits[r] for r in running] if all_wait else []
         if waits.count(AT_BARRIER) == size:  # it is about to open
             waits = []
-        steady = max(since, self._changed_at) + _STEADILY
+        briefly, steady = (max(since, self._changed_at) + wait for wait in (_BRIEFLY, _STEADILY))
         blocked = steady if waits and set(waits) <= set(_BLOCKED) else inf
         out_of_time = since + self._settings.stop_timeout
         match kind:
             case Kind.COMMAND if waits and UNSEEN not in waits and own in _BLOCKED:
-                return steady - _STEADILY + _BRIEFLY if own == AT_BARRIER else steady
+                return min(briefly if own == AT_BARRIER else steady, out_of_time)
             case Kind.WRAPPED if finalizes or own == IN_MPI:
                 return min(blocked, max(out_of_time, steady) if waits else inf)
-            case Kind.WRAPPED:  # in its exit handlers
+            case Kind.COMMAND | Kind.WRAPPED:
                 return out_of_time
             case Kind.GUESSED if own == AT_BARRIER:
                 return blocked
             case Kind.ABSENT if set(waits) - {IDLE, UNSEEN}:
                 return steady
             case Kind.UNFINALIZED if waits:
-                return max(since + self._settings.shutdown_grace, steady - _STEADILY + _BRIEFLY)
+                return max(since + self._settings.shutdown_grace, briefly)
         return inf
 
     def waiting_in_mpi(self) -> list[int]:

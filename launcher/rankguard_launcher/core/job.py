@@ -403,7 +403,6 @@ class Job:
         if self.stage is Stage.SAVING:
             self._blame_departures()
         elif event.own:
-            self._start_shutdown()
             self._set("leaving", SAY_LEAVING_AFTER)
         if is_first and event.told:
             self._hint_call = rank, set(self.roster.reachable)
@@ -520,7 +519,10 @@ class Job:
         hints = self._departures.evidence(self._now, certain=not self._suspects)
         suspects = {rank: hint.end for rank, hint in hints.items()} | self._suspects
         self._suspects = {}
-        for rank in hints:
+        for rank, hint in hints.items():
+            if hint.kind is Kind.COMMAND and self.stage < Stage.ENDING and not self.signum:
+                by = hint.since + self.settings.stop_timeout  # it has had part of that already
+                self._timers["stop"] = min(by, self._timers.get("stop", inf))
             del self._departures.by_rank[rank]
             self.roster.fates.setdefault(rank, "failed")
         if suspects:  # a batch that failed just before may have failed of the same death
@@ -732,8 +734,6 @@ class Job:
             return "the task had not exited"
         if not self.roster.all_ready:
             return self.roster.laggards()[1]
-        if self.settings.each:
-            return "it had not exited"
         if self.roster.running:
             return f"the servers on {text.ranks(self.roster.running)} had not stopped"
         return "the stop helper had not exited"
