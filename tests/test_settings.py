@@ -11,6 +11,12 @@ from rankguard_launcher.schedulers import launchline, placement
 from rankguard_launcher.text import Refusal
 
 
+def split(words):
+    line = launchline.parse(words)
+    options = [word for option in line.options for word in option.words]
+    return [*line.wrappers, line.launcher, *options], line.command
+
+
 def read(environ=None, **flags):
     return options.read(flags, environ or {})
 
@@ -73,6 +79,18 @@ def test_the_reference_lists_every_setting():
         ("--interface nowhere0 touch ran", "nowhere0"),
         ("srun --novel touch ran", "--novel ... -- COMMAND"),
         ("mpirun -n 1 : -n 1 touch ran", "one command"),
+        ("mpiexec -n 1 touch ran : -n 1 touch ran", "one command"),
+        ("mpirun -n 1 -- touch ran : -n 1 touch ran", "one command"),
+        ("srun -n1 touch ran : -n1 touch ran", "one command"),
+        ("srun --multi ran", "one command"),
+        ("mpiexec -configfile=ran touch ran", "one command"),
+        ("srun --novel touch ran -- x", "--novel=VALUE"),
+        ("srun --novel /only/on/nodes -- x", "--novel=VALUE"),
+        ("mpirun --novel 1 touch ran -- x", "--novel ... -- COMMAND"),
+        ("srun --bcast touch ran", "would copy rankguard"),
+        ("-n 2 env A=1 mpirun touch ran", "-n starts ranks"),
+        ("flux run -n 2 touch ran", "ranks that flux run starts"),
+        ("--each time jsrun -n 2 touch ran", "ranks that jsrun starts"),
     ],
 )
 def test_bad_usage_exits_2_before_anything_runs(box, line, said):
@@ -96,20 +114,22 @@ def test_help_and_version(box):
         "srun --novel=1 --unheard-of -n 2",
         "/opt/bin/mpirun -np 4 --mca btl self -x A --bind-to core --oversubscribe",
         "mpiexec.hydra -genv A b -genv A=b -ppn 2 -l",
+        "mpiexec -genv=A b -genv=A=b -env=A b -genvlist=A -profile -nameserver h:1",
+        "mpirun --tmpdir D --mca=btl self -d --dvm file:x --append-env A[:] b",
+        "srun --accel-bind g --whole",
+        "env -u A B=1 timeout -s INT 1h time -p mpirun -n 2",
     ],
 )
 @pytest.mark.parametrize("dashes", [[], ["--"]])
 def test_launch_lines_are_split(launcher, dashes):
     command = ["python", "task.py", "-n", "3"]
-    assert launchline.split(launcher.split() + dashes + command) == (launcher.split(), command)
+    assert split(launcher.split() + dashes + command) == (launcher.split(), command)
 
 
 def test_dashes_belong_to_the_command_once_it_has_begun_and_settle_unknown_options():
-    assert launchline.split(["srun", "git", "--", "x"]) == (["srun"], ["git", "--", "x"])
-    assert launchline.split(["srun", "--novel", "1", "--", "x"]) == (
-        ["srun", "--novel", "1"],
-        ["x"],
-    )
+    assert split(["srun", "git", "--", "x"]) == (["srun"], ["git", "--", "x"])
+    assert split(["srun", "--novel", "1", "--", "x"]) == (["srun", "--novel=1"], ["x"])
+    assert split(["mpirun", "-novel", "1", "--", "x"]) == (["mpirun", "-novel", "1"], ["x"])
 
 
 @pytest.mark.parametrize(

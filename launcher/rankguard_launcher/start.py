@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from rankguard import _net
 from rankguard_launcher.options import Reading
-from rankguard_launcher.schedulers import launchline, placement
+from rankguard_launcher.schedulers import launchline, mpi, placement
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.text import Refusal
@@ -17,14 +17,16 @@ from rankguard_launcher.text import Refusal
 def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     """Whatever can be refused is refused here, before a process starts."""
     settings, place = reading.settings, placement.detect(os.environ)
-    in_front = launchline.is_launcher(command[0])
+    in_front = launchline.launcher_of(command)
     if count and in_front:
-        raise Refusal(f"-n starts ranks by itself. Give the count to {command[0]} instead.")
+        raise Refusal(f"-n starts ranks by itself. Give the count to {in_front} instead.")
     if place.size > 1 and (count or in_front):
         raise Refusal(
             f"this is one of {place.size} ranks already, and each would start a job of its own. "
-            f"Drop either the outer launcher or {'-n' if count else command[0]}."
+            f"Drop either the outer launcher or {'-n' if count else in_front}."
         )
+    if not count and not in_front:
+        _check_for_other_launchers(place, command)
     if place.size > 1 and settings.max_restarts:
         raise Refusal("--max-restarts needs rankguard in front of the launcher, or -n")
     if settings.interface and settings.interface not in (known := dict(_net.interfaces())):
@@ -39,15 +41,17 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             raise Refusal(
                 "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow", 125
             )
+    if not (count or in_front or place.launcher or settings.each):
+        os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], int]
     if count or in_front or settings.max_restarts:
         from rankguard_launcher.lead import front, launch
 
         if in_front:
-            launcher, command = launchline.split(command)
-            plan = launch.given(settings, launcher)
+            line = launchline.parse(command)
+            plan, command = launch.given(settings, line), launch.command_of(line)
         else:
-            plan = launch.local(settings, count) if count else launch.direct(settings, 1)
+            plan = launch.local(settings, count, command) if count else launch.direct(settings, 1)
         run = partial(front.run, launch=plan, settings=settings, command=command)
     else:
         from rankguard_launcher.lead import inside
@@ -58,3 +62,21 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)
+
+
+def _check_for_other_launchers(place: placement.Place, command: list[str]) -> None:
+    """Behind one, ranks would have no supervisor. Inside one, each would be rank 0 of 1."""
+    if name := launchline.other_launcher_of(command):
+        raise Refusal(
+            f"rankguard cannot watch the ranks that {name} starts. Put it in front of srun or "
+            f"mpirun instead. To run {name} as one plain program, give rankguard -n 1."
+        )
+    other = placement.stranger(os.environ, place)
+    # torchrun sets those variables anew, so on each of an operator's pods it is one program.
+    if other and not (other.launcher == placement.TORCH and launchline.is_torchrun(command)):
+        raise Refusal(
+            f"{placement.evidence(other, os.environ)}: {other.launcher} started this as one rank "
+            f"of a job, and there rankguard cannot find the others. Put rankguard in front of "
+            f"srun, mpirun or torchrun. If this is a job of its own, give rankguard -n 1.",
+            125,
+        )

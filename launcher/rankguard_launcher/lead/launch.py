@@ -4,9 +4,9 @@ import os
 import sys
 from typing import NamedTuple
 
-from rankguard_launcher.schedulers import launchline, mpi, placement, tickets
+from rankguard_launcher.schedulers import launchline, linkage, mpi, placement, tickets
 from rankguard_launcher.settings import Settings
-from rankguard_launcher.system import python
+from rankguard_launcher.system import programs, python
 from rankguard_launcher.text import Refusal
 
 # With these, an mpiexec would spread over the allocation instead of this machine.
@@ -18,6 +18,7 @@ _NO_COMPLAINT = (
     "PRTE_MCA_prte_allowed_exit_without_sync",
     "OMPI_MCA_orte_allowed_exit_without_sync",
 )
+_HYDRA_POLICIES = ("envall", "envlist", "envnone", "genvall", "genvlist", "genvnone")
 
 
 class Launch(NamedTuple):
@@ -34,15 +35,18 @@ def _supervisor(settings: Settings, *place: int) -> list[str]:
     return python.command("rankguard_launcher.rank.joining", *arguments)
 
 
-def local(settings: Settings, count: int) -> Launch:
+def local(settings: Settings, count: int, command: list[str]) -> Launch:
     environ = placement.without_world(os.environ, "openmpi", "pmi")
-    library = mpi.library()
-    mpiexec = library and mpi.mpiexec_of(library)
+    # Under another library's mpiexec, each of the program's ranks would be a world of one.
+    library = linkage.library_of(command) if settings.each else None
+    if not library or not (mpiexec := mpi.mpiexec_of(library)):
+        library = mpi.library()
+        mpiexec = library and mpi.mpiexec_of(library)
     if library and mpiexec:
         argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
         hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
-        environ |= dict.fromkeys(_NO_COMPLAINT, "1")
+        environ |= dict.fromkeys(_NO_COMPLAINT, "1") | mpi.without_ssh(library)
         return Launch("mpiexec", [argv], environ, count, hidden)
     if settings.each or (library and count == 1):
         return direct(settings, count)
@@ -57,17 +61,43 @@ def direct(settings: Settings, count: int) -> Launch:
     return Launch("a supervisor", commands, placement.without_world(os.environ), count)
 
 
-def given(settings: Settings, launcher: list[str]) -> Launch:
-    import shutil
-
-    name = launcher[0]
-    program = shutil.which(name) or shutil.which(name, path=os.path.dirname(sys.executable))
-    if not program:
-        raise Refusal(f"command not found: {name}", 127)
-    is_srun = launchline.is_srun(name)
-    argv = [name if shutil.which(name) else program, *launcher[1:]]
-    if not is_srun and mpi.vendor_of(program) == mpi.OPEN_MPI:
-        argv += ["-x", tickets.VARIABLE]
+def given(settings: Settings, line: launchline.Line) -> Launch:
+    name = program = line.launcher
+    if not line.wrappers and not programs.find(name):
+        program = programs.find(name, [os.path.dirname(sys.executable)]) or ""
+        if not program:
+            raise Refusal(f"command not found: {name}", 127)
+    argv = [*line.wrappers, program]
+    for option in line.options:
+        argv += _admitting_ticket(option)
     environ = placement.without_world(os.environ, "openmpi", "pmi")
-    may_queue = is_srun and "SLURM_JOB_ID" not in environ
-    return Launch(name, [argv + _supervisor(settings)], environ, may_queue=may_queue)
+    if launchline.is_srun(name):
+        may_queue = "SLURM_JOB_ID" not in environ
+        return Launch(name, [argv + _supervisor(settings)], environ, may_queue=may_queue)
+    has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
+    if environ.get("HYDRA_ENV", "all") != "all" and not has_policy:
+        path = programs.find(program)
+        argv += ["-genvlist", tickets.VARIABLE] if path and mpi.vendor_of(path) == mpi.MPICH else []
+    count = line.value("n", "np", "c")
+    size = [int(count)] if count.isdecimal() else []
+    return Launch(name, [argv + _supervisor(settings, *size)], environ)
+
+
+def _admitting_ticket(option: launchline.Option) -> list[str]:
+    """Hydra takes one such option at most, and only the ticket's name may be on a command line."""
+    if option.name in ("envnone", "genvnone"):
+        return ["-" + option.name.replace("none", "list"), tickets.VARIABLE]
+    if option.name in ("envlist", "genvlist"):
+        return ["-" + option.name, f"{option.value},{tickets.VARIABLE}"]
+    return option.words
+
+
+def command_of(line: launchline.Line) -> list[str]:
+    """Launchers look for a program in more places than PATH."""
+    name, *arguments = line.command
+    folders = [folder for folder in line.value("path").split(":") if folder]
+    found = folders and programs.find(name, folders)
+    if not found and not programs.find(name):
+        working = line.value("wdir", "wd", "chdir", "-D") or "."
+        found = programs.find(name, [working]) and f"./{name}"
+    return [found or name, *arguments]

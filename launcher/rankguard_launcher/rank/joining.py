@@ -23,14 +23,15 @@ _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 def main() -> NoReturn:
     """The program that a rankguard in front has its launcher run on every rank."""
     signal.pthread_sigmask(signal.SIG_BLOCK, guard.WATCHED)
-    ticket = os.environ.pop(tickets.VARIABLE, "")
+    ticket = max(os.environ.pop(name, "") for name in tickets.VARIABLES)
     try:
         if not ticket:
             raise Refusal(f"the launcher must pass the variable {tickets.VARIABLE} to ranks", 125)
-        timeout, *given = sys.argv[1:]
-        place = (
-            placement.Place(int(given[0]), int(given[1])) if given else placement.detect(os.environ)
-        )
+        timeout, *given = sys.argv[1:]  # the rank and the size, only the size, or neither
+        if len(given) == 2:
+            place = placement.Place(int(given[0]), int(given[1]))
+        else:
+            place = placement.launched(os.environ, *map(int, given))
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)

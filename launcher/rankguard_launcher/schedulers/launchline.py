@@ -1,107 +1,130 @@
-"""Finding where srun's or mpirun's options end and the job's command begins."""
+"""Finding where srun's or mpirun's options end and the job's command begins.
+
+A word that we leave to the launcher by mistake could be run by it, with no supervisor. So a word is
+taken for the value of an unknown option only if it is no program, and a `--` ends the options.
+"""
 
 import os
+from itertools import pairwise
+from typing import NamedTuple
 
+from rankguard_launcher.system import programs
 from rankguard_launcher.text import Refusal
 
-LAUNCHERS = ("srun", "mpirun", "mpiexec", "orterun", "prterun")
-
-
-def _arities(*groups: str) -> dict[str, int]:
-    """Options that take no separate word, one, and two."""
-    return {name: arity for arity, names in enumerate(groups) for name in names.split()}
-
-
-# An option whose value is optional takes it only after "=", so it counts as taking none.
-_SRUN = _arities(
-    """bcast compress contiguous disable-status exact exclusive external-launcher help hold
-    immediate kill-on-bad-exit label multi-prog nice no-allocate no-kill overcommit overlap
-    oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports send-libs
-    spread-job test-only unbuffered usage use-min-nodes verbose version x11""",
-    """account acctg-freq bb bbf bcast-exclude begin chdir cluster cluster-constraint clusters
-    comment constraint container container-id core-spec cores-per-socket cpu-bind cpu_bind cpu-freq
-    cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution epilog
-    error exclude export extra extra-node-info gid gpu-bind gpu-freq gpus gpus-per-node
-    gpus-per-socket gpus-per-task gres gres-flags het-group hint input job-name jobid licenses
-    mail-type mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi msg-timeout
-    network nodefile nodelist nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node
-    ntasks-per-socket ntasks-per-tres open-mode output partition power prefer priority profile
-    prolog qos relative reservation segment signal slurmd-debug sockets-per-node switches
-    task-epilog task-prolog tasks-per-node thread-spec threads threads-per-core time time-min tmp
-    tres-bind tres-per-task uid wait wckey""",
+LAUNCHERS = ("srun", "mpirun", "mpiexec", "orterun", "prterun", "oshrun")
+_OTHERS = (
+    *("aprun", "ccc_mprun", "flux mini", "flux run", "flux submit", "ibrun", "jsrun", "lrun"),
+    *("mpiexec_mpt", "mpirun_rsh", "salloc", "sbatch"),
 )
-_SRUN_SWITCHES, _SRUN_OPTIONAL, _SRUN_VALUED = "EHOQVXZhlsuv", "IKk", "ABCDFGJLMNSTWbcdeimnopqrtwx"
-
-# Open MPI's and Hydra's together, with one dash or two. No name means different things to them.
-_MPIRUN = _arities(
-    """allow-run-as-root bind-to-core bind-to-socket bycore bynode byslot debug-daemons disable-x
-    disable-auto-cleanup disable-hostname-propagation display-allocation display-map enable-x
-    envall envnone genvall genvnone l leave-session-attached merge-stderr-to-stdout nolocal
-    nooversubscribe noprefix oversubscribe pernode pmi-port prepend-rank print-all-exitcodes q
-    quiet report-bindings tag-output timestamp-output use-hwthread-cpus v verbose xml""",
-    """H N am bind-to bootstrap c cpu-list cpu-set cpus-per-proc cpus-per-rank default-hostfile
-    demux display envlist errfile-pattern f genvlist gpus-per-proc host hostfile hosts iface
-    launcher launcher-exec launch-agent localhost machinefile map-by membind n np npernode
-    npersocket outfile-pattern output output-filename path perhost ppn prefix prepend-pattern
-    rank-by rankfile rankmap rf rmk stdin timeout topolib tune usize wd wdir x""",
-    "env genv gmca mca omca pmixmca prtemca",
-)
-_MANY_PROGRAMS = ("multi-prog", "configfile", "app", ":")
+_TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
+_MANY_PROGRAMS = ("multi-prog", "configfile", "app")
+_COPY_THE_PROGRAM = ("bcast", "preload-binary")
 
 
-def is_launcher(program: str) -> bool:
-    return os.path.basename(program).partition(".")[0] in LAUNCHERS
+class Option(NamedTuple):
+    name: str
+    words: list[str]
+
+    @property
+    def value(self) -> str:
+        return self.words[-1] if self.words[1:] else self.words[0].partition("=")[2]
+
+
+class Line(NamedTuple):
+    wrappers: list[str]  # such as `env A=1` or `time`
+    launcher: str
+    options: list[Option]
+    command: list[str]
+
+    def value(self, *names: str) -> str:
+        return next((option.value for option in self.options[::-1] if option.name in names), "")
+
+
+def launcher_of(words: list[str]) -> str:
+    """The launcher that this command is, if we know its options."""
+    program = programs.unwrapped(words)[0]
+    return program if os.path.basename(program).partition(".")[0] in LAUNCHERS else ""
+
+
+def other_launcher_of(words: list[str]) -> str:
+    program, *arguments = programs.unwrapped(words)
+    name = os.path.basename(program)
+    return next((n for n in (name, " ".join([name, *arguments[:1]])) if n in _OTHERS), "")
 
 
 def is_srun(program: str) -> bool:
     return os.path.basename(program) == "srun"
 
 
-def split(words: list[str]) -> tuple[list[str], list[str]]:
-    """Return the launcher with its options, and the command."""
-    name, at = os.path.basename(words[0]), 1
-    while at < len(words) and words[at] != "--" and words[at].startswith(("-", ":")):
-        word = words[at]
-        if word.lstrip("-") in _MANY_PROGRAMS:
-            raise Refusal(
-                f"rankguard in front of {name} runs one command, so it cannot take {word!r}. "
-                f"Put rankguard inside instead, before each command."
+def is_torchrun(words: list[str]) -> bool:
+    words = programs.unwrapped(words)
+    modules = [word for flag, word in pairwise(words[:4]) if flag == "-m"]
+    return any(name in _TORCHRUN for name in (os.path.basename(words[0]), *modules))
+
+
+def parse(words: list[str]) -> Line:
+    launcher, *rest = inner = programs.unwrapped(words)
+    name, options, doubt = os.path.basename(launcher), [], None
+    while rest and rest[0] != "--" and rest[0].startswith("-"):
+        option, arity = _read_option(name, rest)
+        _check_option(name, option, rest[0])
+        following = rest[1] if rest[1:] else "--"
+        if arity is None and not following.startswith("-"):
+            doubt = Refusal(
+                f"cannot tell whether {name}'s option {rest[0]} takes a value. If it does, write "
+                f"{rest[0]}=VALUE. Put -- before your command: "
+                f"rankguard {' '.join(words[: len(words) - len(rest) + 1])} ... -- COMMAND"
             )
-        arity = _srun_arity(word) if is_srun(name) else _mpirun_arity(words[at : at + 2])
-        if arity is not None:
-            at += 1 + arity
-        elif "--" in words[at:]:
-            at = words.index("--", at)
-        elif words[at + 1 : at + 2] and words[at + 1].startswith("-"):
-            at += 1
-        else:
-            raise Refusal(
-                f"cannot tell whether {name}'s option {word} takes a value. Put -- before your "
-                f"command: rankguard {' '.join(words[: at + 1])} ... -- COMMAND"
-            )
-    command = words[at + 1 :] if words[at : at + 1] == ["--"] else words[at:]
-    if not command:
+            if _may_be_program(following):
+                raise doubt
+            if is_srun(name) and rest[0].startswith("--"):
+                rest[:2] = [f"{rest[0]}={following}"]  # if it is a switch after all, srun objects
+            else:
+                arity = 1
+        taken = 1 + (arity or 0)
+        options.append(Option(option, rest[:taken]))
+        del rest[:taken]
+    if rest[:1] == ["--"]:
+        del rest[0]
+    elif doubt:
+        raise doubt
+    if ":" in rest[:-1]:  # to all of them it parts two programs, even after a --
+        raise _many_programs(name, ":")
+    if not rest:
         raise Refusal(f"no command follows {name}'s options: rankguard {name} OPTIONS [--] COMMAND")
-    return words[:at], command
+    return Line(words[: -len(inner)], launcher, options, rest)
 
 
-def _srun_arity(word: str) -> int | None:
-    if word.startswith("--"):
-        if "=" in word:
-            return 0
-        name = word[2:]  # getopt accepts any abbreviation that is not ambiguous
-        arities = {arity for known, arity in _SRUN.items() if known.startswith(name)}
-        return _SRUN.get(name, arities.pop() if len(arities) == 1 else None)
-    rest = word[1:].lstrip(_SRUN_SWITCHES)
-    if not rest or rest[0] in _SRUN_OPTIONAL:
-        return 0
-    return int(len(rest) == 1) if rest[0] in _SRUN_VALUED else None
+def _read_option(launcher: str, words: list[str]) -> tuple[str, int | None]:
+    from rankguard_launcher.schedulers import launchoptions
+
+    if is_srun(launcher):
+        return launchoptions.of_srun(words[0])
+    following = words[1] if words[1:] else "--"
+    name, arity = launchoptions.of_mpirun(words[0], following)
+    if arity is None and name in launchoptions.VARYING:
+        arity = int(not following.startswith("-") and not _may_be_program(following))
+    return name, arity
 
 
-def _mpirun_arity(words: list[str]) -> int | None:
-    name = words[0].lstrip("-")
-    if "=" in name or (name[:1] == "n" and name[1:].isdigit()):
-        return 0
-    if name in ("env", "genv") and "=" in words[-1]:
-        return 1
-    return _MPIRUN.get(name)
+def _check_option(launcher: str, name: str, word: str) -> None:
+    if name in _MANY_PROGRAMS:
+        raise _many_programs(launcher, word)
+    if name in _COPY_THE_PROGRAM:
+        raise Refusal(
+            f"with rankguard in front, {word} would copy rankguard and not your program. "
+            f"Put the program where every host can read it, and drop {word}."
+        )
+
+
+def _many_programs(launcher: str, word: str) -> Refusal:
+    return Refusal(
+        f"rankguard in front of {launcher} runs one command, so it cannot take {word!r}. "
+        f"Put rankguard inside instead, before each command."
+    )
+
+
+def _may_be_program(word: str) -> bool:
+    """Launchers also look in the working folder, and a path may exist on other hosts only."""
+    is_elsewhere = "/" in word and not os.path.exists(word)
+    return bool(is_elsewhere or programs.find(word) or programs.find(f"./{word}"))

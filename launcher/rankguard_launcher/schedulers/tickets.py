@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 VARIABLE = "SLURM_RANKGUARD_TICKET"  # srun passes SLURM_* on, even with --export=NONE
+# So does Open MPI with OMPI_*. Its -x would clash with a user's mca_base_env_list.
+VARIABLES = (VARIABLE, "OMPI_RANKGUARD_TICKET")
 
 
 def issue(address: _net.Address, key: bytes, **extras: Any) -> str:
