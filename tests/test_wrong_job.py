@@ -130,7 +130,7 @@ def test_an_unknown_switch_never_lets_srun_run_a_word(box, lab):
 )
 def test_the_ticket_reaches_a_host_that_inherits_nothing(box, lab, build, options, env, passed):
     box.build = build
-    kept = "TEST_JOB_MARK=$TEST_JOB_MARK PATH=$PATH"
+    kept = "TEST_JOB_MARK=$TEST_JOB_MARK PATH=$PATH HOME=$HOME"
     remote = f'exec {SCRIPT} on {lab.dir} node1 env -i {kept} sh -c "$*"'
     skip = 'while [ "$1" != node1 ]; do shift; done; shift; echo "$*" >> remote-lines'
     ssh = script(box, "ssh", f"{skip}\n{remote}")
@@ -235,6 +235,12 @@ def test_hydras_port_gives_true_ranks_in_front_and_a_refusal_inside(box, built):
     assert box.call("rankguard", "--each", *launch, built["mpich"]).expect(0).out == "2\n2\n"
     job = box.call(*launch, "rankguard", "--each", "touch", "ran")
     assert job.code == 125 and "-pmi-port" in job.err and not box.has("ran")
+
+
+def test_a_job_within_such_a_job_is_one_of_its_own(box):
+    launch = [*mpirun("mpich"), "-pmi-port", "-n", "2"]
+    job = box.call("rankguard", "--each", *launch, "rankguard", "--each", *WHO)
+    assert lines(job) == ["0/1", "0/1"] and job.code == 0
 
 
 def test_a_launcher_that_tells_no_rank_runs_nothing(box):

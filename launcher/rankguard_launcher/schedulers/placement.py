@@ -143,12 +143,11 @@ def forget_outer_job(environ: MutableMapping[str, str]) -> None:
         kept = without_world(environ, *stale)  # a new launcher stands between the two jobs
     else:
         kept = without_world(environ) if stale else dict(environ)
-    if _is_shells_place(kept):
+    others = {name for names in _OTHERS.values() if unchanged(names) for name in names}
+    pmi = {name for name in others if name.startswith("PMI")}  # a new launcher may use the same
+    if _is_shells_place(kept) or (pmi and not detect(kept).launcher):
         kept = without_world(kept)
-    inherited = {name for name in outer if name not in _NAMES and unchanged((name,))}
-    for names in _OTHERS.values():
-        if unchanged(names) and not names[0].startswith("PMI"):  # those go with their world
-            inherited.update(names)
+    inherited = (others - pmi) | {name for name in outer.keys() - _NAMES if unchanged((name,))}
     for name in list(environ):
         if name in inherited or name not in kept or name.startswith("_RANKGUARD_"):
             del environ[name]
