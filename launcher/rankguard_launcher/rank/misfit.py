@@ -17,8 +17,8 @@ from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 10.0
-_PAUSE_BY_AGE = 1 / 5
-_CLOSER = 10  # times as often, while a process has an MPI library loaded
+_PAUSE_BY_AGE = 1 / 4
+_CLOSER = 10  # times as often, while a process has loaded a library that could not join
 _SLOWEST_INIT = 1.0  # a program that has not called MPI_Init by then is not presumed to
 
 
@@ -26,11 +26,11 @@ class Misfit:
     def __init__(self, runtime: Runtime, place: Place, send: Callable[[p.Message], object]) -> None:
         self.vendor = ""  # known once a Python rank has loaded its library
         self._runtime, self._place, self._send = runtime, place, send
-        self._dialled = False
+        self._dialled = self._is_suspicious = False
         self._argv: list[str] = []  # the command, for as long as it is under watch
         self._timer = Timer()
         self._first_seen: dict[str, float] = {}  # programs that have loaded an MPI library
-        self._cleared: set[str] = set()
+        self._cleared: set[str] = set()  # those of them that can join, or make no use of it
         self._pending: p.Failed | None = None  # held until the rank exits
 
     def started(self, argv: list[str], pid: int) -> None:
@@ -79,6 +79,7 @@ class Misfit:
         # A script's workers import whatever it does, so only the topmost Python counts.
         workers = [process for process in family if _is_python(process)][1:]
         loaded = [each for each in family if "/libmpi" in maps[each] and each not in workers]
+        self._is_suspicious = False
         for process in loaded:
             if failure := self._examine(process, maps[process]):
                 self._stop_watching()
@@ -86,10 +87,11 @@ class Misfit:
                 return
         loop = self._runtime.loop
         pause = min((loop.now - since) * _PAUSE_BY_AGE, _LONGEST_PAUSE)
-        pause = max(pause / _CLOSER if loaded else pause, _SHORTEST_PAUSE)
+        pause = max(pause / _CLOSER if self._is_suspicious else pause, _SHORTEST_PAUSE)
         self._timer = loop.later(pause, lambda: self._look(pid, since))
 
     def _examine(self, process: procfs.Process, maps: str) -> p.Failed | None:
+        """The failure, if this process proves one already."""
         program, now = origin.link(process.pid, "exe"), self._runtime.loop.now
         environ = origin.environ_of(process.pid)  # its own, if a launcher stands between us
         is_initialised = linkage.is_initialised(process.pid, maps)
@@ -100,7 +102,9 @@ class Misfit:
         age = now - self._first_seen.setdefault(program, now)
         if any(linkage.can_join(library.vendor, libraries, e) for e in (os.environ, environ)):
             self._cleared.add(program)
-        elif is_initialised and _is_python(process):  # it may yet import torch
+            return None
+        self._is_suspicious = True
+        if is_initialised and _is_python(process):  # it may yet import torch
             self._pending = self._alone(program, library)
         elif is_initialised:
             return self._alone(program, library)
