@@ -52,7 +52,7 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     # of a closed output, which Open MPI 5 never passes on.
     hub.shares_output = launch.size is not None
     hub.carries_input |= not any(map(_places_input, launch.commands))
-    environ = launch.environ | {tickets.VARIABLE: hub.ticket}
+    environ = launch.environ | dict.fromkeys(tickets.VARIABLES, hub.ticket)
     for argv in launch.commands:
         try:
             fds = {0: runtime.null} if hub.carries_input else {}
@@ -84,7 +84,8 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
 
 def _places_input(argv: list[str]) -> bool:
     """srun gives input to every task, and an mpirun may have been told to whom."""
-    return launchline.is_srun(argv[0]) or any(w.lstrip("-").startswith("stdin") for w in argv)
+    is_srun = launchline.is_srun(launchline.launcher_of(argv))
+    return is_srun or any(w.lstrip("-").startswith("stdin") for w in argv)
 
 
 def _await_launcher(loop: Loop, exited: Callable[[], bool], patience: float, most: float) -> bool:
