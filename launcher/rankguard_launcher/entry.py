@@ -1,13 +1,46 @@
-"""The `rankguard` command."""
+"""Where our own interpreters begin: the `rankguard` command, and the supervisor that it starts.
 
+They run in the job's environment, which is meant for the job's Python and not for ours.
+"""
+
+import _signal  # type: ignore[import-not-found]
 import gc
-import signal
+import os
+import sys
 
 
 def main() -> None:
-    # Before anything slow, so that an early signal is kept for the job instead of killing us.
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    gc.set_threshold(50_000)  # past what start-up allocates, none of which is garbage
+    _prepare()
     from rankguard_launcher import cli
 
     cli.main()
+
+
+def supervise() -> None:
+    _prepare()
+    from rankguard_launcher.rank import joining
+
+    joining.main()
+
+
+def _prepare() -> None:
+    # Before anything slow, so that an early signal is kept for the job instead of killing us.
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    gc.set_threshold(50_000)  # past what start-up allocates, none of which is garbage
+    # A project's own signal.py or click.py must not stand in for the one that we need.
+    theirs = set(map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(":")))
+    sys.path.sort(key=theirs.__contains__)
+    if sys.warnoptions:
+        import warnings
+
+        warnings.simplefilter("ignore")
+    _undo_locale_coercion()
+
+
+def _undo_locale_coercion() -> None:
+    """In the C locale, Python exports LC_CTYPE=C.UTF-8, which would change `wc` and `sort`."""
+    with open("/proc/self/environ", "rb") as file:
+        given = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+    os.environ.pop("LC_CTYPE", None)
+    if b"LC_CTYPE" in given:
+        os.environb[b"LC_CTYPE"] = given[b"LC_CTYPE"]

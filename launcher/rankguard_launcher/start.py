@@ -1,7 +1,6 @@
 """From a command line to one of the two forms of a job: in front of a launcher, or inside one."""
 
 import os
-import signal
 from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
@@ -9,7 +8,6 @@ from typing import NoReturn
 from rankguard import _net
 from rankguard_launcher.options import Reading
 from rankguard_launcher.schedulers import launchline, mpi, placement
-from rankguard_launcher.system import guard
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.text import Refusal
 
@@ -57,8 +55,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         from rankguard_launcher.lead import inside
 
         run = partial(inside.run, place=place, settings=settings, command=command)
-    signal.pthread_sigmask(signal.SIG_BLOCK, guard.WATCHED)
-    runtime = Runtime(keep_input=place.rank == 0)
+    runtime = Runtime()
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)

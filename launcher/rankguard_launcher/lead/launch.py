@@ -32,7 +32,7 @@ class Launch(NamedTuple):
 
 def _supervisor(settings: Settings, *place: int) -> list[str]:
     arguments = map(str, (settings.startup_timeout, *place))
-    return python.command("rankguard_launcher.rank.joining", *arguments)
+    return python.command("rankguard_launcher.entry", *arguments, function="supervise")
 
 
 def local(settings: Settings, count: int, command: list[str]) -> Launch:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -12,7 +11,6 @@ from rankguard_launcher import protocol as p
 from rankguard_launcher import text
 from rankguard_launcher.rank.uplink import Uplink
 from rankguard_launcher.schedulers import placement, tickets
-from rankguard_launcher.system import guard
 from rankguard_launcher.system.runtime import Runtime, write_to_stderr
 from rankguard_launcher.text import Refusal
 
@@ -22,7 +20,6 @@ _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 
 def main() -> NoReturn:
     """The program that a rankguard in front has its launcher run on every rank."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, guard.WATCHED)
     ticket = max(os.environ.pop(name, "") for name in tickets.VARIABLES)
     try:
         if not ticket:
@@ -32,6 +29,7 @@ def main() -> NoReturn:
             place = placement.Place(int(given[0]), int(given[1]))
         else:
             place = placement.launched(os.environ, *map(int, given))
+        runtime = Runtime()
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)
@@ -40,7 +38,7 @@ def main() -> NoReturn:
         sock = find_hub(runtime, lambda: ticket, float(timeout), inherited=True)
         return Uplink(runtime, place, sock).wait()
 
-    Runtime(keep_input=place.rank == 0).run(supervise)
+    runtime.run(supervise)
 
 
 def find_hub(

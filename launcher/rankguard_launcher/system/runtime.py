@@ -19,7 +19,7 @@ _JUST_NOW = 2.0
 
 
 class Runtime:
-    def __init__(self, keep_input: bool = True) -> None:
+    def __init__(self) -> None:
         self.guard = guard.split()
         self.loop = Loop()
         self.children = Children()
