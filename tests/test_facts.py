@@ -79,6 +79,11 @@ def test_work_after_mpi_finalize_outlives_a_peers_exit(mpi):
     assert mpi.has("results")
 
 
+def test_a_watchdog_does_not_wait_for_work_after_mpi_finalize(box):
+    source = "from mpi4py import MPI\nMPI.Finalize(), me() and hang()"
+    box.run(source, "--each", "--straggler-timeout", "0.5", *LONG).expect(123, "stall", rank=1)
+
+
 def test_a_peer_that_only_sleeps_does_not_keep_a_failed_job(box):
     job = box.run("barrier()\nif me() == 1: 1 / 0\nhang()", "--each", *LONG)
     job.expect(1, "task-failed", rank=1)

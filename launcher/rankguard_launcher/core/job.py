@@ -769,7 +769,8 @@ class Job:
         self._timers = {"clean": self._now + self.settings.term_grace + KILL_WAIT}
         self._unclean = set(self.roster.reachable)
         self.is_stalled = self.ledger.has(v.STALL)
-        self._order(p.Terminate(max(deadline - self._now, 0), self._finalized, self.is_stalled))
+        finalized = self._finalized and all(c.kind == v.TASK_FAILED for c in self.ledger.causes)
+        self._order(p.Terminate(max(deadline - self._now, 0), finalized, self.is_stalled))
         self._finish_if_clean()
 
     def _give_up_on(self, ranks: set[int]) -> None:

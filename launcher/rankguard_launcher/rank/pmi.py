@@ -78,7 +78,7 @@ class PmiRelay:
         on_abort: Callable[[int], object],
     ) -> None:
         """Points `environ` at the relay. Call `spawned` once the rank has started with it."""
-        self.unfinalized = self.at_barrier = False
+        self.unfinalized = self.finalized = self.at_barrier = False
         self._version = 0
         self._pending = b""
         self._on_talk, self._on_abort = on_talk, on_abort
@@ -124,7 +124,8 @@ class PmiRelay:
                 self._on_abort(int(code[1]) if code else 1)
                 continue
             self._version = self._version or (2 if b"pmi_version=2" in command else 1)
-            self.unfinalized = b"cmd=finalize" not in command[:20]
+            self.finalized = b"cmd=finalize" in command[:20]
+            self.unfinalized = not self.finalized
             self.at_barrier = b"cmd=barrier_in" in command[:20] or b"cmd=kvs-fence" in command[:20]
             self._streams[1].write(command)
             self._on_talk()

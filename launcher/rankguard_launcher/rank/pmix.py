@@ -32,6 +32,7 @@ class PmixRelay:
     ) -> None:
         self.loop, self.on_talk, self.on_abort = loop, on_talk, on_abort
         self._under_mpirun = "OMPI_COMM_WORLD_RANK" in environ
+        self.finalized = False
         self._calls: list[_Call] = []
         uris = {
             n: v for n, v in environ.items() if n.startswith("PMIX_SERVER_URI") and _SCHEME in v
@@ -147,6 +148,7 @@ class _Call:
             self._relay.on_abort(_status(body[1 + len(count) :], count))
         else:
             self.unfinalized = self.unanswered = body[:1] != _FINALIZE
+            self._relay.finalized = not self.unfinalized
             self.at_barrier = body[:1] == _FENCE
             self.server.write(message)
             self._relay.on_talk()

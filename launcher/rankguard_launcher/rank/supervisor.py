@@ -268,7 +268,7 @@ class Supervisor:
             status,
             for_memory and not child.ours,
             unfinalized=world.unfinalized,
-            finalized=world.dialled and not world.unfinalized,
+            finalized=world.finalized,
             absent=not world.dialled and self._runtime.children.are_gone,
         )
 

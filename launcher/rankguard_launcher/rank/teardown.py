@@ -1,6 +1,7 @@
 """A rank's end, from the hub's order to the word that nothing is left: processes, then output."""
 
 from collections.abc import Callable
+from math import inf
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.rank.child import Child
@@ -15,7 +16,7 @@ from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
 _SHORTEST_READER_WAIT = 0.5
-_STUCK_FOR = 1.0  # in MPI; an exit handler may pass through it, but its peers are being ended
+_STUCK_FOR = 2.0  # in MPI; an exit handler may pass through it, but its peers are being ended
 
 
 class Teardown:
@@ -32,7 +33,7 @@ class Teardown:
         self._world, self._farewells, self._send = world, farewells, send
         self._output = children["rank"].output if "rank" in children else None
         self._waiting: Waiting | None = None
-        self._stuck_at = float("inf")
+        self._stuck_at = inf
         self._reader_timer = Timer()
         self._left: list[str] = []
         self._in_doubt: list[str] = []
@@ -76,16 +77,18 @@ class Teardown:
         if not rank or rank.status is not None:
             return pids
         if self._finalized:
-            return [rank.pid, *pids]
+            pids.append(rank.pid)
         if pids and self._world.dialled and not self._waiting:
             self._waiting = Waiting(self._runtime, rank.pid, self._world, self._waits)
-        if self._world.at_barrier or self._runtime.loop.now >= self._stuck_at:
+        in_vain = self._world.at_barrier and not self._finalized
+        if in_vain or self._runtime.loop.now >= self._stuck_at:
             ranks = {process.pid for process in self._runtime.children.family(rank.pid)}
             return [pid for pid in pids if pid not in ranks]
         return pids
 
     def _waits(self, how: str) -> None:
-        self._stuck_at = self._runtime.loop.now + (_STUCK_FOR if how == p.IN_MPI else float("inf"))
+        is_blocked = how in (p.IN_MPI, p.AT_BARRIER)
+        self._stuck_at = self._runtime.loop.now + _STUCK_FOR if is_blocked else inf
 
     def _ask_for_time(self) -> None:
         if not self._has_asked:

@@ -42,6 +42,10 @@ class World:
         return any(relay.unfinalized for relay in self._relays)
 
     @property
+    def finalized(self) -> bool:
+        return any(relay.finalized for relay in self._relays)
+
+    @property
     def at_barrier(self) -> bool:
         """The rank waits at its launcher's barrier, as it does in MPI_Init and MPI_Finalize."""
         return any(relay.at_barrier for relay in self._relays)
