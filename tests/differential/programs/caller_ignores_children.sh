@@ -1,0 +1,4 @@
+# shell: perl -e '$SIG{CHLD} = "IGNORE"; exec @ARGV' "$@"
+# builds: mpich
+# forms: alone
+echo ran

@@ -1,0 +1,1 @@
+python -c 'import no_such_accelerator' 2>/dev/null || python -c 'print("on the processor")'

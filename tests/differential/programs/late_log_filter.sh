@@ -1,0 +1,3 @@
+# ranks: 1
+exec > >(sleep 1; cat >log)
+echo hello

@@ -1,0 +1,4 @@
+# shell: "$@" $(seq -f "%0300g.shard" 900)
+# builds: mpich
+# forms: local inside front
+echo $# "${900}" | cksum
