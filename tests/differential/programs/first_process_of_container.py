@@ -1,0 +1,6 @@
+# shell: unshare --pid --fork --mount-proc env "$@"
+# builds: mpich
+# forms: local front
+from mpi4py import MPI
+
+print(MPI.COMM_WORLD.allreduce(1))
