@@ -87,11 +87,11 @@ def observe(seed, way, argv, lab=None, settle=False, patience=PATIENCE):
         if settle:
             until(lambda: not job.survivors(), "the job's last processes")
         survivors = job.survivors()
-        # Apart from the record and the harness's own files, all that is there is the job's.
+        others = ("state", f".{job.mark}", "tmp/torchelastic_")  # ours, the harness's, torchrun's
         files = {
             name: content
             for path, content in contents(folder).items()
-            if not (name := os.path.relpath(path, folder)).startswith(("state", f".{job.mark}"))
+            if not (name := os.path.relpath(path, folder)).startswith(others)
         }
         for path, content in contents(box.shm).items() if box.shm else ():
             files[f"/dev/shm/{path.relative_to(box.shm)}"] = content

@@ -131,5 +131,6 @@ def test_as_bare(program, way, request, tmp_path_factory):
     assert ours.code == 0, ours.err[-3000:].decode(errors="replace")
     assert program.lines(ours.err) == program.lines(bare.err)
     assert program.lines(ours.out) == program.lines(bare.out)
-    assert ours.files == bare.files
+    leaked = "/dev/shm/mpich_shm_"  # by MPICH, unless Python gets to exit in the usual way
+    assert ours.files == {name: it for name, it in bare.files.items() if leaked not in name}
     assert not ours.survivors

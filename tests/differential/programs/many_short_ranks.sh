@@ -1,0 +1,3 @@
+# ranks: 12
+# builds: mpich system
+echo "${PMI_RANK:-$PMIX_RANK}"
