@@ -1,3 +1,4 @@
+# forms: local inside front
 coproc python -u -c 'import sys; [print(2 * int(n)) for n in sys.stdin]; print("end", file=sys.stderr)'
 echo 21 >&"${COPROC[1]}"
 read -r answer <&"${COPROC[0]}"

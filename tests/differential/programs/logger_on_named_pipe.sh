@@ -1,3 +1,4 @@
+# forms: local inside front
 # ranks: 1
 # builds: mpich
 mkfifo pipe

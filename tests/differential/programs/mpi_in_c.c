@@ -1,3 +1,4 @@
+// varies: :\d+\]
 /* Shared windows, MPI's own files, a handled error, and work after MPI_Finalize. */
 #include <mpi.h>
 #include <stdio.h>

@@ -10,8 +10,9 @@ import time
 import traceback
 
 version = "python{}.{}".format(*sys.version_info)
-sys.prefix = os.path.dirname(os.path.dirname(sys.executable))
-sys.path.append(f"{sys.prefix}/lib/{version}/site-packages")
+prefix = os.path.dirname(os.path.dirname(sys.executable))
+sys.path.append(f"{prefix}/lib/{version}/site-packages")
+os.environ["MPI4PY_LIBMPI"] = f"{prefix}/lib/libmpi.so.12"
 from mpi4py import MPI  # noqa: E402
 
 comm = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank == 2)

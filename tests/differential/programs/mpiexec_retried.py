@@ -1,7 +1,6 @@
-# run: sh -c 'for try in 1 2; do mpiexec -n 2 python task.py $try && break; done'
+# run: sh -c 'mpiexec -n 2 python task.py 1 >/dev/null || mpiexec -n 2 python task.py 2'
 # builds: mpich
 # forms: alone
-# varies: PID \d+
 """The script's first launch fails, and its second works."""
 
 import sys

@@ -1,4 +1,5 @@
 # shell: PYTHONDEVMODE=1 PYTHONWARNINGS=error PYTHONWARNDEFAULTENCODING=1 "$@"
+# ranks: 1
 import os
 import subprocess
 import sys

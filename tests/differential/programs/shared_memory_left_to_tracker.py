@@ -1,3 +1,4 @@
+# forms: local inside front
 # varies: (?m)^.*(resource_tracker|warnings.warn).*\n
 """Python's resource tracker removes the block, after the program has gone."""
 

@@ -1,3 +1,4 @@
+# forms: local inside front
 """The fork server and the resource tracker both outlive the program by a moment."""
 
 import multiprocessing
