@@ -1,14 +1,13 @@
-"""A sandbox that allows no sockets or imports, up to and including its failure."""
+"""A sandbox that allows no sockets, up to and including its failure."""
 
 import subprocess
 import sys
 
 SANDBOX = """
-import os, sys
+import sys
 def audit(event, _):
     if event.startswith("socket."):
-        os.write(2, event.encode() + b"\\n")
-        os._exit(99)
+        raise RuntimeError(event)
 sys.addaudithook(audit)
 sys.exit(3)
 """

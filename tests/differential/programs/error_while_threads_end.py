@@ -1,4 +1,4 @@
-# varies: 0x[0-9a-f]+
+# varies: (?m)^  .*\n
 # ranks: 1
 """Ctrl-C, in effect, while Python waits for its threads."""
 

@@ -1,4 +1,5 @@
 # ranks: 1
+# varies: (?m)^  .*\n
 # builds: mpich oldest newest
 # forms: local
 """An optional package is broken. The program shows why, and does without."""

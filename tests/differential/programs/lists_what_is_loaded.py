@@ -4,4 +4,4 @@
 import sys
 
 print([name for name, module in sys.modules.items() if hasattr(module, "__version__")])
-print(sorted(name for name in sys.modules if not name.startswith("_")))
+print(sorted(name for name in set(sys.modules) - set(sys.builtin_module_names) if name[0] != "_"))

@@ -1,0 +1,5 @@
+# shell: seq 3 >input; { "$@"; cat; } <input
+# builds: mpich
+# forms: alone
+read -r line
+echo "took $line"

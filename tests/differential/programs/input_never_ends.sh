@@ -1,0 +1,3 @@
+# shell: mkfifo input; "$@" <>input
+# builds: mpich system
+echo "needs no input"
