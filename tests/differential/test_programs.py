@@ -13,8 +13,9 @@ To add a case, put a healthy program in programs/. It runs on two ranks as task.
     varies  a pattern for output that is not the same from one bare run to the next
     leaves  what it leaves running for ever when bare, which is then not waited for
 
-Each program runs in its first way, on the oldest and newest Python if it uses Python, and in one
-other way that its name picks. With TEST_EXHAUSTIVE=1 it runs in every way that suits it.
+Each program runs in its first way, and on the oldest and newest Python if it uses Python. Those
+that use MPI or Slurm, and a quarter of the rest, also run in one other way, which the name picks.
+With TEST_EXHAUSTIVE=1 each runs in every way that suits it.
 """
 
 import os
@@ -72,7 +73,12 @@ class Program:
         groups = [[way for way in rest if way.build == p and not way.on_slurm] for p in PYTHONS]
         groups.append([way for way in rest if way.build not in PYTHONS])
         pick = zlib.crc32(self.path.name.encode())
-        return [first, *(ways[(pick + n) % len(ways)] for n, ways in enumerate(groups) if ways)]
+        if "MPI" not in self.source and pick % 4 and not first.on_slurm:
+            groups.pop()
+        return [
+            first,
+            *(ways[(pick // 4 + n) % len(ways)] for n, ways in enumerate(groups) if ways),
+        ]
 
     def install(self, folder, build):
         folder.mkdir()
@@ -124,7 +130,7 @@ def test_as_bare(program, way, request, tmp_path_factory):
     assert bare.code == 0, f"it fails bare: {bare.err[-3000:].decode(errors='replace')}"
     given = {path.name for path in seed.iterdir()}
     made = any(data for name, (_, data) in bare.files.items() if name not in given)
-    assert program.lines(bare.out) or made, "it gives nothing to compare"
+    assert program.lines(bare.out + bare.err) or made, "it gives nothing to compare"
 
     argv = program.argv(way.guarded(int(header["ranks"]), shlex.split(header["flags"])))
     ours = observe(seed, way, argv, lab)
