@@ -10,9 +10,8 @@ class Watcher:
 
 
 sys.meta_path.insert(0, Watcher())
-spec = importlib.util.find_spec("threading")
+spec = importlib.util.find_spec("mpi4py.MPI")
 spec.loader = importlib.util.LazyLoader(spec.loader)
-lazy = sys.modules["threading"] = importlib.util.module_from_spec(spec)
+lazy = sys.modules["mpi4py.MPI"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(lazy)
-print(lazy.active_count())
-print(importlib.import_module("mpi4py.MPI").COMM_WORLD.size)
+print(lazy.COMM_WORLD.size)

@@ -1,3 +1,4 @@
+// forms: local inside front
 /* A server writes its state over its arguments and variables, and hides its memory. */
 #include <stdio.h>
 #include <string.h>
