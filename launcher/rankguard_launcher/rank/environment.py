@@ -24,7 +24,8 @@ class Environment:
     ) -> None:
         """`at` is the address and token of the supervisor's switchboard."""
         self._settings, self._place, self._at = settings, place, at
-        paths = [_HOOK, *filter(_HOOK.__ne__, os.environ.get("PYTHONPATH", _HOOK).split(":"))]
+        # An empty entry is the working folder, but an empty variable is no entry.
+        paths = [_HOOK, *filter(_HOOK.__ne__, (os.environ.get("PYTHONPATH") or _HOOK).split(":"))]
         self._base = {**os.environ, "PYTHONPATH": ":".join(paths)}
         self._shared = {"RANKGUARD_JOB_ID": job["id"], "RANKGUARD_ATTEMPT": str(job["attempt"])}
         if job["run_id"]:
@@ -60,6 +61,8 @@ class Environment:
 
     def outside_world(self, role: str) -> dict[str, str]:
         environ = placement.without_world({**self._base, **self._shared})
+        if self._place.size == 1 and os.environ.get("SLURM_PROCID") == "0":
+            environ["SLURM_PROCID"] = "0"  # true of the task too, and frameworks count on it
         return self.seal(environ | (self._stop if role == "helper" else {}), role)
 
     def seal(self, environ: dict[str, str], role: str) -> dict[str, str]:
@@ -85,15 +88,22 @@ class Environment:
             "TORCHELASTIC_MAX_RESTARTS": self._settings.max_restarts,
             "TORCHELASTIC_USE_AGENT_STORE": False,
         }
-        defaults = {
-            "MASTER_ADDR": start.master_addr,
-            "MASTER_PORT": start.master_port,
-            "TORCH_NCCL_ASYNC_ERROR_HANDLING": 1,
-        }
+        defaults = {"MASTER_ADDR": start.master_addr, "MASTER_PORT": start.master_port}
+        if not os.environ.get("NCCL_ASYNC_ERROR_HANDLING"):  # its old name, which it would beat
+            defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = 1
         if start.hosts > 1 and (interface := self._settings.interface or _for_gloo(start)):
             defaults["GLOO_SOCKET_IFNAME"] = interface
+        # torchrun overwrites these, so we do where we stand in for it. srun and mpirun do not.
+        if not (job.get("own_launcher") or _is_of_another_world(self._place)):
+            values, defaults = {}, values | defaults
         values |= {name: value for name, value in defaults.items() if not os.environ.get(name)}
         return {name: str(value) for name, value in values.items()}
+
+
+def _is_of_another_world(place: placement.Place) -> bool:
+    """Whether we inherited the place of whatever started the launcher, such as a pod."""
+    inherited = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    return all(inherited) and inherited != (str(place.rank), str(place.size))
 
 
 def _for_gloo(start: Start) -> str | None:
