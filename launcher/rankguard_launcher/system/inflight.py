@@ -18,7 +18,11 @@ from rankguard_launcher.system.procfs import Process
 
 _SETTLE = 5.0  # a leftover gets this long to end by itself, and as long after each sign of work
 _BYTES, _SECONDS = 1 << 18, 0.5  # such a sign; a monitor that logs now and then gives none
-_CLEANERS = ("multiprocessing.resource_tracker", "externals.loky.backend.resource_tracker")
+_CLEANERS = (
+    "multiprocessing.resource_tracker",
+    "externals.loky.backend.resource_tracker",
+    "_rankguard_torch.py",  # serves PyTorch's store, which exit handlers may need
+)
 # nanosleep, clock_nanosleep and pselect6, and which argument of each points to its time.
 _SLEEPS = {"x86_64": {35: 0, 230: 2, 270: 4}, "aarch64": {101: 0, 115: 2, 72: 4}}
 

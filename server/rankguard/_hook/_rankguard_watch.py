@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 _HOLD = 2.0
 # A library, and the neighbour whose install() runs once the program has imported it.
-_ADAPTERS = {"torch.distributed": "_rankguard_torch", "mlflow": "_rankguard_mlflow"}
+_ADAPTERS = {
+    "torch.distributed": "_rankguard_torch",
+    "lightning_utilities": "_rankguard_lightning",  # which each of Lightning's packages imports
+    "submitit.helpers": "_rankguard_submitit",
+    "mlflow": "_rankguard_mlflow",
+}
 _address, _token, _role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
 
 

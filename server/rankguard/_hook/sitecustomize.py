@@ -10,10 +10,12 @@ import sys
 
 def _load(name):  # type: (str) -> object
     """Under a file name that coverage tools and debuggers leave alone."""
-    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader
-    code = loader(name, os.path.join(os.path.dirname(__file__), name + ".py")).get_code(name)
+    path = os.path.join(os.path.dirname(__file__), name + ".py")
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader(name, path)
+    code = loader.get_code(name)
     sys.modules["_imp"]._fix_co_filename(code, "<rankguard>")
     module = sys.modules[name] = type(sys)(name)
+    module.__loader__ = loader
     exec(code, vars(module))
     return module
 
