@@ -33,7 +33,8 @@ def simulate(ticket, ranks, size, pipe):
     poller.register(pipe, select.EPOLLIN)
     for rank in ranks:
         sock = _net.dial(address, bytes.fromhex(ticket["key"]), 60)
-        sock.sendall(line(p.encode(p.Joined(rank, size, f"host{rank // 8}", f"m{rank // 8}"))))
+        joined = p.Joined(rank, size, f"host{rank // 8}", f"m{rank // 8}", version=p.VERSION)
+        sock.sendall(line(p.encode(joined)))
         peers[sock.fileno()] = [sock, b""]
         poller.register(sock, select.EPOLLIN)
     answers = {

@@ -7,8 +7,8 @@ import pytest
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.core.blame import diagnose_stall
-from rankguard_launcher.core.job import Diagnose, Job, Say, Stage
-from rankguard_launcher.protocol import HUB
+from rankguard_launcher.core.job import Job, Stage
+from rankguard_launcher.protocol import HUB, Diagnose, Say
 from rankguard_launcher.settings import Settings
 
 PROBE = p.Failed("probe-failed", 122, "ill")

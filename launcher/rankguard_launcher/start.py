@@ -6,6 +6,7 @@ from functools import partial
 from typing import NoReturn
 
 from rankguard import _net
+from rankguard_launcher.model import codes
 from rankguard_launcher.options import Reading
 from rankguard_launcher.schedulers import launchline, mpi, placement
 from rankguard_launcher.system.runtime import Runtime
@@ -37,7 +38,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
 
         if not tracker.is_installed():
             raise Refusal(
-                "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow", 125
+                "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
+                codes.CANNOT_START,
             )
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
@@ -75,5 +77,5 @@ def _check_for_other_launchers(place: placement.Place, command: list[str]) -> No
             f"{placement.evidence(other, os.environ)}: {other.launcher} started this as one rank "
             f"of a job, and there rankguard cannot find the others. Put rankguard in front of "
             f"srun, mpirun or torchrun. If this is a job of its own, give rankguard -n 1.",
-            125,
+            codes.CANNOT_START,
         )

@@ -3,11 +3,13 @@
 import signal
 from collections.abc import Iterable
 
+from rankguard_launcher.model import codes
+
 
 class Refusal(Exception):
     """A job cannot start. The message names the cause and the fix."""
 
-    def __init__(self, message: str, code: int = 2) -> None:
+    def __init__(self, message: str, code: int = codes.USAGE) -> None:
         super().__init__(message)
         self.code = code
 

@@ -26,7 +26,7 @@ class FailedBatch:
             hint = "The task never looked at its result."
         else:
             hint = "The task did not catch the BatchError."
-        return self.cause._replace(hint=hint)
+        return self.cause.replace(hint=hint)
 
 
 class Batches:

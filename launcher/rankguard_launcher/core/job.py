@@ -17,7 +17,6 @@ import enum
 import signal
 from collections.abc import Sequence
 from math import inf
-from typing import NamedTuple
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher import text
@@ -28,7 +27,8 @@ from rankguard_launcher.core.departures import Departures, Kind
 from rankguard_launcher.core.notice import Agreement
 from rankguard_launcher.core.roster import Roster
 from rankguard_launcher.core.stall import StallWatch
-from rankguard_launcher.protocol import HUB, Cause, Message
+from rankguard_launcher.model import codes
+from rankguard_launcher.protocol import HUB, Cause, Diagnose, Message, Say
 from rankguard_launcher.settings import Settings
 
 ECHO_WAIT = 1.0  # for the real failure, after one that looks like its consequence
@@ -50,16 +50,6 @@ class Stage(enum.IntEnum):
     STOPPING = enum.auto()  # the stop helper runs, and the servers exit
     ENDING = enum.auto()
     DONE = enum.auto()
-
-
-class Say(NamedTuple):
-    """An action for the hub itself, like Diagnose."""
-
-    text: str
-
-
-class Diagnose(NamedTuple):
-    pass
 
 
 Action = tuple[int, Message]  # to whom (HUB for everyone), and what
@@ -220,7 +210,9 @@ class Job:
                 if output_lost and not self.ledger.causes:
                     message = "its output had not been read by the shutdown deadline"
                     hint = "Some is lost. Check what reads it, or raise --stop-timeout."
-                    self.ledger.add(self._cause(v.DEADLINE, 124, message, rank, hint=hint))
+                    self.ledger.add(
+                        self._cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint)
+                    )
                 self._left += [f"{process} on {self.roster.host(rank)}" for process in left]
                 self._unclean.discard(rank)
                 self._finish_if_clean()
@@ -247,7 +239,7 @@ class Job:
                 limit = text.duration(settings.straggler_timeout)
                 message = f"{text.ranks(running)} still ran {limit} after another had finished"
                 hint = "If ranks may finish that far apart, raise --straggler-timeout."
-                self._abort(self._cause(v.STALL, 123, message, running[0], hint=hint))
+                self._abort(self._cause(v.STALL, codes.STALLED, message, running[0], hint=hint))
             case "stuck":
                 self._end_for_departure()
             case "hint":
@@ -289,7 +281,7 @@ class Job:
             self._order(p.Terminate(), member.rank)
         elif member.size != roster.size or member.each not in (None, self.settings.each):
             message = "disagrees with the others on --each or on the number of ranks"
-            self._abort(self._cause(v.SETUP_FAILED, 125, message, member.rank))
+            self._abort(self._cause(v.SETUP_FAILED, codes.CANNOT_START, message, member.rank))
         elif roster.all_joined:
             self.stage = Stage.RUNNING
             roster.running = set(roster.members)
@@ -360,7 +352,7 @@ class Job:
         end = self._task
         if not end or not end.code or end.ours:
             return
-        self._task = end._replace(ours=True)
+        self._task = end.replace(ours=True)
         if end.code == 1 and self.ledger.has(v.RANK_DIED, v.NODE_LOST):
             self.ledger.own_status = 0
         elif end.batch and (batch := self._batches.get(end.batch)).cause:
@@ -539,7 +531,7 @@ class Job:
             self.ledger.own_status = self.ledger.own_status or end.code
         how = end.how if end.code else f"{end.how} before it was asked to stop"
         cause = self._cause(kind, end.code or 1, how, rank, end.detail)
-        self.ledger.add(cause if end.inner_rank is None else cause._replace(rank=end.inner_rank))
+        self.ledger.add(cause if end.inner_rank is None else cause.replace(rank=end.inner_rank))
         self._departures.by_rank.pop(rank, None)
 
     def _lose_world(self) -> None:
@@ -663,7 +655,7 @@ class Job:
             self._blame_batches(self._now)
             self.ledger.settle()  # ranks that wait for a failed one are not the cause
             hint = "If it was only slow, raise --stall-timeout or call heartbeat() more often."
-            self.ledger.add(Cause(v.STALL, 123, self._stall_message(), hint=hint))
+            self.ledger.add(Cause(v.STALL, codes.STALLED, self._stall_message(), hint=hint))
             self.work_over = True
             self._set("diagnosis", DIAGNOSIS_WAIT)
 
@@ -678,7 +670,12 @@ class Job:
         for number, cause in enumerate(self.ledger.causes):
             if cause.kind == v.STALL and cause.rank is None:
                 self.ledger.causes[number] = self._cause(
-                    v.STALL, 123, cause.message + why, found.rank, found.detail, cause.hint
+                    v.STALL,
+                    codes.STALLED,
+                    cause.message + why,
+                    found.rank,
+                    found.detail,
+                    cause.hint,
                 )
         self._end()
 
@@ -696,7 +693,7 @@ class Job:
             self._finish_if_clean()
             return
         hint = "Check that host. If it was only slow, raise --peer-timeout." if event.silent else ""
-        cause = self._cause(v.NODE_LOST, 122, event.message, rank, hint=hint)
+        cause = self._cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
         if rank == HUB and self.stage is Stage.RUNNING:
             # scancel kills the batch script's processes while its TERM is on its way to the ranks.
             self._front_loss = self._front_loss or cause
@@ -717,7 +714,14 @@ class Job:
         message = f"{event.name} exited with {event.code}"
         if self.stage is Stage.JOINING:
             hint = "Its own message, above, should say why."
-            self._abort(Cause(v.SETUP_FAILED, 125, f"{message} before all ranks began", hint=hint))
+            self._abort(
+                Cause(
+                    v.SETUP_FAILED,
+                    codes.CANNOT_START,
+                    f"{message} before all ranks began",
+                    hint=hint,
+                )
+            )
         elif self.stage is Stage.ENDING:
             self._finish_if_clean()
         else:
@@ -744,7 +748,11 @@ class Job:
         self._blame_task()
         message = f"{what} {text.duration(getattr(self.settings, setting))}"
         hint = f"If it only needs longer, raise --{setting.replace('_', '-')}."
-        self._abort(self._cause(v.DEADLINE, 124, message, ranks[0] if ranks else None, hint=hint))
+        self._abort(
+            self._cause(
+                v.DEADLINE, codes.TIMED_OUT, message, ranks[0] if ranks else None, hint=hint
+            )
+        )
         if setting == "startup_timeout":
             self._launcher_gone = True  # nobody is waited for twice
             self._finish_if_clean()

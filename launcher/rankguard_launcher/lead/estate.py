@@ -10,6 +10,7 @@ from rankguard_launcher.core.verdict import NODE_LOST, Verdict
 from rankguard_launcher.lead import store, summary, tracker
 from rankguard_launcher.lead.record import describe
 from rankguard_launcher.lead.timeline import epoch_of, timestamp
+from rankguard_launcher.model import codes
 from rankguard_launcher.protocol import Cause
 from rankguard_launcher.schedulers import tickets
 from rankguard_launcher.system.runtime import Runtime, write_to_stderr
@@ -19,12 +20,12 @@ from rankguard_launcher.system.worker import Worker
 def settle(wishes: dict[str, Any], signum: int) -> int:
     """In a guard whose worker was killed. Returns the exit code."""
     if "job" not in wishes:  # not the hub, which will say so
-        return 122
+        return codes.LOST
     job, message = wishes["job"], f"rankguard itself was killed by {text.signal_name(signum)}"
-    cause = Cause(NODE_LOST, 122, message, None if job["in_front"] else 0, job["host"])
-    cause, code = wishes.get("standing") or (cause, 122)
+    cause = Cause(NODE_LOST, codes.LOST, message, None if job["in_front"] else 0, job["host"])
+    values, code = wishes.get("standing") or (cause.values(), codes.LOST)
     tickets.withdraw(wishes.get("rendezvous", ""))
-    return _finish(job, Cause(*cause), code, always_say=False)
+    return _finish(job, Cause(*values), code, always_say=False)
 
 
 def inherit(runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool) -> None:
@@ -41,7 +42,7 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> i
             record = store.load(target)
             break
     if known := record.get("cause"):  # the hub saw more than we did
-        facts = {name: value for name, value in known.items() if name in Cause._fields}
+        facts = {name: value for name, value in known.items() if name in Cause.FIELDS}
         cause = Cause(**{"code": code, **facts})
     verdict = Verdict(record.get("exit_code") or code, (cause,))
     if always_say or not record.get("finished_at"):

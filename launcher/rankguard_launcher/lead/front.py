@@ -9,6 +9,7 @@ from rankguard_launcher.lead import summary
 from rankguard_launcher.lead.hub import Hub
 from rankguard_launcher.lead.launch import Launch
 from rankguard_launcher.lead.leadership import Leadership
+from rankguard_launcher.model import codes
 from rankguard_launcher.schedulers import launchline, tickets
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system import shm
@@ -59,7 +60,11 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
             runtime.children.spawn(argv, environ, exited, fds)
         except OSError as error:
             running -= 1
-            hub.post(p.Failed(v.SETUP_FAILED, 126, f"cannot run {argv[0]}: {error.strerror}"))
+            hub.post(
+                p.Failed(
+                    v.SETUP_FAILED, codes.CANNOT_RUN, f"cannot run {argv[0]}: {error.strerror}"
+                )
+            )
     if not launch.may_queue:
         hub.job.expect_ranks(loop.now)
     runtime.listen(hub.post)
@@ -77,7 +82,9 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     elif lingers and not verdict.causes:
         message = f"{launch.name} had not exited by the shutdown deadline, though all ranks had"
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
-        verdict = verdict._replace(code=124, causes=(p.Cause(v.DEADLINE, 124, message, hint=hint),))
+        verdict = verdict._replace(
+            code=codes.TIMED_OUT, causes=(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint),)
+        )
     hub.close()
     return verdict._replace(left=(*verdict.left, *_clear(runtime, is_whole)))
 

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from rankguard import _net
+from rankguard_launcher import __version__, text
 from rankguard_launcher import protocol as p
-from rankguard_launcher import text
+from rankguard_launcher.core import verdict as v
 from rankguard_launcher.core.blame import Facts, diagnose_stall
-from rankguard_launcher.core.job import Diagnose, Job, Say, Stage
+from rankguard_launcher.core.job import Job, Stage
 from rankguard_launcher.lead.record import Record
 from rankguard_launcher.lead.survey import Surveys, stacks_text
+from rankguard_launcher.model import codes
 from rankguard_launcher.protocol import HUB
 from rankguard_launcher.schedulers import tickets
 from rankguard_launcher.settings import OFF, Settings
@@ -21,6 +23,7 @@ from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 
 _SPARE_DESCRIPTORS = 40
+_SAME = "Install one release on every host, and in every container."
 _ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
 
 
@@ -118,11 +121,25 @@ class Hub:
         match message:
             case p.Joined() if self._code is not None:
                 link.send(p.encode(p.Exit(self._code)))
+            case p.Joined() if message.version != p.VERSION:
+                why = f"on {message.host}: {p.mismatch(message.release, __version__)}"
+                self.post(
+                    p.Failed(
+                        v.SETUP_FAILED, codes.CANNOT_START, f"rank {message.rank} {why}", "", _SAME
+                    )
+                )
+                # The first release takes leave of its launcher only once it has been welcomed.
+                link.send(["Welcome", self._welcome])
+                link.send(p.encode(p.Exit(codes.CANNOT_START)))
             case p.Joined() if (
                 message.rank in self.job.roster.members or message.rank in self._links
             ):
-                self.post(p.Failed("setup-failed", 125, f"two processes are rank {message.rank}"))
-                link.send(p.encode(p.Exit(125)))
+                self.post(
+                    p.Failed(
+                        v.SETUP_FAILED, codes.CANNOT_START, f"two processes are rank {message.rank}"
+                    )
+                )
+                link.send(p.encode(p.Exit(codes.CANNOT_START)))
             case p.Joined():
                 self._enrol(link, message)
             case p.Query() if self._loop.paused:
@@ -155,10 +172,12 @@ class Hub:
         most = os.sysconf("SC_OPEN_MAX")
         if len(self._links) == 1 and member.size + _SPARE_DESCRIPTORS > most:
             message = f"{member.size} ranks need as many open files here, and the limit is {most}"
-            self.post(p.Failed("setup-failed", 125, message, "", "Raise it: ulimit -Hn."))
+            self.post(
+                p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message, "", "Raise it: ulimit -Hn.")
+            )
         if len(self._links) == 1 and (self._settings.stdin_rank or 0) >= member.size:
             message = f"--stdin-rank must be below {member.size}, the number of ranks"
-            self.post(p.Failed("setup-failed", 125, message))
+            self.post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message))
 
     def _send_welcome(self, link: Link, rank: int) -> None:
         streams, feed = {1: 1, 2: 2} if self.shares_output else {}, ""
@@ -218,7 +237,9 @@ class Hub:
             lost_machines = others
             why = f"cut off: no word from any other host for {text.duration(timeout)}"
             here = HUB if self._welcome["in_front"] else 0
-            self.post(p.Failed("node-lost", 122, why, "", "Check this host's network."), here)
+            self.post(
+                p.Failed(v.NODE_LOST, codes.LOST, why, "", "Check this host's network."), here
+            )
         for rank in sorted(quiet):
             if members[rank].machine in lost_machines:
                 self._lose(rank, p.Lost(message, silent=True))
@@ -230,12 +251,12 @@ class Hub:
         was_joining, was_ending = self.job.stage is Stage.JOINING, self._is_ending
         for rank, action in self.job.step(self._loop.now, events):
             match action:
-                case Say(message):
+                case p.Say(message):
                     self._runtime.say(message)
-                case Diagnose():
+                case p.Diagnose():
                     self._surveys.start(True, len(self._links), self._diagnose)
                 case p.Start() if rank in self._links:
-                    start = action._replace(master_addr=self._address_of_rank_0(action.hosts))
+                    start = action.replace(master_addr=self._address_of_rank_0(action.hosts))
                     self._links[rank].send(p.encode(start))
                 case _ if rank == HUB:
                     self._broadcast(action)
@@ -265,13 +286,13 @@ class Hub:
         if verdict.causes and self._noted != (verdict.causes, verdict.code):
             self._noted = verdict.causes, verdict.code
             record.note(verdict)
-            standing = p.Standing(list(verdict.causes[0]._replace(detail="")), verdict.code)
+            standing = p.Standing(verdict.causes[0].replace(detail="").values(), verdict.code)
             if standing != self._standing:
                 self._standing = standing
                 self._broadcast(standing)
                 patience = {"patience": self._settings.checkpoint_timeout} if job.signum else {}
                 self._runtime.guard.bequeath(
-                    standing=standing, **(patience if self._welcome["in_front"] else {})
+                    standing=standing.values(), **(patience if self._welcome["in_front"] else {})
                 )
 
     def _address_of_rank_0(self, hosts: int) -> str:

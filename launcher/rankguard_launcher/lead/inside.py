@@ -5,6 +5,7 @@ import socket
 
 from rankguard_launcher.core.verdict import DEADLINE
 from rankguard_launcher.lead import store
+from rankguard_launcher.model import codes
 from rankguard_launcher.rank import pmi
 from rankguard_launcher.rank.joining import find_hub
 from rankguard_launcher.rank.uplink import Uplink
@@ -27,7 +28,7 @@ def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) 
         # If we left Hydra without a last word, it would kill the other ranks and choose the code.
         if str(refusal):
             runtime.say(str(refusal))
-        if refusal.code == 124:
+        if refusal.code == codes.TIMED_OUT:
             pmi.release_hydra(runtime.loop, refusal.code, after=_RANK_0_WAIT)
         pmi.hang_up(os.environ)
         return refusal.code
@@ -45,7 +46,7 @@ def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list
             from rankguard_launcher.lead import tracker
 
             timeout, advice = timeout + tracker.TIMEOUT, ""
-        sock = find_hub(runtime, lambda: tickets.fetch(rendezvous), timeout, advice=advice)
+        sock = find_hub(runtime, place, lambda: tickets.fetch(rendezvous), timeout, advice=advice)
         return Uplink(runtime, place, sock, own).wait()
 
     from rankguard_launcher.lead.leadership import Leadership
@@ -76,7 +77,9 @@ def _rendezvous(place: Place, settings: Settings) -> str:
     """The file in which rank 0 leaves its ticket."""
     name = tickets.launch_name(place, os.environ)
     if not settings.state_dir:
-        raise Refusal(f"the ranks need a state folder to find each other. {_ADVICE}", 125)
+        raise Refusal(
+            f"the ranks need a state folder to find each other. {_ADVICE}", codes.CANNOT_START
+        )
     try:
         folder = store.prepare(settings.state_dir, "launches")
         if not os.access(folder, os.W_OK):
@@ -88,4 +91,4 @@ def _rendezvous(place: Place, settings: Settings) -> str:
 
 def _unwritable(settings: Settings, error: OSError) -> Refusal:
     problem = f"the ranks find each other in {settings.state_dir}, which cannot be written"
-    return Refusal(f"{problem}: {error.strerror}. {_ADVICE}", 125)
+    return Refusal(f"{problem}: {error.strerror}. {_ADVICE}", codes.CANNOT_START)

@@ -4,6 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from rankguard_launcher.model import codes
 from rankguard_launcher.schedulers import launchline, linkage, mpi, placement, tickets
 from rankguard_launcher.settings import Settings
 from rankguard_launcher.system import programs, python
@@ -52,8 +53,8 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
         return direct(settings, count)
     if library:
         problem = f"mpi4py loads {library.vendor} from {library.path}, but its mpiexec is missing"
-        raise Refusal(f"{problem}. Put that on PATH.", 125)
-    raise Refusal(f"no MPI library was found. {mpi.INSTALL}", 125)
+        raise Refusal(f"{problem}. Put that on PATH.", codes.CANNOT_START)
+    raise Refusal(f"no MPI library was found. {mpi.INSTALL}", codes.CANNOT_START)
 
 
 def direct(settings: Settings, count: int) -> Launch:
@@ -66,7 +67,7 @@ def given(settings: Settings, line: launchline.Line) -> Launch:
     if not line.wrappers and not programs.find(name):
         program = programs.find(name, [os.path.dirname(sys.executable)]) or ""
         if not program:
-            raise Refusal(f"command not found: {name}", 127)
+            raise Refusal(f"command not found: {name}", codes.NOT_FOUND)
     argv = [*line.wrappers, program]
     for option in line.options:
         argv += _admitting_ticket(option)

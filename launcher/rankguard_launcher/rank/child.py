@@ -66,7 +66,7 @@ class Child:
     ) -> None:
         if not self.failure and self.status is None:
             end = Ended(self.role, code, how, detail or self.last_lines(), False, self.ours)
-            self.failure = end._replace(echo=echo or is_echo(code, end.detail), batch=batch)
+            self.failure = end.replace(echo=echo or is_echo(code, end.detail), batch=batch)
             self._report(self.failure)
 
     def hear(self, words: LastWords) -> None:
@@ -79,11 +79,11 @@ class Child:
         words, output = self._words_behind(code), self.last_lines()
         end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)
         if words.how and (words.pid == self.pid or words.in_world):
-            end = end._replace(how=words.how)
+            end = end.replace(how=words.how)
         if inner := re.search(_ROOT_CAUSE, words.traceback):
             end = self._of_inner_rank(end, *map(int, inner.groups()))
         echo = is_echo(code, end.detail)
-        self._end = end._replace(echo=echo, batch=words.batch, **of_world)  # type: ignore[arg-type]
+        self._end = end.replace(echo=echo, batch=words.batch, **of_world)
         if code - 128 in guard.ENDING and not (self.ours or self._signum):
             # Slurm may be signalling every process, and have come to this one before us.
             self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
@@ -100,7 +100,7 @@ class Child:
     def _of_inner_rank(self, end: Ended, rank: int, status: int, pid: int) -> Ended:
         words = next((words for words in self._last_words if words.pid == pid), LastWords())
         how = f"{words.how or _how(status)}, and torchrun {_how(end.code)}"
-        return end._replace(how=how, detail=words.traceback, inner_rank=rank)
+        return end.replace(how=how, detail=words.traceback, inner_rank=rank)
 
     def check(self) -> None:
         """Report the end, unless a program that was told to save still runs behind a wrapper."""

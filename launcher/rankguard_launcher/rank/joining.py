@@ -7,10 +7,13 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from rankguard_launcher import __version__, text
 from rankguard_launcher import protocol as p
-from rankguard_launcher import text
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 from rankguard_launcher.rank.uplink import Uplink
 from rankguard_launcher.schedulers import placement, tickets
+from rankguard_launcher.system.link import line
 from rankguard_launcher.system.runtime import Runtime, write_to_stderr
 from rankguard_launcher.text import Refusal
 
@@ -23,7 +26,10 @@ def main() -> NoReturn:
     ticket = max(os.environ.pop(name, "") for name in tickets.VARIABLES)
     try:
         if not ticket:
-            raise Refusal(f"the launcher must pass the variable {tickets.VARIABLE} to ranks", 125)
+            raise Refusal(
+                f"the launcher must pass the variable {tickets.VARIABLE} to ranks",
+                codes.CANNOT_START,
+            )
         timeout, *given = sys.argv[1:]  # the rank and the size, only the size, or neither
         if len(given) == 2:
             place = placement.Place(int(given[0]), int(given[1]))
@@ -35,7 +41,7 @@ def main() -> NoReturn:
         os._exit(refusal.code)
 
     def supervise(runtime: Runtime) -> int:
-        sock = find_hub(runtime, lambda: ticket, float(timeout), inherited=True)
+        sock = find_hub(runtime, place, lambda: ticket, float(timeout), inherited=True)
         return Uplink(runtime, place, sock).wait()
 
     runtime.run(supervise)
@@ -43,6 +49,7 @@ def main() -> NoReturn:
 
 def find_hub(
     runtime: Runtime,
+    place: placement.Place,
     fetch: Callable[[], str],
     timeout: float,
     inherited: bool = False,
@@ -50,18 +57,21 @@ def find_hub(
 ) -> socket.socket:
     """A ticket from a file may be stale, so it is read anew."""
     loop, pause, patience = runtime.loop, 0.002, 2.0
-    started, code, problem = loop.now, 124, ""
+    started, code, problem = loop.now, codes.TIMED_OUT, ""
     deadline = started + timeout
     while loop.now < deadline:
         try:
             with loop.blocking():
-                return tickets.dial(fetch(), min(patience, deadline - loop.now))
+                sock = tickets.dial(ticket := fetch(), min(patience, deadline - loop.now))
+            if tickets.is_of_first_release(ticket):
+                _decline(sock, place)
+            return sock
         except OSError as error:
             problem = error.strerror or str(error)
             if isinstance(error, TimeoutError):
                 patience *= 2  # the hub may only be busy with thousands of others
             elif inherited and isinstance(error, ConnectionRefusedError):
-                code = 125
+                code = codes.CANNOT_START
                 break
             elif isinstance(error, FileNotFoundError) and loop.now > started + _NOT_SHARED_AFTER:
                 if advice:
@@ -71,10 +81,21 @@ def find_hub(
         pause = min(pause * 1.3, 1.0)
         loop.run_until(lambda: False, pause * (0.5 + os.urandom(1)[0] / 255))
         for event in runtime.unheard:
-            if isinstance(event, p.Signalled | p.Lost) and code == 124:
-                code = 128 + event.signum if isinstance(event, p.Signalled) else 122
+            if isinstance(event, p.Signalled | p.Lost) and code == codes.TIMED_OUT:
+                code = 128 + event.signum if isinstance(event, p.Signalled) else codes.LOST
                 deadline = min(deadline, loop.now + _SIGNALLED_WAIT)
     whom = "the rankguard in front" if inherited else "rank 0's supervisor"
     hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
     message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
-    raise Refusal(message.strip() if code in (124, 125) else "", code)
+    raise Refusal(message.strip() if code in (codes.TIMED_OUT, codes.CANNOT_START) else "", code)
+
+
+def _decline(sock: socket.socket, place: placement.Place) -> NoReturn:
+    """Fail the job in words that the first release understands."""
+    problem, host = p.mismatch(__version__, "0.1.0"), socket.gethostname()
+    joined = p.encode(p.Joined(place.rank, place.size, host, host))[:5]
+    sock.sendall(
+        line(joined) + line(p.encode(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, problem)))
+    )
+    sock.close()
+    raise Refusal(problem, codes.CANNOT_START)

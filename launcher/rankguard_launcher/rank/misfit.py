@@ -10,6 +10,8 @@ import os
 from collections.abc import Callable
 
 from rankguard_launcher import protocol as p
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 from rankguard_launcher.schedulers import linkage, mpi
 from rankguard_launcher.schedulers.placement import Place
 from rankguard_launcher.system import origin, procfs, programs
@@ -48,7 +50,7 @@ class Misfit:
     def wrong_size(self, size: int) -> p.Failed:
         message = f"MPI made a world of {size}, but {self._place.size} ranks were started"
         fix = self._fix() or "Start the job with the launcher that belongs to this MPI library."
-        return p.Failed("setup-failed", 125, message, "", fix)
+        return p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message, "", fix)
 
     def explain(self, status: int, output: str = "") -> p.Failed | None:
         """The set-up error behind the rank's exit or abort, if there is one."""
@@ -58,7 +60,7 @@ class Misfit:
             self.vendor = self.vendor or mpi.vendor_that_failed_init(output)
             if self.vendor and self._place.size > 1 and not self._dialled and (fix := self._fix()):
                 message = "MPI_Init could not join the other ranks"
-                return p.Failed("setup-failed", 125, message, "", fix)
+                return p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message, "", fix)
         if not argv or not 0 <= status < 128:
             return None
         # A script that failed may not have come as far as its program.
@@ -126,7 +128,9 @@ class Misfit:
         message = f"{os.path.basename(program)} cannot join the other ranks: each is a world of one"
         fix = mpi.mismatch(library.vendor, self._place.launcher, os.environ)
         fix = fix or f"Put the mpiexec of {library.vendor} on PATH."
-        return p.Failed("setup-failed", 125, message, "", f"It uses {library.path}. {fix}")
+        return p.Failed(
+            v.SETUP_FAILED, codes.CANNOT_START, message, "", f"It uses {library.path}. {fix}"
+        )
 
     def _fix(self) -> str:
         return mpi.mismatch(self.vendor, self._place.launcher, os.environ)

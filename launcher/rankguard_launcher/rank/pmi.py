@@ -12,6 +12,7 @@ import re
 import socket
 from collections.abc import Callable, Mapping
 
+from rankguard_launcher.model import codes
 from rankguard_launcher.schedulers import placement
 from rankguard_launcher.system.link import Stream
 from rankguard_launcher.system.loop import Loop
@@ -42,7 +43,7 @@ def kvs_name(environ: Mapping[str, str]) -> str:
     raise Refusal(
         "the ranks cannot find each other: PMI_RANK is set, but PMI_FD does not answer. "
         "Put rankguard in front of the launcher instead.",
-        125,
+        codes.CANNOT_START,
     )
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from rankguard_launcher import text
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 from rankguard_launcher.protocol import Failed
 from rankguard_launcher.settings import OFF, Settings
 from rankguard_launcher.system import errand
@@ -48,4 +50,4 @@ class Probe:
             how = f"exited with {status}" if status > 0 else f"got {text.signal_name(-status)}"
         streak = f" ({self._failures} failures in a row)" if self._failures > 1 else ""
         hint = "Check that host, or keep the next job off it."
-        self._report(Failed("probe-failed", 122, f"the probe {how}{streak}", output, hint))
+        self._report(Failed(v.PROBE_FAILED, codes.LOST, f"the probe {how}{streak}", output, hint))

@@ -6,6 +6,8 @@ import os
 from collections.abc import Mapping
 
 from rankguard_launcher import protocol as p
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 
 
 def resolve(argv: list[str], environ: Mapping[str, str], in_folder: bool) -> list[str]:
@@ -27,14 +29,17 @@ def _find(name: str, folders: list[str]) -> str:
 def cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
     number = getattr(error, "errno", errno.ENOENT)
     if number == errno.ENOENT and not os.path.exists(program):
-        return p.Failed("setup-failed", 127, f"command not found: {program}")
+        return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}")
     hints = {
         errno.ENOENT: "If it is in this folder, write ./ before it; else check its #! line.",
         errno.ENOEXEC: "It may be built for another kind of processor.",
         errno.EAGAIN: "There are too many processes. See ulimit -u.",
         errno.EACCES: "Make it executable, or put its interpreter before it.",
     }
-    code, message = 127 if number == errno.ENOENT else 126, os.strerror(number)
+    code, message = (
+        codes.NOT_FOUND if number == errno.ENOENT else codes.CANNOT_RUN,
+        os.strerror(number),
+    )
     return p.Failed(
-        "setup-failed", code, f"cannot run {program}: {message}", "", hints.get(number, "")
+        v.SETUP_FAILED, code, f"cannot run {program}: {message}", "", hints.get(number, "")
     )

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rankguard_launcher import protocol as p
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 from rankguard_launcher.rank import program
 from rankguard_launcher.rank.activity import Activity
 from rankguard_launcher.rank.child import SAME_SIGNAL_WAIT, Child
@@ -139,7 +141,9 @@ class Supervisor:
             at = f"{self._board.address} {self._board.token}"
             self._environment = environment = Environment(self._job, settings, place, start, at)
         except OSError as error:
-            self._send(p.Failed("setup-failed", 125, f"cannot prepare the rank: {error}"))
+            self._send(
+                p.Failed(v.SETUP_FAILED, codes.CANNOT_START, f"cannot prepare the rank: {error}")
+            )
             return
         self._serving = Serving(environment.has_own_server, self._send)
         self._board.takers["client"] = self._serving.attach_client
@@ -205,7 +209,15 @@ class Supervisor:
                 self._world.misfit.vendor = vendor
                 self._send(p.Dialled())
             case ["no-mpi", why]:
-                self._send(p.Failed("setup-failed", 125, f"no MPI library: {why}", "", mpi.INSTALL))
+                self._send(
+                    p.Failed(
+                        v.SETUP_FAILED,
+                        codes.CANNOT_START,
+                        f"no MPI library: {why}",
+                        "",
+                        mpi.INSTALL,
+                    )
+                )
             case ["wrong-size", size]:
                 self._send(self._world.misfit.wrong_size(size))
             case ["signal", signum] if signum in guard.ENDING:

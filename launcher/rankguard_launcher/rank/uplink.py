@@ -5,8 +5,10 @@ import socket
 from typing import Any
 
 from rankguard import _net
+from rankguard_launcher import __version__, text
 from rankguard_launcher import protocol as p
-from rankguard_launcher import text
+from rankguard_launcher.core import verdict as v
+from rankguard_launcher.model import codes
 from rankguard_launcher.rank import pmi
 from rankguard_launcher.rank.supervisor import Supervisor
 from rankguard_launcher.schedulers import tickets
@@ -57,6 +59,8 @@ class Uplink:
                 each=own["settings"].get("each", False) if own else None,
                 free_port=_free_port() if place.rank == 0 else 0,
                 slurm_job=os.environ.get("SLURM_JOB_ID"),
+                version=p.VERSION,
+                release=__version__,
             )
         )
 
@@ -197,13 +201,15 @@ class Uplink:
         supervisor, self._silent = self._supervisor, silent
         if not supervisor:
             self._runtime.say("the job ended before this rank had joined it")
-            self.code = 122
+            self.code = codes.LOST
             return
         in_front = self._job["in_front"]
         who = "the process in front" if in_front else "its supervisor"
         timeout = text.duration(supervisor.settings.peer_timeout)
         how = f"no word from {who} for {timeout}" if silent else f"{who} died"
-        self._loss = p.Cause("node-lost", 122, how, None if in_front else 0, self._job["host"])
+        self._loss = p.Cause(
+            v.NODE_LOST, codes.LOST, how, None if in_front else 0, self._job["host"]
+        )
         if self._standing:
             self._loss = p.Cause(*self._standing.cause)
         elif self._signum:

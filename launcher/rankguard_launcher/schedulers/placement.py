@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import NamedTuple
 
+from rankguard_launcher.model import codes
 from rankguard_launcher.text import Refusal
 
 OUTER = "_RANKGUARD_OUTER"  # what a job's command inherited, so that a job within it can tell
@@ -81,7 +82,7 @@ def launched(environ: Mapping[str, str], count: int = 0) -> Place:
         raise Refusal(
             "the launcher's variables do not say which rank this is, or of how many. "
             "Give it -n, or use srun, or the mpiexec of MPICH or Open MPI.",
-            125,
+            codes.CANNOT_START,
         )
     return place
 

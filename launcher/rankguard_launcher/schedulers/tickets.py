@@ -1,7 +1,5 @@
 """A ticket is the hub's address and key. Supervisors inherit it, or find it in a private file."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -9,19 +7,21 @@ import socket
 from collections.abc import Mapping
 
 from rankguard import _net
+from rankguard_launcher import __version__
 from rankguard_launcher.schedulers.placement import Place
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 VARIABLE = "SLURM_RANKGUARD_TICKET"  # srun passes SLURM_* on, even with --export=NONE
 # So does Open MPI with OMPI_*. Its -x would clash with a user's mca_base_env_list.
 VARIABLES = (VARIABLE, "OMPI_RANKGUARD_TICKET")
 
 
-def issue(address: _net.Address, key: bytes, **extras: Any) -> str:
-    return json.dumps({"address": address, "key": key.hex(), **extras})
+def issue(address: "_net.Address", key: bytes) -> str:
+    return json.dumps({"address": address, "key": key.hex(), "release": __version__})
+
+
+def is_of_first_release(ticket: str) -> bool:
+    """Its hub cannot take a field that it does not know, and so cannot say what is wrong."""
+    return "release" not in json.loads(ticket)
 
 
 def dial(ticket: str, timeout: float) -> socket.socket:

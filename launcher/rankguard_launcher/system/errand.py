@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 
+from rankguard_launcher.model import codes
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.tap import Tap
@@ -50,7 +51,7 @@ def start(
         pid = runtime.children.spawn(argv, environ, answer, fds)
     except OSError as error:
         tap.close()
-        on_answer((127, f"cannot run {argv[0]}: {error.strerror}"))
+        on_answer((codes.NOT_FOUND, f"cannot run {argv[0]}: {error.strerror}"))
         return lambda: None
     finally:
         os.close(tap.writing)

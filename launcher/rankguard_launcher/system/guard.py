@@ -14,6 +14,7 @@ import time
 from typing import Any, NoReturn
 
 from rankguard import _memfd
+from rankguard_launcher.model import codes
 from rankguard_launcher.system import procfs, shm
 from rankguard_launcher.text import Refusal
 
@@ -61,7 +62,9 @@ def split() -> Guard:
     try:
         worker = os.fork()
     except OSError as error:
-        raise Refusal(f"cannot start a process: {error.strerror}. See ulimit -u.", 125) from None
+        raise Refusal(
+            f"cannot start a process: {error.strerror}. See ulimit -u.", codes.CANNOT_START
+        ) from None
     if worker:
         os.close(reading)
         _stand_guard(worker, writing, will, bystanders)
