@@ -7,7 +7,8 @@ import pytest
 
 from rankguard_launcher import protocol as p
 from rankguard_launcher.core.blame import diagnose_stall
-from rankguard_launcher.core.job import Job, Stage
+from rankguard_launcher.core.job.attempt import Job
+from rankguard_launcher.core.job.stages import Done, Ending, Stopping
 from rankguard_launcher.protocol import HUB, Diagnose, Say
 from rankguard_launcher.settings import Settings
 
@@ -23,7 +24,7 @@ def running(size=3, **settings):
 
 def run_out(job, now=0.0):
     """Nothing more is heard. Returns when the job ended."""
-    while job.stage is not Stage.DONE:
+    while not job.is_done:
         assert job.deadline < math.inf, f"it waits for ever in {job.stage}"
         now = max(now, job.deadline)
         job.step(now)
@@ -79,17 +80,17 @@ def check_random_job(rng):
         while job.deadline <= later:
             now = max(now, job.deadline)
             terminates += sum(isinstance(a, p.Terminate) for _, a in job.step(now))
-        if job.stage is Stage.DONE:
+        if job.is_done:
             break
         now = later
         rank, event = any_event(rng, size, each)
         if isinstance(event, p.Ended):
             if (rank, event.role) in ended or (
-                event.role == "helper" and job.stage < Stage.STOPPING
+                event.role == "helper" and not isinstance(job.stage, Stopping | Ending)
             ):
                 continue
             ended.add((rank, event.role))
-        is_live = job.stage < Stage.ENDING
+        is_live = not job.is_ending
         is_bad = isinstance(event, p.Failed | p.Signalled | p.Lost | p.LauncherExited)
         is_bad |= isinstance(event, p.Ended) and event.role != "helper" and event.code != 0
         failed |= is_live and is_bad
@@ -97,12 +98,14 @@ def check_random_job(rng):
         if is_bad or (isinstance(event, p.Ended) and event.role == "task"):
             limit = min(limit, now + settings.stop_timeout + settings.term_grace + 1)
         if first:
-            assert job.ledger.causes[0].kind == first, "the first cause changed"
-        first = job.ledger.causes[0].kind if job.ledger.causes else None
+            assert job.findings.causes[0].kind == first, "the first cause changed"
+        first = job.findings.causes[0].kind if job.findings.causes else None
     if limit == math.inf:
         return
     end = run_out(job, now)
-    assert end <= limit + (settings.checkpoint_timeout if job.signum else 0) and terminates <= 1
+    assert (
+        end <= limit + (settings.checkpoint_timeout if job.stop.signum else 0) and terminates <= 1
+    )
     verdict = job.verdict()
     assert not failed or (verdict.code != 0 and verdict.status != "FINISHED")
     assert (verdict.status == "FINISHED") == (not verdict.causes)
@@ -116,7 +119,7 @@ def test_a_clean_job_waits_for_nothing():
     story += [(rank, event) for event in (p.Ended("rank", 0), p.Clean([])) for rank in (0, 1)]
     orders = [type(order) for _, order in job.step(0, story)]
     assert orders == [p.Drain, p.StopServers, p.Terminate]
-    assert (job.stage, job.verdict().code, job.verdict().status) == (Stage.DONE, 0, "FINISHED")
+    assert (job.stage, job.verdict().code, job.verdict().status) == (Done(), 0, "FINISHED")
 
 
 @pytest.mark.parametrize(

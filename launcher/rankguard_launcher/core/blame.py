@@ -1,29 +1,13 @@
-"""Which rank is at fault, when several failed or all are stuck."""
+"""Which rank is at fault, when all are stuck."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from rankguard_launcher import text
-from rankguard_launcher.core.departures import Departure
-from rankguard_launcher.protocol import Diagnosed, Ended
+from rankguard_launcher.protocol import Diagnosed
 
 Facts = Mapping[int, Mapping[str, Any]]  # each rank's answer to a survey
-
-
-def first_to_fail(suspects: dict[int, Ended], hints: Mapping[int, Departure]) -> list[int]:
-    """Order the ranks that had failed by the roll call, given in order of arrival.
-
-    A rank that announced its failure was held alive with its sockets open, until a roll call had
-    shown whether it was the first. If it was not, it cannot have brought down one that died without
-    a word. Nobody gets SIGKILL from a broken connection.
-    """
-
-    def innocence(rank: int) -> tuple[bool, bool, bool, bool]:
-        end, hint = suspects[rank], hints.get(rank)
-        return end.echo, not (hint and hint.first), end.code != 137, bool(hint) or not end.gone
-
-    return sorted(suspects, key=innocence)
 
 
 def group_stacks(facts: Facts) -> list[tuple[list[int], str]]:

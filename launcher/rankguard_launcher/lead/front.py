@@ -74,7 +74,10 @@ def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> 
     # Nobody sees the codes under our own mpiexec, which would only complain and linger.
     hub.dismiss(0 if launch.size else verdict.code)
     is_whole = len(roster.reachable) == roster.size and not verdict.left
-    wait = max(hub.job.ends_by - loop.now - _LAUNCHER_WAIT if is_whole else 0, _LAUNCHER_WAIT)
+    wait = max(
+        hub.job.shutdown_by + settings.term_grace - loop.now - _LAUNCHER_WAIT if is_whole else 0,
+        _LAUNCHER_WAIT,
+    )
     patience = max(settings.term_grace, 3) if verdict.causes else wait
     lingers = not _await_launcher(loop, lambda: not running, patience, wait)
     if lingers and verdict.causes and is_whole and not launch.size:
@@ -123,7 +126,7 @@ def _may_restart(runtime: Runtime, settings: Settings, hub: Hub, verdict: v.Verd
     job = hub.job
     if verdict.status != "FAILED" or hub.told_to_stop or verdict.left:
         return False
-    if job.ledger.has(v.SETUP_FAILED) or job.front_is_lost:
+    if job.findings.has(v.SETUP_FAILED) or job.launcher.front_is_lost:
         return False
 
     def told_to_stop() -> bool:

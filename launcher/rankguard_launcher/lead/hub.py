@@ -10,7 +10,8 @@ from rankguard_launcher import __version__, text
 from rankguard_launcher import protocol as p
 from rankguard_launcher.core import verdict as v
 from rankguard_launcher.core.blame import Facts, diagnose_stall
-from rankguard_launcher.core.job import Job, Stage
+from rankguard_launcher.core.job.attempt import Job
+from rankguard_launcher.core.job.stages import Joining, Running
 from rankguard_launcher.lead.record import Record
 from rankguard_launcher.lead.survey import Surveys, stacks_text
 from rankguard_launcher.model import codes
@@ -67,18 +68,11 @@ class Hub:
         self._time_beat()
         record.publish_ticket(self.ticket)
 
-    @property
-    def _is_ending(self) -> bool:
-        return self.job.stage >= Stage.ENDING
-
     def post(self, event: p.Message, rank: int = HUB) -> None:
         if self._suspended and isinstance(event, p.Signalled | p.Lost | p.LauncherExited):
             self._pause(False)
         if isinstance(event, p.Paused):
             self._pause(event.paused)
-            return
-        if isinstance(event, p.Relay):
-            self._broadcast(event)
             return
         # Once the ranks are dismissed, their launcher may send them a TERM of its own.
         if isinstance(event, p.Signalled | p.Noticed) and (rank == HUB or self._code is None):
@@ -89,9 +83,9 @@ class Hub:
 
     def run(self) -> None:
         self._step()
-        self._loop.run_until(lambda: self.job.stage is Stage.DONE)
-        if not self.job.is_stalled:
-            self._runtime.reader_has_until = self.job.ends_by - self._settings.term_grace
+        self._loop.run_until(lambda: self.job.is_done)
+        if not self.job.findings.has(v.STALL):
+            self._runtime.reader_has_until = self.job.shutdown_by
 
     def dismiss(self, code: int) -> None:
         self._code = code
@@ -216,7 +210,7 @@ class Hub:
 
     def _time_beat(self) -> None:
         self._beat.cancel()
-        interval = min(self._settings.beat_interval, _ENDING_BEAT if self._is_ending else OFF)
+        interval = min(self._settings.beat_interval, _ENDING_BEAT if self.job.is_ending else OFF)
         self._beat = self._loop.later(interval, self._keep_in_touch)
 
     def _keep_in_touch(self) -> None:
@@ -248,7 +242,7 @@ class Hub:
         if self._is_closed:  # the record belongs to the next attempt by now
             return
         events, self._events = self._events, []
-        was_joining, was_ending = self.job.stage is Stage.JOINING, self._is_ending
+        was_joining, was_ending = isinstance(self.job.stage, Joining), self.job.is_ending
         for rank, action in self.job.step(self._loop.now, events):
             match action:
                 case p.Say(message):
@@ -262,10 +256,10 @@ class Hub:
                     self._broadcast(action)
                 case _ if rank in self._links:
                     self._links[rank].send(p.encode(action))
-        if was_joining and self.job.stage is Stage.RUNNING:
+        if was_joining and isinstance(self.job.stage, Running):
             self.on_all_joined()
             self._record.write()
-        if self._is_ending and not was_ending:
+        if self.job.is_ending and not was_ending:
             self._time_beat()
         self._take_notes()
         if self.job.deadline < self._timer_at:  # one that has moved later is found when we wake
@@ -279,10 +273,10 @@ class Hub:
 
     def _take_notes(self) -> None:
         job, record = self.job, self._record
-        winding_down = job.work_over or job.signum or job.heeded
+        winding_down = job.work_is_over or job.stop.signum or job.stop.is_heeded
         name = "shutdown" if winding_down else "other" if job.roster.all_ready else "startup"
-        record.timeline.set_background(record.now(), name, overrides=job.work_over)
-        verdict = job.ledger.verdict()
+        record.timeline.set_background(record.now(), name, overrides=job.work_is_over)
+        verdict = job.findings.verdict()
         if verdict.causes and self._noted != (verdict.causes, verdict.code):
             self._noted = verdict.causes, verdict.code
             record.note(verdict)
@@ -290,7 +284,9 @@ class Hub:
             if standing != self._standing:
                 self._standing = standing
                 self._broadcast(standing)
-                patience = {"patience": self._settings.checkpoint_timeout} if job.signum else {}
+                patience = (
+                    {"patience": self._settings.checkpoint_timeout} if job.stop.signum else {}
+                )
                 self._runtime.guard.bequeath(
                     standing=standing.values(), **(patience if self._welcome["in_front"] else {})
                 )
@@ -315,7 +311,7 @@ class Hub:
     def _view(self, facts: Facts) -> dict[str, Any]:
         members = self.job.roster.members
         return {
-            "stage": "suspended" if self._loop.paused else self.job.stage.name.lower(),
+            "stage": "suspended" if self._loop.paused else type(self.job.stage).__name__.lower(),
             "ranks": [
                 {"rank": rank, "host": members[rank].host, "answered": rank in facts}
                 | dict(facts.get(rank, {}))

@@ -69,7 +69,7 @@ def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list
     leadership.conclude(verdict)
     runtime.stderr.finish(0.5)  # a launcher may kill us as soon as another rank exits
     hub.dismiss(verdict.code)
-    never_came = hub.job.ledger.has(DEADLINE) and not hub.job.roster.all_joined
+    never_came = hub.job.findings.has(DEADLINE) and not hub.job.roster.all_joined
     return uplink.wait(ranks_missing=hub.lost_in_silence or never_came)
 
 

@@ -65,7 +65,7 @@ class Leadership:
             self._end_tracking(document)
         hub, most = self._hub, self._settings.requeue
         if most and verdict.status == "KILLED" and hub and not hub.stopped_by_user:
-            left_early = hub.job.heeded and bool(hub.job.notice)
+            left_early = hub.job.stop.is_heeded and bool(hub.job.stop.notice)
             slurm.requeue(runtime, most, left_early, self._await_neighbours)
 
     def _await_neighbours(self) -> bool:

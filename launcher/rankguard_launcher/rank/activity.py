@@ -9,7 +9,7 @@ from typing import Any
 from rankguard import _board, _memfd
 from rankguard._board import BEATS, BUSY, GATE, MOVED, NO_STEP, STEP, STOP_AT, WHEN, WORK
 from rankguard_launcher import protocol as p
-from rankguard_launcher.core.stall import sampling_interval
+from rankguard_launcher.core.job.stall import sampling_interval
 from rankguard_launcher.settings import OFF, Settings
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop, Timer

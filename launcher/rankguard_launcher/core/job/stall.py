@@ -18,6 +18,7 @@ class StallWatch:
         self._phase_timeouts: dict[int, float] = {}
         self._phase_timeout: float | None = None
         self.busy = False
+        self.diagnosed_by = inf  # set once a stall is to end the job
         self.saving = False  # a signal or a notice has come
 
     @property
@@ -29,8 +30,10 @@ class StallWatch:
 
     @property
     def deadline(self) -> float:
+        if not self.busy or self.diagnosed_by < inf:
+            return inf
         # Progress made just before the timeout is heard of up to one interval later.
-        return self._since + self.timeout + sampling_interval(self.timeout) if self.busy else inf
+        return self._since + self.timeout + sampling_interval(self.timeout)
 
     def restart(self, now: float, advanced: bool = False) -> None:
         self._since = now

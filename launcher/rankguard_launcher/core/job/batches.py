@@ -34,6 +34,11 @@ class Batches:
         self._open: dict[str, FailedBatch] = {}
         self._settled: dict[str, FailedBatch] = {}
 
+    @property
+    def failed_at(self) -> float:
+        """When the oldest failure came that could still fail the job."""
+        return min((batch.failed_at for batch in self.unsettled()), default=inf)
+
     def get(self, name: str) -> FailedBatch:
         return self._settled.get(name) or self._open.setdefault(name, FailedBatch())
 

@@ -1,6 +1,7 @@
 """Who is in the job, and how far each rank has come."""
 
 from collections import Counter, defaultdict
+from math import inf
 
 from rankguard_launcher import text
 from rankguard_launcher.protocol import Ended, Joined, Start
@@ -17,6 +18,18 @@ class Roster:
         self.ready: set[int] = set()
         self.running: set[int] = set()  # ranks whose server or command has not exited
         self.fates: dict[int, str] = {}
+        self.ready_by = inf
+        self.one_finalized = False  # and so all have come to MPI_Finalize
+
+    def add(self, member: Joined) -> None:
+        self.size = self.size or member.size
+        self.members[member.rank] = member
+        self.reachable.add(member.rank)
+
+    def lose(self, rank: int) -> None:
+        self.reachable.discard(rank)
+        self.running.discard(rank)
+        self.fates.setdefault(rank, "lost")
 
     def host(self, rank: int) -> str | None:
         return self.members[rank].host if rank in self.members else None
@@ -56,6 +69,7 @@ class Roster:
         return missing, f"{text.ranks(missing)} did not finish MPI_Init"
 
     def note_end(self, rank: int, end: Ended, by_us: bool) -> None:
+        self.one_finalized |= end.finalized
         if end.gone:
             self.running.discard(rank)
         if end.code == 0 and not end.ours:
