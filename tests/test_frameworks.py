@@ -195,14 +195,14 @@ def test_what_frameworks_read_of_slurm_is_as_without_us(box):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_users_own_variables_are_overwritten_only_as_the_launcher_would(box, form):
+def test_a_ranks_place_is_always_the_true_one_and_the_users_settings_stay(box, form):
     def seen(**env):
         script = 'echo $RANK $WORLD_SIZE $LOCAL_RANK "${TORCH_NCCL_ASYNC_ERROR_HANDLING-unset}"'
         job = box.run(None, "--each", form=form, command=["sh", "-c", script], env=env)
         return max(job.expect(0).out.splitlines())
 
     own = seen(WORLD_SIZE="16", LOCAL_RANK="0", NCCL_ASYNC_ERROR_HANDLING="0")
-    assert own == ("1 2 1 unset" if form == "local" else "1 16 0 unset")
+    assert own == "1 2 1 unset"
     assert seen(RANK="0", WORLD_SIZE="1", LOCAL_RANK="0") == "1 2 1 1"
 
 

@@ -45,7 +45,6 @@ class Leadership:
         }
         self._runtime.guard.bequeath(job=job, standing=None)
         welcome = job | {"settings": vars(self._settings), "command": self._command}
-        welcome["own_launcher"] = in_front and size is not None
         welcome["variables"] = variables | (
             {tracker.VARIABLE: json.dumps(self._tracking)} if self._tracking else {}
         )

@@ -93,17 +93,8 @@ class Environment:
             defaults["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = 1
         if start.hosts > 1 and (interface := self._settings.interface or _for_gloo(start)):
             defaults["GLOO_SOCKET_IFNAME"] = interface
-        # torchrun overwrites these, so we do where we stand in for it. srun and mpirun do not.
-        if not (job.get("own_launcher") or _is_of_another_world(self._place)):
-            values, defaults = {}, values | defaults
         values |= {name: value for name, value in defaults.items() if not os.environ.get(name)}
         return {name: str(value) for name, value in values.items()}
-
-
-def _is_of_another_world(place: placement.Place) -> bool:
-    """Whether we inherited the place of whatever started the launcher, such as a pod."""
-    inherited = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    return all(inherited) and inherited != (str(place.rank), str(place.size))
 
 
 def _for_gloo(start: Start) -> str | None:

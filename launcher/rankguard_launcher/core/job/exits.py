@@ -109,7 +109,7 @@ def watch_while_awaited(job: State) -> None:
 
 
 def end_for_departure(job: State, *_: object) -> None:
-    _, rank = job.departures.first_stuck(awaited(job), job.roster)
+    rank = job.departures.first_stuck(awaited(job), job.roster)[1]
     departure = job.departures.by_rank[rank]
     if departure.kind is Kind.UNFINALIZED:
         message = "exited 0 without MPI_Finalize, and the other ranks went on waiting"
