@@ -69,6 +69,10 @@ class Lab:
 
         return until(ended, f"job {job_id} to end", patience)
 
+    def clear_shared_memory(self):
+        for node in self.nodes:
+            self.do("on", node, "find", "/dev/shm", "-mindepth", "1", "-delete")
+
     def assert_no_shared_memory(self):
         left = {
             node: names for node in self.nodes if (names := self.do("on", node, "ls", "/dev/shm"))

@@ -95,8 +95,6 @@ def observe(seed, way, argv, lab=None, settle=False, patience=PATIENCE):
         }
         for path, content in contents(box.shm).items() if box.shm else ():
             files[f"/dev/shm/{path.relative_to(box.shm)}"] = content
-        if lab:
-            lab.assert_no_shared_memory()
         out, err = (seed.with_name(name).read_bytes() for name in ("out", "err"))
         return Outcome(code, out, err, files, survivors)
     finally:

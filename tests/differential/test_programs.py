@@ -132,6 +132,8 @@ def test_as_bare(program, way, request, tmp_path_factory):
     made = any(data for name, (_, data) in bare.files.items() if name not in given)
     assert program.lines(bare.out + bare.err) or made, "it gives nothing to compare"
 
+    if lab:
+        lab.clear_shared_memory()  # Open MPI 5 leaves the file of a world of one
     argv = program.argv(way.guarded(int(header["ranks"]), shlex.split(header["flags"])))
     ours = observe(seed, way, argv, lab)
     assert ours.code == 0, ours.err[-3000:].decode(errors="replace")
@@ -140,3 +142,5 @@ def test_as_bare(program, way, request, tmp_path_factory):
     leaked = "/dev/shm/mpich_shm_"  # by MPICH, unless Python gets to exit in the usual way
     assert ours.files == {name: it for name, it in bare.files.items() if leaked not in name}
     assert not ours.survivors
+    if lab:
+        lab.assert_no_shared_memory()

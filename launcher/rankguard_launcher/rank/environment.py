@@ -24,9 +24,7 @@ class Environment:
     ) -> None:
         """`at` is the address and token of the supervisor's switchboard."""
         self._settings, self._place, self._at = settings, place, at
-        # An empty entry is the working folder, but an empty variable is no entry.
-        paths = [_HOOK, *filter(_HOOK.__ne__, (os.environ.get("PYTHONPATH") or _HOOK).split(":"))]
-        self._base = {**os.environ, "PYTHONPATH": ":".join(paths)}
+        self._base = {**os.environ, "PYTHONPATH": _with_hook(os.environ.get("PYTHONPATH", ""))}
         self._shared = {"RANKGUARD_JOB_ID": job["id"], "RANKGUARD_ATTEMPT": str(job["attempt"])}
         if job["run_id"]:
             self._shared["MLFLOW_RUN_ID"] = job["run_id"]
@@ -95,6 +93,13 @@ class Environment:
             defaults["GLOO_SOCKET_IFNAME"] = interface
         values |= {name: value for name, value in defaults.items() if not os.environ.get(name)}
         return {name: str(value) for name, value in values.items()}
+
+
+def _with_hook(path: str) -> str:
+    """An empty entry is the working folder, but an empty variable is no entry. See the hook."""
+    if not path:
+        return _HOOK + "/"
+    return path if _HOOK in path else f"{_HOOK}:{path}"
 
 
 def _for_gloo(start: Start) -> str | None:

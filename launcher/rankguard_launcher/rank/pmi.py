@@ -87,8 +87,9 @@ class PmiRelay:
         if upstream := _descriptor(environ):
             os.set_inheritable(int(environ["PMI_FD"]), False)
             ours, theirs = socket.socketpair()
+            lowest = min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") // 2)
             with theirs:
-                self._theirs = fcntl.fcntl(theirs, fcntl.F_DUPFD, _HIGH_FD)
+                self._theirs = fcntl.fcntl(theirs, fcntl.F_DUPFD, lowest)
             environ["PMI_FD"] = str(self._theirs)
             rank, launcher = self._streams = [Stream(loop, ours), Stream(loop, upstream)]
             rank.on_data, launcher.on_data = self._from_rank, self._from_launcher

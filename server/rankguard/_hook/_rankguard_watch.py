@@ -37,7 +37,8 @@ def install(load: "Callable[[str], Any]") -> None:
     # Only through threading can we go before the program's own exit handlers.
     if "threading" not in sys.modules:
         del sys.modules["atexit"]
-        after("atexit", lambda _: __import__("threading"))
+        main = _thread.get_ident()  # threading takes whichever thread imports it for the main one
+        after("atexit", lambda _: _thread.get_ident() == main and __import__("threading"))
     if _role != "server":
         after("mpi4py.MPI", _report_world)
     for library, name in _ADAPTERS.items():

@@ -13,7 +13,9 @@ def _load(name):  # type: (str) -> object
     path = os.path.join(os.path.dirname(__file__), name + ".py")
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader(name, path)
     code = loader.get_code(name)
-    sys.modules["_imp"]._fix_co_filename(code, "<rankguard>")
+    # A library's warning, as it loads, names the importing line only if ours has these words.
+    label = "<rankguard, for importlib._bootstrap>" if name.endswith("imports") else "<rankguard>"
+    sys.modules["_imp"]._fix_co_filename(code, label)
     module = sys.modules[name] = type(sys)(name)
     module.__loader__ = loader
     exec(code, vars(module))
@@ -30,6 +32,11 @@ if __name__ == "sitecustomize":
         except Exception:  # the program runs as it would without us
             pass
     sys.path[:] = [entry for entry in sys.path if entry != _here]
+    # The slash says that PYTHONPATH had been empty, so a script's $PYTHONPATH:/more means "." too.
+    # It comes last, where it can hide nothing from a script that meant to leave it out.
+    _entries = os.environ.get("PYTHONPATH", "").split(":")
+    if _here + "/" in _entries and len(_entries) > 1:
+        sys.path.append(os.path.realpath("/proc/self/cwd"))
     sys.path_importer_cache.pop(_here, None)
     # Run the sitecustomize that this one hides. Python expects the ImportError if there is none.
     _this = sys.modules.pop(__name__)
