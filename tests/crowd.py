@@ -18,8 +18,8 @@ import time
 import psutil
 
 from harness import Sandbox, until
-from rankguard import _net
-from rankguard_launcher import protocol as p
+from rankguard._wire import net
+from rankguard_launcher.model import protocol as p
 from rankguard_launcher.system.link import line
 
 PROCESSES = 2
@@ -32,7 +32,7 @@ def simulate(ticket, ranks, size, pipe):
     poller, peers, counts = select.epoll(), {}, {}
     poller.register(pipe, select.EPOLLIN)
     for rank in ranks:
-        sock = _net.dial(address, bytes.fromhex(ticket["key"]), 60)
+        sock = net.dial(address, bytes.fromhex(ticket["key"]), 60)
         joined = p.Joined(rank, size, f"host{rank // 8}", f"m{rank // 8}", version=p.VERSION)
         sock.sendall(line(p.encode(joined)))
         peers[sock.fileno()] = [sock, b""]

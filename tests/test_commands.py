@@ -11,7 +11,7 @@ import pytest
 from harness import ROOT, until
 from rankguard_launcher.commands.report import report
 from rankguard_launcher.commands.status import show_ranks, status
-from rankguard_launcher.lead import store
+from rankguard_launcher.sinks import store
 
 LIVE = """
     def odd_one_out(): await_file("go")

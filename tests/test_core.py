@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from rankguard_launcher import protocol as p
-from rankguard_launcher.core.blame import diagnose_stall
-from rankguard_launcher.core.job.attempt import Job
-from rankguard_launcher.core.job.stages import Done, Ending, Stopping
-from rankguard_launcher.protocol import HUB, Diagnose, Say
-from rankguard_launcher.settings import Settings
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HUB, Diagnose, Say
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.blame import diagnose_stall
+from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.rules.job.stages import Done, Ending, Stopping
 
 PROBE = p.Failed("probe-failed", 122, "ill")
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from harness import ROOT, until
-from rankguard_launcher.lead import store
-from rankguard_launcher.lead.timeline import KEPT, MAX_NAMES, Timeline
+from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks.timeline import KEPT, MAX_NAMES, Timeline
 
 pytestmark = pytest.mark.xdist_group("mlflow")
 LOOP = "[time.sleep(0.01) for _ in itertools.takewhile(lambda s: not rankguard.should_stop(s), itertools.count())]"  # noqa: E501

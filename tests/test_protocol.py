@@ -6,7 +6,7 @@ import pytest
 
 from harness import ROOT, mpirun
 from rankguard_launcher import __version__
-from rankguard_launcher import protocol as p
+from rankguard_launcher.model import protocol as p
 
 FIRST_RELEASE = "9aa45b875efb0032cd04863f91592afd15955855"
 MAIN = "from rankguard_launcher.entry import main; main()"

@@ -8,7 +8,7 @@ import pytest
 
 import crowd
 from lab import Lab, is_possible
-from rankguard import _net
+from rankguard._wire import net
 
 FAULT = """
     world = rankguard.connect()
@@ -56,7 +56,7 @@ def test_silent_strangers_cannot_fill_the_hub_or_lock_its_owner_out(box, descrip
     strangers = [socket.create_connection(("127.0.0.1", port), 60) for _ in range(2000)]
     try:
         assert len(strangers[-1].recv(100)) == 16
-        assert hub.num_fds() < min(_net.MAX_STRANGERS + 50, descriptors * 0.6)
+        assert hub.num_fds() < min(net.MAX_STRANGERS + 50, descriptors * 0.6)
         assert hub.memory_info().rss < before + (4 << 20)
         assert box.call("rankguard", "stop").code == 0
         assert job.finish().expect(0, "notice")

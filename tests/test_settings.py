@@ -6,9 +6,10 @@ import re
 import pytest
 
 from harness import ROOT
-from rankguard_launcher import __version__, options
-from rankguard_launcher.schedulers import launchline, placement
-from rankguard_launcher.text import Refusal
+from rankguard_launcher import __version__
+from rankguard_launcher.commands import options
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sites import launchline, placement
 
 
 def split(words):

@@ -112,7 +112,7 @@ def test_asking_again_and_again_while_threads_come_and_go_has_no_effect(box, pyt
     ask = """
         import json
         from rankguard_launcher.commands import jobs
-        from rankguard_launcher.protocol import Query
+        from rankguard_launcher.model.protocol import Query
         folder = os.environ["XDG_STATE_HOME"] + "/rankguard"
         job = jobs.find(folder, None, live=True)
         views = [jobs.ask(folder, job, Query(stacks=True)) for _ in range(40)]

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from rankguard import _supervise, supervise
+from rankguard import supervise
 
 NAMES = ["probe", "watchdog", "helper", "main"]
 ERRORS = {name: type(name, (Exception,), {}) for name in NAMES}
@@ -59,7 +59,7 @@ def test_a_watchdog_that_returns_is_an_error():
 
 
 def test_a_part_that_resists_cancellation_is_waited_for_only_so_long(monkeypatch):
-    monkeypatch.setattr(_supervise, "CANCEL_TIMEOUT", 0.05)
+    monkeypatch.setattr("rankguard._process.supervise.CANCEL_TIMEOUT", 0.05)
 
     async def stubborn():
         try:

@@ -11,7 +11,7 @@ import pytest
 
 from harness import BUILDS, LONG, PROGRAMS, mpirun, until, venv
 from lab import SCRIPT, Lab, is_possible
-from rankguard_launcher.schedulers import launchoptions, linkage, placement
+from rankguard_launcher.sites import launchoptions, linkage, placement
 from rankguard_launcher.system import programs
 
 WHO = ["sh", "-c", "echo $RANK/$WORLD_SIZE"]

@@ -11,14 +11,14 @@ import sys
 
 def main() -> None:
     _prepare()
-    from rankguard_launcher import cli
+    from rankguard_launcher.commands import cli
 
     cli.main()
 
 
 def supervise() -> None:
     _prepare()
-    from rankguard_launcher.rank import joining
+    from rankguard_launcher.drivers.rank import joining
 
     joining.main()
 

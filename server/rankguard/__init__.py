@@ -1,24 +1,24 @@
 """The part of rankguard that runs inside a job. See docs/api.md."""
 
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
-from rankguard._job import rank, size, state
+from rankguard._wire.job import rank, size, state
 
 TYPE_CHECKING = False  # saves every process of a job the import of typing
 if TYPE_CHECKING:
-    from rankguard._client import World, connect
-    from rankguard._mlflow import track_mlflow
-    from rankguard._phases import phase
-    from rankguard._progress import heartbeat, should_stop
-    from rankguard._supervise import supervise
+    from rankguard._client.world import World, connect
+    from rankguard._process.mlflow import track_mlflow
+    from rankguard._process.phases import phase
+    from rankguard._process.progress import heartbeat, should_stop
+    from rankguard._process.supervise import supervise
 else:
     _HOMES = {
-        "World": "_client",
-        "connect": "_client",
-        "track_mlflow": "_mlflow",
-        "phase": "_phases",
-        "heartbeat": "_progress",
-        "should_stop": "_progress",
-        "supervise": "_supervise",
+        "World": "_client.world",
+        "connect": "_client.world",
+        "track_mlflow": "_process.mlflow",
+        "phase": "_process.phases",
+        "heartbeat": "_process.progress",
+        "should_stop": "_process.progress",
+        "supervise": "_process.supervise",
     }
 
     def __getattr__(name: str) -> object:

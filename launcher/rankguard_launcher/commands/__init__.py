@@ -1,1 +1,1 @@
-"""The subcommands, for people who look into a job."""
+"""The command line."""

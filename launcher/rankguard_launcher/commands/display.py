@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from rankguard_launcher.text import printable
+from rankguard_launcher.model.text import printable
 
 _COLOURS = {
     **dict.fromkeys(("FINISHED", "ok"), "green"),

@@ -10,10 +10,11 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankguard_launcher import options, text
-from rankguard_launcher.lead import store
-from rankguard_launcher.schedulers import mpi, placement
-from rankguard_launcher.settings import OFF
+from rankguard_launcher.commands import options
+from rankguard_launcher.model import text
+from rankguard_launcher.model.settings import OFF
+from rankguard_launcher.sinks import store
+from rankguard_launcher.sites import mpi, placement
 from rankguard_launcher.system import python
 
 _TRIAL_TIMEOUT = 60

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from rankguard_launcher import cli, options, protocol, text
-from rankguard_launcher.commands import display, jobs
-from rankguard_launcher.lead import store
-from rankguard_launcher.text import Refusal
+from rankguard_launcher.commands import cli, display, jobs, options
+from rankguard_launcher.model import protocol, text
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sinks import store
 
 group = click.Group("rankguard", context_settings={"help_option_names": ["-h", "--help"]})
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -72,7 +72,7 @@ def report(job: str | None, state_dir: str, as_json: bool) -> None:
 @_about_a_job
 def stacks(job: str | None, state_dir: str, as_json: bool) -> None:
     """Show the Python stacks of the latest running job, grouped. JOB is our id or Slurm's."""
-    from rankguard_launcher.lead.survey import stacks_text
+    from rankguard_launcher.drivers.hub.survey import stacks_text
 
     view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(stacks=True))
     if as_json:
@@ -110,7 +110,7 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
 def doctor(as_json: bool, **flags: Any) -> None:
     """Check MPI, the launcher and the settings, and run a small job. Under srun, on every host."""
     from rankguard_launcher.commands import doctor
-    from rankguard_launcher.schedulers import placement
+    from rankguard_launcher.sites import placement
 
     placement.forget_outer_job(os.environ)
     reading, place = cli.read_settings(flags), placement.detect(os.environ)

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from rankguard_launcher import protocol, text
-from rankguard_launcher.lead import store
-from rankguard_launcher.lead.timeline import epoch_of
-from rankguard_launcher.schedulers import tickets
+from rankguard_launcher.model import protocol, text
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks.timeline import epoch_of
+from rankguard_launcher.sites import tickets
 from rankguard_launcher.system.link import line
-from rankguard_launcher.text import Refusal
 
 Record = dict[str, Any]
 _DIAL_TIMEOUT, _ANSWER_TIMEOUT = 2.0, 3.0

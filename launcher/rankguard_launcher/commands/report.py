@@ -2,11 +2,11 @@
 
 import shlex
 
-from rankguard_launcher import text
 from rankguard_launcher.commands import display, jobs
-from rankguard_launcher.lead.summary import headline
-from rankguard_launcher.lead.timeline import epoch_of
-from rankguard_launcher.protocol import Cause
+from rankguard_launcher.model import text
+from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.sinks.summary import headline
+from rankguard_launcher.sinks.timeline import epoch_of
 
 _BAR, _STRETCHES = 30, 20
 

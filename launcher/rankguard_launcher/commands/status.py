@@ -7,10 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from rankguard_launcher import text
 from rankguard_launcher.commands import display, jobs
-from rankguard_launcher.protocol import Query
-from rankguard_launcher.text import Refusal
+from rankguard_launcher.model import text
+from rankguard_launcher.model.protocol import Query
+from rankguard_launcher.model.text import Refusal
 
 _LISTED, _MAX_ROWS, _HOSTS_SHOWN = 10, 20, 8
 Rank = dict[str, Any]

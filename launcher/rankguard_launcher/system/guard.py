@@ -13,10 +13,10 @@ import signal
 import time
 from typing import Any, NoReturn
 
-from rankguard import _memfd
+from rankguard._wire import memfd
 from rankguard_launcher.model import codes
+from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.system import procfs, shm
-from rankguard_launcher.text import Refusal
 
 _SIGSTKFLT = 16
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -56,7 +56,7 @@ def split() -> Guard:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be thrown away
     bystanders = procfs.own_children()  # of a shell that has exec'd us
     reading, writing = os.pipe()
-    will = _memfd.create("rankguard-will")
+    will = memfd.create("rankguard-will")
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
@@ -108,9 +108,9 @@ def _stand_guard(worker: int, pipe: int, will: int, bystanders: list[procfs.Proc
         os._exit(os.WEXITSTATUS(status))
     wishes = json.loads(os.pread(will, 1 << 20, 0).partition(b"\n")[0] or b"{}")
     _mop_up({process.key for process in bystanders}, wishes)
-    from rankguard_launcher.lead import estate
+    from rankguard_launcher.sinks import leftover_record
 
-    os._exit(estate.settle(wishes, os.WTERMSIG(status)))
+    os._exit(leftover_record.settle(wishes, os.WTERMSIG(status)))
 
 
 def _reap() -> dict[int, int]:

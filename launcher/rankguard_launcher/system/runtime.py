@@ -7,8 +7,8 @@ from collections.abc import Callable
 from math import inf
 from typing import NoReturn
 
-from rankguard_launcher import protocol as p
-from rankguard_launcher import text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.children import Children
 from rankguard_launcher.system.loop import Loop

@@ -1,0 +1,110 @@
+"""The command line."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from rankguard_launcher import __version__
+from rankguard_launcher.commands import options
+from rankguard_launcher.model import text
+from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.model.text import Refusal
+
+SUBCOMMANDS = ("doctor", "report", "stacks", "status", "stop")
+MAX_LOCAL_RANKS = 4096
+_HELP = """Run a job on many ranks, and end it truthfully when anything fails.
+
+\b
+  rankguard -n 4 python task.py             on this machine
+  rankguard srun -N 2 -n 16 python task.py  in front of srun or mpirun
+  srun -n 16 rankguard python task.py       inside srun or mpirun
+  rankguard -n 4 --each python train.py     any program, on every rank
+
+Subcommands: doctor, report, stacks, status, stop. Each has its own --help.
+
+Each --some-name is also the variable RANKGUARD_SOME_NAME. A TIME reads 90, 90s, 5m, 1h30m or
+01:30:00, and most can be off.
+"""
+
+
+def setting_flags() -> list[click.Parameter]:
+    flags: list[click.Parameter] = []
+    for option in options.OPTIONS:
+        default = getattr(Settings, option.name)
+        if option.metavar == "TIME" and default:
+            default = "off" if default == OFF else f"{default}s"
+        help = option.help + (f"  [{default}]" if default else "")
+        if option.metavar:
+            flags.append(click.Option([option.flag], metavar=option.metavar, help=help))
+        else:
+            flags.append(click.Option([option.flag], is_flag=True, help=help))
+    return flags
+
+
+def read_settings(flags: dict[str, Any]) -> options.Reading:
+    texts = {name: "on" if value is True else value or None for name, value in flags.items()}
+    return options.read(texts, os.environ)
+
+
+def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
+    return [name for name in SUBCOMMANDS if name.startswith(typed)]
+
+
+@click.command(
+    help=_HELP,
+    params=setting_flags(),
+    context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
+)
+@click.option(
+    "-n",
+    "count",
+    type=click.IntRange(1, MAX_LOCAL_RANKS),
+    metavar="N",
+    help="Start N ranks on this machine.",
+)
+@click.version_option(__version__, message="rankguard %(version)s")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED, shell_complete=_complete)
+def launch(count: int | None, command: tuple[str, ...], **flags: Any) -> None:
+    if not command:
+        raise click.UsageError("no command to run, as in: rankguard -n 4 python task.py")
+    before = sys.argv[1 : -len(command)]
+    if command[0] in SUBCOMMANDS and before[-1:] != ["--"]:
+        _run_subcommand([command[0], *before, *command[1:]])
+        return
+    from rankguard_launcher.commands import start
+    from rankguard_launcher.sites import placement
+
+    placement.forget_outer_job(os.environ)
+    start.start(read_settings(flags), count, list(command))
+
+
+def _run_subcommand(arguments: list[str]) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    from rankguard_launcher.commands.group import group
+
+    group.main(arguments, "rankguard", "_RANKGUARD_COMPLETE", standalone_mode=False)
+
+
+def main() -> None:
+    try:
+        typed = os.environ.get("COMP_WORDS", "").split()[1:2]
+        completing = "_RANKGUARD_COMPLETE" in os.environ and typed and typed[0] in SUBCOMMANDS
+        if completing or (sys.argv[1:] and sys.argv[1] in SUBCOMMANDS):
+            _run_subcommand(sys.argv[1:])
+        else:
+            launch.main(prog_name="rankguard", standalone_mode=False)
+    except click.ClickException as error:
+        _refuse(Refusal(f"{error.format_message()}\nSee rankguard --help."))
+    except click.Abort:
+        sys.exit(130)
+    except Refusal as refusal:
+        _refuse(refusal)
+
+
+def _refuse(refusal: Refusal) -> None:
+    click.echo(text.prefixed(str(refusal)), err=True, nl=False)
+    sys.exit(refusal.code)

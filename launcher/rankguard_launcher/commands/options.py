@@ -1,0 +1,217 @@
+"""Reading settings: a flag beats its variable, which beats the alias."""
+
+import math
+import os
+import re
+import shlex
+import signal
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.text import Refusal
+
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_UNITS = rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?"
+_CLOCKS = {  # Slurm's spellings, and what each field is worth
+    r"(\d+):([0-5]?\d)": (60, 1),
+    r"(\d+):([0-5]?\d):([0-5]?\d)": (3600, 60, 1),
+    r"(\d+)-(\d\d?)(?::([0-5]?\d))?(?::([0-5]?\d))?": (86400, 3600, 60, 1),
+}
+
+
+def _duration(text: str) -> float:
+    for pattern, worth in {_NUMBER: (1,), _UNITS: (3600, 60, 1), **_CLOCKS}.items():
+        if match := re.fullmatch(pattern, text.lower(), re.ASCII):
+            seconds = sum(float(n or 0) * w for n, w in zip(match.groups(), worth, strict=True))
+            if 0 < seconds < math.inf:
+                return seconds
+    raise ValueError("expected a positive duration such as 90, 2.5, 90s, 5m, 1h30m or 01:30:00")
+
+
+def _duration_with_unit(text: str) -> float:
+    if re.fullmatch(_NUMBER, text):
+        raise ValueError(f"Slurm's bare numbers are minutes, so give a unit: {text}s or {text}m")
+    return _duration(text)
+
+
+def _integer(low: int, high: int = 2**62) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if re.fullmatch(r"[0-9]{1,19}", text) and low <= int(text) <= high:
+            return int(text)
+        limit = f"to {high}" if high < 2**62 else "up"
+        raise ValueError(f"expected a whole number from {low} {limit}")
+
+    return parse
+
+
+def _choice(**meanings: Any) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        if text.lower() not in meanings:
+            raise ValueError(f"expected one of: {', '.join(meanings)}")
+        return meanings[text.lower()]
+
+    return parse
+
+
+def _signal(text: str) -> int:
+    for member in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
+        if text.upper() in (member.name, member.name[3:], str(member.value)):
+            return member.value
+    raise ValueError("expected a signal that a program can handle, such as USR1")
+
+
+def _path(text: str) -> str:
+    """A shell leaves ~ alone in quotes, and after a flag's equals sign."""
+    return os.path.abspath(os.path.expanduser(text))
+
+
+def _command(text: str) -> list[str]:
+    words = shlex.split(text)
+    if not words[0]:
+        raise ValueError("expected a command")
+    return words
+
+
+_switch = _choice(on=True, true=True, yes=True, false=False, no=False, **{"1": True, "0": False})
+_NEVER_OFF = object()
+
+
+class Option(NamedTuple):
+    name: str
+    metavar: str  # empty for a switch
+    parse: Callable[[str], Any]
+    off: Any
+    help: str
+    alias: str = ""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "RANKGUARD_" + self.name.upper()
+
+
+def _timeout(name: str, help: str) -> Option:
+    return Option(name, "TIME", _duration, math.inf, help)
+
+
+# fmt: off
+OPTIONS = [
+    Option("each", "", _switch, False, "Run the command on every rank, not once as the task."),
+    Option("stdin_rank", "N", _integer(0), None, "With --each: the rank that gets standard input."),
+    Option("stop_timeout", "TIME", _duration, _NEVER_OFF,
+           "The shutdown deadline, from the task's exit or a failure.",
+           "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),
+    Option("shutdown_grace", "TIME", _duration, _NEVER_OFF,
+           "For batches to drain, and for the task to react to a failure.",
+           "TLLM_MGMN_SHUTDOWN_GRACE_SECONDS"),
+    Option("term_grace", "TIME", _duration, _NEVER_OFF, "From our TERM to our KILL.",
+           "TLLM_LLMAPI_LAUNCH_TERM_GRACE_SECONDS"),
+    _timeout("checkpoint_timeout", "To save and exit after TERM, INT or HUP."),
+    _timeout("startup_timeout", "For every rank to join."),
+    _timeout("peer_timeout", "Silence after which a host counts as lost."),
+    Option("interface", "NAME", str, None, "The network interface between hosts."),
+    _timeout("stall_timeout", "Time with no progress anywhere."),
+    Option("stall_action", "abort|warn", _choice(abort="abort", warn="warn"), "warn",
+           "What a stall does."),
+    _timeout("stall_start_timeout", "The stall timeout before the first progress."),
+    Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
+    _timeout("straggler_timeout", "With --each: time for the rest once one rank has exited 0."),
+    Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
+    _timeout("probe_interval", "Time between probes, and for each to answer."),
+    Option("probe_retries", "N", _integer(1), 1, "Failed probes in a row that fail the job."),
+    _timeout("probe_start_period", "Time in which probes may fail, until one succeeds."),
+    Option("exit_after", "TIME", _duration_with_unit, math.inf, "Stop notice after this run time."),
+    Option("exit_margin", "TIME", _duration_with_unit, math.inf,
+           "Stop notice this long before Slurm's time limit."),
+    Option("exit_every_steps", "N", _integer(1), 0, "Stop notice at each multiple of N steps."),
+    Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
+    Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),
+    Option("max_restarts", "N", _integer(0), 0, "Fresh worlds to start after a failure."),
+    Option("requeue", "N", _integer(0), 0,
+           "Slurm requeues after an early stop, a pre-emption or the time limit."),
+    Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
+    Option("report", "FILE", _path, None, "Also write the record here."),
+    Option("state_dir", "DIR", _path, None, "Where records are kept."),
+    Option("leader", "CMD", _command, None, "Another server for rank 0."),
+    Option("follower", "CMD", _command, None, "Another server for the other ranks."),
+    Option("stop_helper", "CMD", _command, None, "A command that stops that server."),
+    Option("server", "trtllm", _choice(trtllm="trtllm"), None,
+           "Stand in for TensorRT-LLM's trtllm-llmapi-launch."),
+]
+# fmt: on
+_EXPORTED = ("RANKGUARD_ATTEMPT", "RANKGUARD_JOB_ID")  # set by us, for ranks to read
+
+
+class Reading(NamedTuple):
+    settings: Settings
+    sources: dict[str, str]  # the flag or variable that set each one
+    warnings: list[str]
+
+
+def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading:
+    home = environ.get("XDG_STATE_HOME", "")
+    home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
+    values: dict[str, Any] = {}
+    if os.path.isabs(home):  # a user may have no home
+        values["state_dir"] = os.path.join(home, "rankguard")
+    sources, warnings = {}, _unknown_variables(environ)
+    for option in OPTIONS:
+        offers = [(option.flag, flags.get(option.name))]
+        offers += [(name, environ.get(name)) for name in (option.variable, option.alias)]
+        source, text = next(((s, t.strip()) for s, t in offers if t and t.strip()), ("", ""))
+        if not source:
+            continue
+        try:
+            values[option.name] = _parse(option, text)
+            sources[option.name] = source
+        except ValueError as error:
+            setting = source if source == option.flag else f"{source} ({option.flag})"
+            problem = f"bad value {text!r} for {setting}: {error}"
+            if option.name != "shutdown_grace" or source == option.flag:
+                raise Refusal(problem) from None
+            warnings.append(f"{problem}; using {Settings.shutdown_grace} s")
+    settings = Settings(**values)
+    return Reading(settings, sources, warnings + _check_together(settings))
+
+
+def _parse(option: Option, text: str) -> Any:
+    if text.lower() != "off":
+        return option.parse(text)
+    if option.off is _NEVER_OFF:
+        raise ValueError("it cannot be off, or the job might never end")
+    return option.off
+
+
+def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
+    known = [option.variable for option in OPTIONS]
+    warnings = []
+    for name in environ:
+        if name.startswith("RANKGUARD_") and name not in (*known, *_EXPORTED):
+            import difflib
+
+            (nearest,) = difflib.get_close_matches(name.upper(), known, 1, 0)
+            warnings.append(f"{name} is not a setting; did you mean {nearest}?")
+    return warnings
+
+
+def _check_together(settings: Settings) -> list[str]:
+    other_server = settings.leader or settings.server
+    if settings.each and (other_server or settings.follower or settings.stop_helper):
+        raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
+    if settings.stdin_rank and not settings.each:
+        raise Refusal("--stdin-rank needs --each: without it, the task gets standard input")
+    stall = min(settings.stall_timeout, settings.stall_start_timeout or math.inf) < math.inf
+    idle = {
+        "--straggler-timeout does nothing without --each": (
+            settings.straggler_timeout < math.inf and not settings.each
+        ),
+        "--stall-file does nothing without --stall-timeout": settings.stall_file and not stall,
+        "--stall-timeout does nothing with another server, whose batches cannot be seen": (
+            stall and other_server
+        ),
+    }
+    return [warning for warning, applies in idle.items() if applies]

@@ -1,0 +1,82 @@
+"""From a command line to one of the two forms of a job: in front of a launcher, or inside one."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from rankguard._wire import net
+from rankguard_launcher.commands.options import Reading
+from rankguard_launcher.model import codes
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sites import launchline, mpi, placement
+from rankguard_launcher.system.runtime import Runtime
+
+
+def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
+    """Whatever can be refused is refused here, before a process starts."""
+    settings, place = reading.settings, placement.detect(os.environ)
+    in_front = launchline.launcher_of(command)
+    if count and in_front:
+        raise Refusal(f"-n starts ranks by itself. Give the count to {in_front} instead.")
+    if place.size > 1 and (count or in_front):
+        raise Refusal(
+            f"this is one of {place.size} ranks already, and each would start a job of its own. "
+            f"Drop either the outer launcher or {'-n' if count else in_front}."
+        )
+    if not count and not in_front:
+        _check_for_other_launchers(place, command)
+    if place.size > 1 and settings.max_restarts:
+        raise Refusal("--max-restarts needs rankguard in front of the launcher, or -n")
+    if settings.interface and settings.interface not in (known := dict(net.interfaces())):
+        names = ", ".join(known) or "none"
+        raise Refusal(
+            f"--interface: {settings.interface} has no address here (these have: {names})"
+        )
+    if settings.mlflow:
+        from rankguard_launcher.sinks import tracker
+
+        if not tracker.is_installed():
+            raise Refusal(
+                "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
+                codes.CANNOT_START,
+            )
+    if not (count or in_front or place.launcher or settings.each):
+        os.environ.update(mpi.without_ssh())  # for the server's world of one
+    run: Callable[[Runtime], int]
+    if count or in_front or settings.max_restarts:
+        from rankguard_launcher.drivers.hub import front
+        from rankguard_launcher.sites import launch
+
+        if in_front:
+            line = launchline.parse(command)
+            plan, command = launch.given(settings, line), launch.command_of(line)
+        else:
+            plan = launch.local(settings, count, command) if count else launch.direct(settings, 1)
+        run = partial(front.run, launch=plan, settings=settings, command=command)
+    else:
+        from rankguard_launcher.drivers.hub import inside
+
+        run = partial(inside.run, place=place, settings=settings, command=command)
+    runtime = Runtime()
+    for warning in reading.warnings if place.rank == 0 else ():
+        runtime.say(warning)
+    runtime.run(run)
+
+
+def _check_for_other_launchers(place: placement.Place, command: list[str]) -> None:
+    """Behind one, ranks would have no supervisor. Inside one, each would be rank 0 of 1."""
+    if name := launchline.other_launcher_of(command):
+        raise Refusal(
+            f"rankguard cannot watch the ranks that {name} starts. Put it in front of srun or "
+            f"mpirun instead. To run {name} as one plain program, give rankguard -n 1."
+        )
+    other = placement.stranger(os.environ, place)
+    # torchrun sets those variables anew, so on each of an operator's pods it is one program.
+    if other and not (other.launcher == placement.TORCH and launchline.is_torchrun(command)):
+        raise Refusal(
+            f"{placement.evidence(other, os.environ)}: {other.launcher} started this as one rank "
+            f"of a job, and there rankguard cannot find the others. Put rankguard in front of "
+            f"srun, mpirun or torchrun. If this is a job of its own, give rankguard -n 1.",
+            codes.CANNOT_START,
+        )

@@ -1,0 +1,1 @@
+"""The process that holds the rules for the run and its attempts."""

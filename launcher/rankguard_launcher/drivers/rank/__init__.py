@@ -1,0 +1,1 @@
+"""A rank's supervisor: the parent of its processes."""

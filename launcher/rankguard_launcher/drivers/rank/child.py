@@ -1,0 +1,149 @@
+"""One of the job's processes on this rank, and how its end is told to the hub."""
+
+import re
+import signal
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rankguard_launcher.drivers.rank.delivery import Recipients
+from rankguard_launcher.drivers.rank.output import Output
+from rankguard_launcher.model import text
+from rankguard_launcher.model.protocol import Ended
+from rankguard_launcher.system import guard, procfs
+from rankguard_launcher.system.procfs import Process
+from rankguard_launcher.system.runtime import Runtime
+
+# What libraries say when a peer has died.
+_ECHO = (
+    r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
+    r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
+)
+SAME_SIGNAL_WAIT = 0.2
+# The end of torchrun's own traceback.
+_ROOT_CAUSE = r"(?s)Root Cause \(first.*?rank +: (\d+) .*?exitcode +: (-?\d+) \(pid: (\d+)\)"
+_WORDS_KEPT = 64
+
+
+class LastWords(NamedTuple):
+    """The failure of a Python process: the child, or one below it, which it may have outlived."""
+
+    pid: int = 0
+    code: int = 0
+    how: str = ""  # if by an exception
+    traceback: str = ""
+    batch: str | None = None  # the failed batch behind it
+    in_world: bool = False
+
+
+class Child:
+    def __init__(self, runtime: Runtime, role: str, report: Callable[[Ended], object]) -> None:
+        self.role = role
+        self.pid = 0
+        self.output: Output | None = None  # of an --each command
+        self.status: int | None = None
+        self.gone = False  # and so is the program behind it, if that was told to save
+        self.ours = False  # we have begun to end it
+        self.failure: Ended | None = None  # announced while it still ran
+        self._last_words = deque([LastWords()], _WORDS_KEPT)
+        self._runtime, self._report = runtime, report
+        self._signalled: list[Process] = []
+        self._entrusted: list[tuple[Process, Process]] = []
+        self._signum = 0
+        self._held_until = 0.0
+        self._end: Ended | None = None
+
+    @property
+    def is_dying(self) -> bool:
+        """Its sockets may be closed already, though its exit has yet to be reported."""
+        if self.gone or self.failure:
+            return False
+        process = procfs.find(self.pid)
+        return self.status is not None or bool(process and process.exiting)
+
+    def announce(
+        self, code: int, how: str, detail: str = "", echo: bool = False, batch: str | None = None
+    ) -> None:
+        if not self.failure and self.status is None:
+            end = Ended(self.role, code, how, detail or self.last_lines(), False, self.ours)
+            self.failure = end.replace(echo=echo or is_echo(code, end.detail), batch=batch)
+            self._report(self.failure)
+
+    def hear(self, words: LastWords) -> None:
+        self._last_words.append(words)
+
+    def exited(self, status: int, for_memory: bool, **of_world: bool) -> None:
+        self.status = status
+        how = _how(status) + (": out of memory, by its cgroup's count" if for_memory else "")
+        code = 128 - status if status < 0 else status
+        words, output = self._words_behind(code), self.last_lines()
+        end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)
+        if words.how and (words.pid == self.pid or words.in_world):
+            end = end.replace(how=words.how)
+        if inner := re.search(_ROOT_CAUSE, words.traceback):
+            end = self._of_inner_rank(end, *map(int, inner.groups()))
+        echo = is_echo(code, end.detail)
+        self._end = end.replace(echo=echo, batch=words.batch, **of_world)
+        if code - 128 in guard.ENDING and not (self.ours or self._signum):
+            # Slurm may be signalling every process, and have come to this one before us.
+            self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
+            self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
+        self.check()
+
+    def _words_behind(self, code: int) -> LastWords:
+        own = [words for words in self._last_words if words.pid == self.pid]
+        words = own[-1] if own else self._last_words[-1]
+        last_line = self.last_lines().rpartition("\n")[2]
+        came_last = own or words.traceback.rstrip().endswith(last_line)
+        return words if words.code == code and came_last else LastWords()
+
+    def _of_inner_rank(self, end: Ended, rank: int, status: int, pid: int) -> Ended:
+        words = next((words for words in self._last_words if words.pid == pid), LastWords())
+        how = f"{words.how or _how(status)}, and torchrun {_how(end.code)}"
+        return end.replace(how=how, detail=words.traceback, inner_rank=rank)
+
+    def check(self) -> None:
+        """Report the end, unless a program that was told to save still runs behind a wrapper."""
+        for trap, program in list(self._entrusted):
+            if not trap.is_alive():
+                self._entrusted.remove((trap, program))
+                program.send(self._signum)
+        held = self._runtime.loop.now < self._held_until and not self._signum
+        if self._end and not self.gone and (self.ours or not (held or self._saving())):
+            self.gone = True
+            self._report(self._end)
+
+    def deliver(self, signum: int, spared: set[int]) -> None:
+        """Pass on a signal that ends the job. `spared` have had it from somebody else."""
+        self._signum = signum
+        recipients = Recipients(self._roots(), signum)
+        self._entrusted = recipients.entrusted
+        self._signalled = recipients.handlers + [program for _, program in self._entrusted]
+        for process in recipients.of_ending():
+            if process.pid not in spared:
+                process.send(signum, signal.SIGCONT)
+        self.check()
+
+    def handlers(self, signum: int) -> list[Process]:
+        """Those to which a signal that does not end the job is passed on."""
+        return Recipients(self._roots(), signum).handlers
+
+    def _saving(self) -> bool:
+        return any(process.is_alive() for process in self._signalled)
+
+    def _roots(self) -> list[Process]:
+        return [root for root in procfs.own_children() if self.pid in (root.pid, root.group)]
+
+    def last_lines(self, count: int = 10) -> str:
+        return self.output.last_lines(count) if self.output else ""
+
+
+def _how(status: int) -> str:
+    return f"killed by {text.signal_name(-status)}" if status < 0 else f"exited with {status}"
+
+
+def is_echo(code: int, detail: str) -> bool:
+    """Whether a failure reads like the result of a peer's."""
+    if code in (0, 128 + signal.SIGKILL):
+        return False
+    return code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, detail[-2000:]))

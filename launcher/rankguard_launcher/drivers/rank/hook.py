@@ -1,0 +1,130 @@
+"""What the start-up hook says of Python processes that have begun to exit."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.drivers.rank.child import Child, LastWords, is_echo
+from rankguard_launcher.drivers.rank.world import World
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.system import procfs
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.runtime import Runtime
+
+_POLL = 0.05
+_EXCEPTION_LINES = 5
+_TRACEBACK = "Traceback (most recent call last):"
+
+
+class Farewells:
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        children: dict[str, Child],
+        world: World,
+        send: Callable[[p.Message], object],
+    ) -> None:
+        self.holds = True  # a failing process is held until the hub knows who failed before it
+        self._runtime, self._loop = runtime, runtime.loop
+        self._settings, self._children = settings, children
+        self._world, self._send = world, send
+        self._leaving: dict[procfs.Process, float] = {}  # and since when
+        self._held: list[Link] = []
+        self._is_hooked = False
+
+    def attach(self, link: Link, pid: int) -> None:
+        link.on_message = lambda message: self._hear(link, pid, _unhexed(message))
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().send("go")
+
+    def leaving(self) -> list[int]:
+        """The processes that still have time for their threads and exit handlers."""
+        oldest = self._loop.now - self._settings.stop_timeout
+        self._leaving = {p: at for p, at in self._leaving.items() if at > oldest and p.is_alive()}
+        return [process.pid for process in self._leaving]
+
+    def guess(self) -> None:
+        """At the launcher's barrier: is this a Python without our hook, that an exception ended?"""
+        child = self._children["rank"]
+        if self._is_hooked:
+            return
+        _, found, rest = child.last_lines(200).rpartition(_TRACEBACK)
+        ends = [line for line in rest.split("\n") if line[:1].strip()]  # the exception's own
+        family = self._runtime.children.family(child.pid)
+        if found and 0 < len(ends) <= _EXCEPTION_LINES and any(map(_has_shut_down, family)):
+            how, detail = f"raised {ends[0][:300]}", found + rest
+            self._send(p.Failing(1, how, detail, is_echo(1, detail), own=False, told=False))
+
+    def _hear(self, link: Link, pid: int, message: list[Any]) -> None:
+        match message:
+            case ["world", size, vendor]:
+                self._is_hooked = True
+                if not self._world.joined(size, vendor, self._is_command(pid)):
+                    return
+            case ["leaving", _]:
+                self._note(pid)
+            case ["failing", code, how, traceback, batch, in_world]:
+                words = LastWords(pid, code, how, traceback, batch or None, bool(in_world))
+                if self._fail(words) and self.holds:
+                    self._held.append(link)
+                    return
+        link.send("go")
+
+    def _is_command(self, pid: int) -> bool:
+        command = self._children.get("rank" if self._settings.each else "task")
+        return bool(command and command.pid == pid)
+
+    def _note(self, pid: int) -> procfs.Process | None:
+        self.leaving()
+        if process := procfs.find(pid):
+            self._leaving[process] = self._loop.now
+        return process
+
+    def _fail(self, words: LastWords) -> bool:
+        """True if the hub has been told that the rank is failing."""
+        process, child = self._note(words.pid), self._owner(words.pid)
+        if not process or not child:
+            return False
+        child.hear(words)
+        own, how = words.pid == child.pid, words.how or f"exited with {words.code}"
+        if child.role == "task" and own:
+            child.announce(words.code, how, words.traceback, batch=words.batch)
+        if child.role != "rank" or child.status is not None or not (own or words.in_world):
+            return False
+        detail = words.traceback or child.last_lines()
+        self._send(p.Failing(words.code, how, detail, is_echo(words.code, detail), own))
+        if not own:
+            self._await_exit(process)
+        return True
+
+    def _owner(self, pid: int) -> Child | None:
+        process = procfs.find(pid)
+        while process and process.parent != os.getpid():
+            process = procfs.find(process.parent)
+        tops = (process.pid, process.group) if process else ()
+        return next((child for child in self._children.values() if child.pid in tops), None)
+
+    def _await_exit(self, process: procfs.Process) -> None:
+        if process.is_alive():
+            self._loop.later(_POLL, lambda: self._await_exit(process))
+        else:
+            self._send(p.Outlived())
+
+
+def _has_shut_down(process: procfs.Process) -> bool:
+    """Python is gone by the time that mpi4py calls MPI_Finalize for it."""
+    from rankguard_launcher.system import cpython
+
+    with contextlib.suppress(cpython.Unreadable):
+        return not any(stack.frames for stack in cpython.stacks(process.pid))
+    return False
+
+
+def _unhexed(message: list[Any]) -> list[Any]:
+    verb, *words = message
+    return [verb, *(bytes.fromhex(w).decode() if isinstance(w, str) else w for w in words)]

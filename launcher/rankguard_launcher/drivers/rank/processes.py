@@ -1,0 +1,389 @@
+"""Starts and ends one rank's processes as the hub orders, and reports all that happens to them.
+
+It never imports MPI and never runs user code, so it answers whatever state the rank is in.
+"""
+
+import os
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.drivers.rank import program
+from rankguard_launcher.drivers.rank.activity import Activity
+from rankguard_launcher.drivers.rank.callers import Switchboard
+from rankguard_launcher.drivers.rank.child import SAME_SIGNAL_WAIT, Child
+from rankguard_launcher.drivers.rank.environment import Environment
+from rankguard_launcher.drivers.rank.hook import Farewells
+from rankguard_launcher.drivers.rank.output import Output
+from rankguard_launcher.drivers.rank.serving import Serving
+from rankguard_launcher.drivers.rank.stacks import Stacks
+from rankguard_launcher.drivers.rank.teardown import Teardown
+from rankguard_launcher.drivers.rank.waiting import Waiting
+from rankguard_launcher.drivers.rank.world import World
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.sites import mpi, placement
+from rankguard_launcher.system import cgroup, guard, procfs
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.runtime import Runtime, notice_of
+
+_USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+_SEARCH_FOLDER = ("openmpi", "slurm")  # these look for a program in the working folder too
+_FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
+_OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
+
+
+class Supervisor:
+    def __init__(
+        self,
+        runtime: Runtime,
+        place: placement.Place,
+        job: dict[str, Any],
+        send: Callable[[p.Message], object],
+        shares_output: bool,
+    ) -> None:
+        self.settings = settings = Settings(**job["settings"])
+        self.signum = 0
+        self.children: dict[str, Child] = {}
+        self._runtime, self._place, self._job, self._send = runtime, place, job, send
+        self._loop, self._shares_output = runtime.loop, shares_output
+        self._board = Switchboard(self._loop)
+        self._activity = Activity(self._loop, settings, place.rank == 0, send)
+        self._stacks = Stacks(self._loop)
+        self._world = World(runtime, place, send, self._aborted)
+        self._probe: Any = None
+        self._farewells = Farewells(runtime, settings, self.children, self._world, send)
+        self._world.on_barrier = self._farewells.guess
+        self._waiting: Waiting | None = None
+        self._teardown: Teardown | None = None
+        self._roll_calls: set[bool] = set()
+        self._caught_term: set[int] = set()
+        self._relayed = self._noticed = self._server_is_ready = False
+        self._oom_kills = [0, 0]
+        # Slurm may be signalling every process, and have come to another host first.
+        self._slurm_lag = SAME_SIGNAL_WAIT if "SLURM_STEP_ID" in os.environ else 0
+        self._board.takers = {
+            "process": self._activity.attach,
+            "server": self._attach_server,
+            "term": self._attach_term,
+            "hook": self._farewells.attach,
+        }
+        runtime.children.before_reaping = self._hear_everything
+        runtime.children.after_reaping = self._check_children
+
+    @property
+    def ending(self) -> bool:
+        return self._teardown is not None
+
+    @property
+    def command(self) -> Child | None:
+        """The process that runs the user's command, if that is on this rank."""
+        return self.children.get("rank" if self.settings.each else "task")
+
+    def obey(self, order: p.Message) -> None:
+        match order:
+            case p.Start() if not self.ending:
+                self._start(order)
+            case p.Proceed() if self.children:
+                self._serving.proceed()
+            case p.Deliver(signum):
+                self._deliver(signum)
+            case p.Relay():
+                self._relay(order)
+            case p.Freeze():
+                self._noticed = True
+                self._activity.freeze()
+                self._loop.later(_FREEZE_WAIT, self._report_step)
+            case p.StopAt(step):
+                self._activity.decide(step)
+            case p.Phases(stall_timeout=timeout):
+                self._activity.sample_for(timeout or OFF)
+            case p.Watch(on) if not self.ending:
+                self._watch(on)
+            case p.Release():
+                self._farewells.release()
+            case p.RollCall(for_hint):
+                self._roll_calls.add(for_hint)
+                self._hear_everything()
+                self._runtime.children.reap()
+            case p.FailBatch():
+                self._serving.fail(order)
+            case p.LoseWorld(reason) if self.children:
+                self._serving.lose(reason)
+            case p.Drain():
+                self._serving.drain()
+            case p.StopServers() if not self.ending:
+                environ = self._environment.outside_world("helper")
+                self._spawn("helper", self._environment.helper_command(), environ)
+            case p.Survey():
+                self._survey(order)
+            case p.Paused(paused):
+                self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
+            case p.Terminate():
+                self._terminate(order)
+            case p.Kill():
+                self._terminate(p.Terminate(stalled=True)).kill()
+
+    def finish(self) -> None:
+        self._world.finish()
+        if self.settings.server:
+            from rankguard_launcher.sites import trtllm
+
+            trtllm.remove_temporary_workspace()
+
+    # Starting
+
+    def _start(self, start: p.Start) -> None:
+        settings, place = self.settings, self._place
+        try:
+            at = f"{self._board.address} {self._board.token}"
+            self._environment = environment = Environment(self._job, settings, place, start, at)
+        except OSError as error:
+            self._send(
+                p.Failed(v.SETUP_FAILED, codes.CANNOT_START, f"cannot prepare the rank: {error}")
+            )
+            return
+        self._serving = Serving(environment.has_own_server, self._send)
+        self._board.takers["client"] = self._serving.attach_client
+        self._count_oom_kills(at_start=True)
+        environ = environment.in_world()
+        argv = self._job["command"] if settings.each else environment.server_command()
+        with self._world.joining(environ):
+            started = self._spawn(
+                "rank", argv, environment.seal(environ, "each" if settings.each else "server")
+            )
+        if started and settings.each:
+            self._world.misfit.started(argv, self.children["rank"].pid)
+        if started and not environment.has_own_server:
+            self._send(p.Ready())
+        if started and place.rank == 0 and not settings.each:
+            cpus = os.sched_getaffinity(0)
+            os.sched_setaffinity(0, placement.launchers_cpus(place, os.environ))
+            self._spawn("task", self._job["command"], environment.outside_world("task"))
+            os.sched_setaffinity(0, cpus)
+        if settings.probe and settings.probe_interval < OFF and start.local_rank == 0:
+            from rankguard_launcher.drivers.rank.probe import Probe
+
+            environ = placement.without_world(os.environ)
+            self._probe = Probe(self._runtime, settings, environ, self._send)
+
+    def _spawn(self, role: str, argv: list[str], environ: dict[str, str]) -> bool:
+        runtime, each = self._runtime, self.settings.each
+        child = Child(runtime, role, self._send)
+        fds = {} if each or role == "task" else {0: runtime.null}
+        if each:
+            child.output = Output(runtime, self._shares_output)
+            fds |= child.output.fds
+        if self._place.size > 1:  # for the start-up hook
+            stdout = os.fstat(fds.get(1, 1))
+            environ["_RANKGUARD_STDOUT"] = f"{stdout.st_dev}:{stdout.st_ino}"
+        # Slurm may send these to every process, and neither of the two is meant to die of them.
+        blocked: tuple[int, ...] = _USER_SIGNALS if role == "helper" else ()
+        if role == "rank" and self._environment.has_own_server:
+            blocked = (*guard.ENDING, *_USER_SIGNALS)
+        try:
+            argv = program.resolve(argv, environ, in_folder=self._place.launcher in _SEARCH_FOLDER)
+            child.pid = runtime.children.spawn(
+                argv, environ, lambda status: self._exited(child, status), fds, blocked, True
+            )
+        except (OSError, ValueError) as error:
+            self._send(program.cannot_run(argv[0], error))
+            return False
+        finally:
+            if child.output:
+                child.output.handed_over()
+        self.children[role] = child
+        return True
+
+    # What the rank's processes say
+
+    def _attach_server(self, link: Link, pid: int, role: str) -> None:
+        self._activity.attach(link, pid, role, self._hear_server)
+        self._serving.attach_server(link)
+
+    def _hear_server(self, message: Any) -> None:
+        match message:
+            case ["library", vendor]:
+                self._world.misfit.vendor = vendor
+                self._send(p.Dialled())
+            case ["no-mpi", why]:
+                self._send(
+                    p.Failed(
+                        v.SETUP_FAILED,
+                        codes.CANNOT_START,
+                        f"no MPI library: {why}",
+                        "",
+                        mpi.INSTALL,
+                    )
+                )
+            case ["wrong-size", size]:
+                self._send(self._world.misfit.wrong_size(size))
+            case ["signal", signum] if signum in guard.ENDING:
+                self._send(p.Signalled(signum))
+            case ["signal", signum]:
+                if not self._noticed:  # a busy server may report it long after we had it too
+                    self._send(notice_of(signum))
+            case ["severed" | "broken" as what, how, *traceback]:
+                self.children["rank"].announce(1, how, "".join(traceback), echo=what == "severed")
+            case _:
+                if message == ["ready"]:
+                    self._server_is_ready = True
+                    self._world.note_shared_memory()
+                self._serving.hear_server(message)
+
+    def _attach_term(self, link: Link, pid: int) -> None:
+        def dismiss() -> None:
+            """No TERM came for the job, so this one was the word of a script or a parent."""
+            if not self.signum:
+                self._caught_term.discard(pid)
+                self._activity.dismiss(pid)
+
+        def caught(_: bytes) -> None:
+            server = None if self.settings.each else self.children.get("rank")
+            if not self.ending:
+                self._caught_term.add(pid)
+                if any(pid == child.pid for child in self.children.values()):
+                    self._send(p.Signalled(signal.SIGTERM))
+                else:
+                    self._loop.later(SAME_SIGNAL_WAIT, dismiss)
+            elif server and pid == server.pid and (process := procfs.find(pid)):
+                process.send(signal.SIGKILL)  # no batch has a handler, so this is TERM's default
+
+        link.on_data = caught
+
+    def _aborted(self, code: int) -> None:
+        """The rank waits for its launcher to kill it, which we do in the launcher's place."""
+        child = self.children["rank"]
+        if code == 0 and self.settings.each:  # as from the first rank of a search with an answer
+            self._send(p.Concluded())
+        elif not self._world.misfit.explain(1):
+            child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
+        if self.signum or not self.settings.each or self._world.misfit.explain(1):
+            for process in self._runtime.children.family(child.pid):
+                process.send(signal.SIGKILL)
+
+    def _hear_everything(self) -> None:
+        self._board.drain()
+        self._world.drain()
+
+    def _exited(self, child: Child, status: int) -> None:
+        by_itself = child.role == "rank" and not child.ours
+        if by_itself and (misfit := self._world.misfit.explain(status, child.last_lines())):
+            self._send(misfit)
+        for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
+        world = self._world
+        if child.role != "helper" and status:
+            world.note_death()
+        child.exited(
+            status,
+            for_memory and not child.ours,
+            unfinalized=world.unfinalized,
+            finalized=world.finalized,
+            absent=not world.dialled and self._runtime.children.are_gone,
+        )
+
+    def _check_children(self) -> None:
+        for child in self.children.values():
+            child.check()
+        rank = self.children.get("rank")
+        while self._roll_calls and not (rank and rank.is_dying):
+            self._send(p.Present(self._roll_calls.pop()))
+        if self._teardown:
+            self._teardown.look()
+
+    def _watch(self, on: bool) -> None:
+        if self._waiting:
+            self._waiting.stop()
+        if on and "rank" in self.children:
+            pid = self.children["rank"].pid
+            self._waiting = Waiting(
+                self._runtime, pid, self._world, lambda how: self._send(p.Waiting(how))
+            )
+
+    def _count_oom_kills(self, at_start: bool = False) -> None:
+        count = cgroup.oom_kills()
+        self._oom_kills = [count if at_start else self._oom_kills[1], count]
+        self._loop.later(_OOM_MEMORY, self._count_oom_kills)
+
+    # Signals, notices and surveys
+
+    def _deliver(self, signum: int) -> None:
+        if not self.signum and not self.ending:
+            self.signum = signum
+            self._board.drain()
+            self._farewells.holds = False
+            self._farewells.release()
+            if self.command and not self.command.gone:
+                self.command.deliver(signum, {*self._caught_term, *self._farewells.leaving()})
+
+    def _relay(self, order: p.Relay) -> None:
+        def relay() -> None:
+            if not self._runtime.came_to_all(signum):
+                for process in handlers:
+                    process.send(signum)
+
+        signum, command = order.signum, self.command
+        handlers = command.handlers(signum) if command else []
+        self._loop.later(self._slurm_lag, relay)
+        if handlers and order.is_notice:
+            self._relayed = True
+            self._send(p.Heeded())
+        elif signum == signal.SIGQUIT and command and not command.gone and not self._polled():
+            self._send(p.Signalled(signum))  # as Ctrl-\ would end it without us
+
+    def _polled(self) -> bool:
+        self._board.drain()
+        return any(each.polls for each in self._activity.programs)
+
+    def _report_step(self) -> None:
+        heard = self._polled() or self._relayed
+        self._send(p.Frozen(self._activity.step(), heard))
+
+    def _survey(self, order: p.Survey) -> None:
+        families = {
+            role: self._runtime.children.family(child.pid) for role, child in self.children.items()
+        }
+        rank = families.get("rank", [])
+        facts = self._activity.facts()
+        facts["running"] = "rank" in self.children and not self.children["rank"].gone
+        facts["stopped"] = any(process.state == "T" for process in rank)
+
+        def answer(more: dict[str, Any]) -> None:
+            self._send(p.Snapshot(order.number, facts | more))
+
+        if order.stacks:
+            self._stacks.collect({"stack": rank, "task_stack": families.get("task", [])}, answer)
+        else:
+            from rankguard_launcher.drivers.rank import usage
+
+            usage.measure(self._loop, [each for one in families.values() for each in one], answer)
+
+    # Ending
+
+    def _terminate(self, order: p.Terminate) -> Teardown:
+        if self._teardown:
+            return self._teardown
+        self._runtime.children.reap()
+        if self._probe:
+            self._probe.stopped = True
+        self._watch(False)
+        self._activity.decide(None)
+        self._hear_everything()
+        self._farewells.holds = False
+        self._farewells.release()
+        self._teardown = Teardown(
+            self._runtime, self.settings, self.children, self._world, self._farewells, self._send
+        )
+        self._teardown.start(order)
+        self._kill_starting_server()
+        return self._teardown
+
+    def _kill_starting_server(self) -> None:
+        """It has nothing to save, and would not report a TERM that a thread of MPI_Init's took."""
+        server = self.children.get("rank")
+        if not server or not self._environment.has_own_server or self._server_is_ready:
+            return
+        if server.status is None and (process := procfs.find(server.pid)):
+            process.send(signal.SIGKILL)

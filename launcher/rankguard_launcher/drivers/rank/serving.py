@@ -1,0 +1,96 @@
+"""The supervisor's part in a served job: between the task, the built-in server and the hub."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.system.link import Link
+
+
+class Serving:
+    def __init__(self, has_own_server: bool, send: Callable[[p.Message], object]) -> None:
+        self._has_own_server, self._send = has_own_server, send
+        self._server: Link | None = None
+        self._for_server: list[tuple[list[Any], list[int]]] = []
+        self._proceeds = 0  # the server hears nothing else until it has had both
+        self._clients: dict[int, Link] = {}
+        self._count = 0
+        self._lost: str | None = None
+
+    def attach_server(self, link: Link) -> None:
+        self._server = link
+        self._flush()
+
+    def proceed(self) -> None:
+        self._for_server.insert(0, (["proceed"], []))
+        self._proceeds += 1
+        self._flush()
+
+    def attach_client(self, link: Link, _: int, version: list[int]) -> None:
+        self._count = number = self._count + 1
+        if refusal := self._refusal(version):
+            link.send([0, refusal])
+            return
+        fds, link.fds = link.fds, []
+        self._send(p.Connected())
+        self._tell_server(["client", number], fds)
+        self._clients[number] = link
+        link.on_message = lambda message: self._hear_client(number, message)
+        link.on_close = lambda: self._clients.pop(number)
+        link.send([number, None])
+        if self._lost:
+            link.send(["lost", self._lost])
+
+    def hear_server(self, message: Any) -> None:
+        match message:
+            case ["initialized"]:
+                self._send(p.Initialized())
+            case ["ready"]:
+                self._send(p.Ready())
+            case ["failed", batch, traceback, skips]:
+                self._send(p.BatchFailed(batch, traceback, skips))
+            case ["drained", batch]:
+                self._send(p.BatchDrained(batch))
+            case ["idle"]:
+                self._send(p.Idle())
+
+    def drain(self) -> None:
+        self._tell_server(["drain"], [])
+
+    def fail(self, order: p.FailBatch) -> None:
+        client, number = map(int, order.batch.split("."))
+        if link := self._clients.get(client):
+            link.send(["failed", number, order.rank, order.host, order.traceback, order.skips])
+
+    def lose(self, reason: str) -> None:
+        self._lost = self._lost or reason
+        for link in self._clients.values():
+            link.send(["lost", self._lost])
+
+    def _refusal(self, version: list[int]) -> str | None:
+        if not self._has_own_server:
+            return "this job runs another server (--leader or --server), which takes no batches"
+        if tuple(version) != sys.version_info[:2]:
+            return (
+                f"the task runs Python {version[0]}.{version[1]}, but the ranks do not, and "
+                f"functions cannot pass between versions: run the task with {sys.executable}"
+            )
+        return None
+
+    def _tell_server(self, message: list[Any], fds: list[int]) -> None:
+        self._for_server.append((message, fds))
+        self._flush()
+
+    def _flush(self) -> None:
+        queue = self._for_server
+        while self._server and queue and (self._proceeds == 2 or queue[0][0] == ["proceed"]):
+            self._server.send(*queue.pop(0))
+
+    def _hear_client(self, client: int, message: Any) -> None:
+        match message:
+            case ["seen", number]:
+                self._send(p.BatchSeen(f"{client}.{number}"))
+            case ["unreadable", number, rank, traceback]:
+                self._send(p.BatchFailed(f"{client}.{number}", traceback, False, rank))
+                self._send(p.BatchDrained(f"{client}.{number}"))

@@ -1,0 +1,62 @@
+"""How a job ended. The exit code, summary, record and tracker are all views of this."""
+
+from typing import NamedTuple
+
+from rankguard_launcher.model.protocol import Cause
+
+TASK_FAILED, BATCH_FAILED, RANK_DIED = "task-failed", "batch-failed", "rank-died"
+STOP_FAILED, NODE_LOST, PROBE_FAILED = "stop-failed", "node-lost", "probe-failed"
+STALL, DEADLINE, SETUP_FAILED = "stall", "deadline", "setup-failed"
+SIGNAL, NOTICE = "signal", "notice"
+
+MAX_CAUSES = 100
+_PRIORITY = {PROBE_FAILED: 0, STALL: 1, STOP_FAILED: 2}
+Fates = tuple[tuple[str, list[int]], ...]  # what became of which ranks
+
+
+class Verdict(NamedTuple):
+    code: int
+    causes: tuple[Cause, ...] = ()
+    omitted: int = 0  # causes past MAX_CAUSES
+    fates: Fates = ()
+    left: tuple[str, ...] = ()
+    in_doubt: tuple[str, ...] = ()  # files that were not removed
+
+    @property
+    def status(self) -> str:
+        if not self.causes:
+            return "FINISHED"
+        return "KILLED" if self.causes[0].kind in (SIGNAL, NOTICE) else "FAILED"
+
+
+class Findings:
+    """Causes in the order they came; among those of one instant, in order of priority."""
+
+    def __init__(self) -> None:
+        self.causes: list[Cause] = []
+        self.omitted = 0
+        self.own_status = 0  # the task's, or that of the rank that stands in for it
+        self.left: list[str] = []  # processes that KILL did not end
+        self.in_doubt: dict[str | None, tuple[str, ...]] = {}  # files that stay, by host
+        self._settled = 0
+
+    def add(self, cause: Cause) -> None:
+        if len(self.causes) < MAX_CAUSES:
+            self.causes.append(cause)
+        else:
+            self.omitted += 1
+
+    def has(self, *kinds: str) -> bool:
+        return any(cause.kind in kinds for cause in self.causes)
+
+    def settle(self) -> None:
+        fresh = self.causes[self._settled :]
+        self.causes[self._settled :] = sorted(fresh, key=lambda c: _PRIORITY.get(c.kind, 3))
+        self._settled = len(self.causes)
+
+    def verdict(self, early: Cause | None = None, fates: Fates = ()) -> Verdict:
+        """`early` is the cause of a job that has no other."""
+        causes = tuple(self.causes or filter(None, [early]))
+        code = self.own_status or (causes[0].code if causes else 0)
+        files = [f"{path} on {host}" for host, paths in self.in_doubt.items() for path in paths]
+        return Verdict(code, causes, self.omitted, fates, tuple(self.left), tuple(files))

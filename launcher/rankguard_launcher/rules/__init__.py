@@ -1,0 +1,1 @@
+"""Every decision: events and the time go in, and orders come out. No I/O."""

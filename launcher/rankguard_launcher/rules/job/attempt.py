@@ -1,0 +1,79 @@
+"""One attempt at a job, as its driver sees it: events and the time go in, and orders come out."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB, Cause, Message
+from rankguard_launcher.rules.job import exits, stages, startup
+from rankguard_launcher.rules.job.state import Order, State
+from rankguard_launcher.rules.job.table import RULES
+
+
+class Job(State):
+    def expect_ranks(self, now: float) -> None:
+        """Start the start-up timeout, unless a launcher may still be waiting in a queue."""
+        startup.expect_ranks(self, now)
+
+    def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> list[Order]:
+        self.now = now
+        has_moved = any(isinstance(event, p.Progress | p.Phases) for _, event in events)
+        if self.stall.deadline <= now and not has_moved:
+            self._apply(HUB, stages.Stalled())  # before another cause of this instant
+        for rank, event in events:
+            self._apply(rank, event)
+        exits.watch_while_awaited(self)
+        while due := [pair for pair in self._deadlines() if pair[0] <= now]:
+            _, kind = min(due, key=lambda pair: (pair[1] is not stages.Stalled, pair[0]))
+            self._apply(HUB, kind())
+            exits.watch_while_awaited(self)
+        self.findings.settle()
+        orders, self.orders = self.orders, []
+        return orders
+
+    @property
+    def deadline(self) -> float:
+        """When `step` must be called, even if nothing has happened."""
+        return min((at for at, _ in self._deadlines()), default=inf)
+
+    @property
+    def is_done(self) -> bool:
+        return isinstance(self.stage, stages.Done)
+
+    @property
+    def work_is_over(self) -> bool:
+        return self.shutdown_by < inf or self.stall.diagnosed_by < inf
+
+    def verdict(self) -> v.Verdict:
+        notice = self.stop.notice if self.stop.is_heeded else None
+        code = self.settings.early_exit_code
+        early = Cause(v.NOTICE, code, f"left early because {notice.reason}") if notice else None
+        return self.findings.verdict(early, self.roster.grouped_fates())
+
+    def _apply(self, rank: int, event: Message) -> None:
+        if not self.is_done:
+            role = event.role if isinstance(event, p.Ended) else ""
+            RULES[type(event), role][type(self.stage)](self, rank, event)
+
+    def _deadlines(self) -> Iterator[tuple[float, type[Message]]]:
+        """Of those that pass at one instant, the first here is acted on first."""
+        if not self.is_ending:
+            yield self.stall.deadline, stages.Stalled
+            yield self.roster.ready_by, stages.StartupTimeUp
+            yield self.shutdown_by, stages.ShutdownTimeUp
+            yield self.batches.failed_at + self.settings.shutdown_grace, stages.BatchTimeUp
+            yield self.stall.diagnosed_by, stages.DiagnosisTimeUp
+            yield self.launcher.orphaned_at, stages.Orphaned
+            yield self.inquest.echoes_until, stages.EchoTimeUp
+            yield self.departures.say_at, stages.StillLeaving
+            if self.hint_call:
+                yield self.hint_call[1].until, stages.HintCallTimeUp
+            if self.inquest.roll_call:
+                yield self.inquest.roll_call.until, stages.RollCallTimeUp
+            if self.stop.agreement:
+                yield self.stop.agreement.until, stages.AgreementTimeUp
+            if awaited := exits.awaited(self):
+                yield self.departures.first_stuck(awaited, self.roster)[0], stages.Stuck
+        if not isinstance(self.stage, stages.Joining | stages.Done):
+            yield self.stage.until, stages.StageTimeUp

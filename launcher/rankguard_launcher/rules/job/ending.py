@@ -1,0 +1,97 @@
+"""The way into Ending, from any stage, and from there to Done."""
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.rules.job import blaming, stages
+from rankguard_launcher.rules.job.state import State
+
+KILL_WAIT = 0.7  # for word from a supervisor after its KILL
+
+
+def begin(job: State, *_: object) -> None:
+    if job.is_ending:
+        return
+    findings = job.findings
+    if job.launcher.front_loss:
+        findings.add(job.launcher.front_loss)
+    blaming.everything(job)
+    job.begin_shutdown(job.now)
+    answer_by = job.now + job.settings.term_grace + KILL_WAIT
+    job.stage = stages.Ending(set(job.roster.reachable), set(), answer_by)
+    finalized = job.roster.one_finalized and all(c.kind == v.TASK_FAILED for c in findings.causes)
+    job.order(p.Terminate(max(job.shutdown_by - job.now, 0), finalized, findings.has(v.STALL)))
+    finish_if_clean(job)
+
+
+def abort(job: State, cause: Cause) -> None:
+    is_repeat = cause.kind == v.SETUP_FAILED and job.findings.has(v.SETUP_FAILED)
+    if not is_repeat:  # every rank tends to report the same
+        job.findings.add(cause)
+    begin(job)
+
+
+def fail(job: State, rank: int, event: p.Failed) -> None:
+    abort(job, job.cause(event.kind, event.code, event.message, rank, event.detail, event.hint))
+
+
+def time_out(job: State, what: str, setting: str, rank: int | None = None) -> None:
+    blaming.everything(job)
+    message = f"{what} {text.duration(getattr(job.settings, setting))}"
+    hint = f"If it only needs longer, raise --{setting.replace('_', '-')}."
+    abort(job, job.cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint))
+
+
+def shutdown_is_late(job: State, *_: object) -> None:
+    job.shutdown_by = job.now  # the hub itself may have been held up
+    if job.task.runs:
+        holdout = "the task had not exited"
+    elif not job.roster.all_ready:
+        holdout = job.roster.laggards()[1]
+    elif job.roster.running:
+        holdout = f"the servers on {text.ranks(job.roster.running)} had not stopped"
+    else:
+        holdout = "the stop helper had not exited"
+    time_out(job, f"{holdout} after", "stop_timeout")
+
+
+def grant_time(job: State, rank: int, _: p.Finishing) -> None:
+    _stage(job).finishing.add(rank)
+
+
+def note_clean(job: State, rank: int, event: p.Clean) -> None:
+    findings, host = job.findings, job.roster.host(rank)
+    findings.in_doubt[host] = event.in_doubt  # the host's last look holds
+    findings.left += [f"{process} on {host}" for process in event.left]
+    if event.output_lost and not findings.causes:
+        message = "its output had not been read by the shutdown deadline"
+        hint = "Some is lost. Check what reads it, or raise --stop-timeout."
+        findings.add(job.cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint))
+    if isinstance(job.stage, stages.Ending):
+        job.stage.unclean.discard(rank)
+        finish_if_clean(job)
+
+
+def give_up(job: State, *_: object) -> None:
+    """On those that have said nothing; and in the end on those that asked for time, too."""
+    stage = _stage(job)
+    for rank in sorted(stage.unclean - (set() if stage.is_extended else stage.finishing)):
+        stage.unclean.remove(rank)
+        job.roster.fates.setdefault(rank, "did not answer")
+        job.findings.left.append(f"whatever rank {rank} still runs: it did not answer")
+    until = job.shutdown_by + job.settings.term_grace + KILL_WAIT
+    job.stage = stage.replace(until=until, is_extended=True)
+    job.launcher.may_start_more = False
+    finish_if_clean(job)
+
+
+def finish_if_clean(job: State) -> None:
+    nobody_to_come = job.roster.all_joined or not job.launcher.may_start_more
+    if isinstance(job.stage, stages.Ending) and not job.stage.unclean and nobody_to_come:
+        job.stage = stages.Done()
+
+
+def _stage(job: State) -> stages.Ending:
+    assert isinstance(job.stage, stages.Ending)
+    return job.stage

@@ -1,0 +1,64 @@
+"""A supervisor, the process in front or the launcher is gone."""
+
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB, Cause
+from rankguard_launcher.rules.job import blaming, ending, rollcall, signals, stages
+from rankguard_launcher.rules.job.state import State
+
+_SIGNAL_WAIT = 0.5
+
+
+def note_loss(job: State, rank: int, event: p.Lost) -> None:
+    job.launcher.front_is_lost |= rank == HUB
+    if not event.reachable:
+        job.roster.lose(rank)
+        signals.hear_step(job, rank, p.Frozen(None, False))
+        if isinstance(job.stage, stages.Ending):
+            job.stage.unclean.discard(rank)
+    ending.finish_if_clean(job)
+
+
+def lose(job: State, rank: int, event: p.Lost) -> None:
+    note_loss(job, rank, event)
+    _fail(job, rank, event)
+
+
+def _fail(job: State, rank: int, event: p.Lost) -> None:
+    hint = "Check that host. If it was only slow, raise --peer-timeout." if event.silent else ""
+    cause, launcher = (
+        job.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint),
+        job.launcher,
+    )
+    if rank == HUB and isinstance(job.stage, stages.Running):
+        # scancel kills the batch script's processes while its TERM is on its way to the ranks.
+        launcher.front_loss = launcher.front_loss or cause
+        wait = min(_SIGNAL_WAIT, job.settings.term_grace / 2)
+        launcher.orphaned_at = min(launcher.orphaned_at, job.now + wait)
+        return
+    blaming.certain_departures(job)
+    job.findings.add(cause)
+    if rank != HUB:
+        rollcall.tell_task(job)
+    can_save = job.roster.running if job.settings.each else job.task.runs and rank != 0
+    if isinstance(job.stage, stages.Saving) and can_save:
+        rollcall.hear(job, rank)
+    elif not (rank == HUB and job.stop.signum):
+        ending.begin(job)
+
+
+def launcher_never_started(job: State, _: int, event: p.LauncherExited) -> None:
+    job.launcher.may_start_more = False
+    message = f"{event.name} exited with {event.code} before all ranks began"
+    hint = "Its own message, above, should say why."
+    ending.abort(job, Cause(v.SETUP_FAILED, codes.CANNOT_START, message, hint=hint))
+
+
+def lose_launcher(job: State, _: int, event: p.LauncherExited) -> None:
+    _fail(job, HUB, p.Lost(f"{event.name} exited with {event.code} while the job ran"))
+
+
+def note_launcher_exit(job: State, *_: object) -> None:
+    job.launcher.may_start_more = False
+    ending.finish_if_clean(job)

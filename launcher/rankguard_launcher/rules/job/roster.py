@@ -1,0 +1,84 @@
+"""Who is in the job, and how far each rank has come."""
+
+from collections import Counter, defaultdict
+from math import inf
+
+from rankguard_launcher.model import text
+from rankguard_launcher.model.protocol import Ended, Joined, Start
+
+
+class Roster:
+    def __init__(self, size: int | None) -> None:
+        self.size = size  # in front of a launcher, the first supervisor brings it
+        self.members: dict[int, Joined] = {}
+        self.reachable: set[int] = set()
+        self.dialled: set[int] = set()
+        self.loading: set[int] = set()  # servers that have yet to come to MPI_Init
+        self.initializing: set[int] = set()  # and to come out of it
+        self.ready: set[int] = set()
+        self.running: set[int] = set()  # ranks whose server or command has not exited
+        self.fates: dict[int, str] = {}
+        self.ready_by = inf
+        self.one_finalized = False  # and so all have come to MPI_Finalize
+
+    def add(self, member: Joined) -> None:
+        self.size = self.size or member.size
+        self.members[member.rank] = member
+        self.reachable.add(member.rank)
+
+    def lose(self, rank: int) -> None:
+        self.reachable.discard(rank)
+        self.running.discard(rank)
+        self.fates.setdefault(rank, "lost")
+
+    def host(self, rank: int) -> str | None:
+        return self.members[rank].host if rank in self.members else None
+
+    @property
+    def all_joined(self) -> bool:
+        return len(self.members) == self.size
+
+    @property
+    def all_ready(self) -> bool:
+        return len(self.ready) == self.size
+
+    def starts(self, hub_machine: str, in_front: bool) -> dict[int, Start]:
+        machines = {rank: self.members[rank].machine for rank in sorted(self.members)}
+        sizes = Counter(machines.values())
+        numbers = {machine: number for number, machine in enumerate(sizes)}
+        # The heir should not share the hub's fate.
+        others = [rank for rank in machines if in_front or rank != 0]
+        heir = min(others, key=lambda rank: machines[rank] == hub_machine, default=None)
+        seen: Counter[str] = Counter()
+        orders = {}
+        for rank, machine in machines.items():
+            place = seen[machine], sizes[machine], numbers[machine], len(sizes)
+            orders[rank] = Start(*place, rank == heir, self.members[0].free_port)
+            seen[machine] += 1
+        return orders
+
+    def laggards(self) -> tuple[list[int], str]:
+        """The ranks that hold up the start. Those that only wait in MPI_Init come last."""
+        everyone = set(range(self.size or 0))
+        if not self.all_joined:
+            missing = sorted(everyone - self.members.keys())
+            return missing, f"{text.ranks(missing) if missing else 'the ranks'} did not connect"
+        if self.dialled and (missing := sorted(everyone - self.dialled)):
+            return missing, f"{text.ranks(missing)} did not call MPI_Init"
+        missing = sorted(self.initializing or everyone - self.ready)
+        return missing, f"{text.ranks(missing)} did not finish MPI_Init"
+
+    def note_end(self, rank: int, end: Ended, by_us: bool) -> None:
+        self.one_finalized |= end.finalized
+        if end.gone:
+            self.running.discard(rank)
+        if end.code == 0 and not end.ours:
+            self.fates.setdefault(rank, "exited 0")
+        else:
+            self.fates.setdefault(rank, "ended by rankguard" if by_us else "failed")
+
+    def grouped_fates(self) -> tuple[tuple[str, list[int]], ...]:
+        groups = defaultdict(list)
+        for rank in range(self.size or 0):
+            groups[self.fates.get(rank, "never started")].append(rank)
+        return tuple(groups.items())

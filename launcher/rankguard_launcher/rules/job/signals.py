@@ -1,0 +1,116 @@
+"""Signals that end the job, and notices that ask it to stop at a step."""
+
+import signal
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB
+from rankguard_launcher.rules.job import blaming, ending, rollcall, stages
+from rankguard_launcher.rules.job.agreement import Agreement
+from rankguard_launcher.rules.job.state import State
+
+SAME_NOTICE = 2.0  # within this, a repeat is one signal that came to several processes
+AGREEMENT_WAIT = 5.0  # for every rank's step; then those that have answered stop without the rest
+
+
+def end_at_once(job: State, rank: int, event: p.Signalled) -> None:
+    _enter(job, rank, event)
+    ending.begin(job)
+    kill_if_insistent(job, rank, event)
+
+
+def pass_on(job: State, rank: int, event: p.Signalled) -> None:
+    """Only the first signal counts. A job that was running gets the checkpoint timeout."""
+    if event.again:
+        end_at_once(job, rank, event)
+    elif _enter(job, rank, event):
+        if event.signum == signal.SIGINT:
+            job.order(p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once."))
+        if isinstance(job.stage, stages.Running):
+            _begin_saving(job)
+        _freeze(job)
+        job.order(p.Deliver(event.signum))
+
+
+def kill_if_insistent(job: State, _: int, event: p.Signalled) -> None:
+    if event.again:
+        ending.begin(job)
+        job.order(p.Kill())
+
+
+def _enter(job: State, rank: int, event: p.Signalled) -> bool:
+    """False if it comes too late: after another, or after a failure that ends the job."""
+    if job.stop.signum:
+        return False
+    if any(not end.echo for end in job.inquest.suspects.values()):
+        rollcall.close(job)
+        if job.is_ending:
+            return False
+    blaming.certain_departures(job)
+    job.stop.signum = event.signum
+    message = f"received {text.signal_name(event.signum)}"
+    job.findings.add(job.cause(v.SIGNAL, 128 + event.signum, message, rank))
+    return True
+
+
+def _begin_saving(job: State) -> None:
+    job.stage = stages.Saving(job.now + job.settings.checkpoint_timeout)
+    job.launcher.orphaned_at = inf
+    if job.settings.each:
+        blaming.suspects(job)
+    if not job.task.end:
+        job.shutdown_by = inf
+
+
+def save_is_late(job: State, *_: object) -> None:
+    ending.time_out(job, "the command had not exited after", "checkpoint_timeout")
+
+
+def note_notice(job: State, _: int, notice: p.Noticed) -> None:
+    job.stop.notice = job.stop.notice or notice
+
+
+def give_notice(job: State, rank: int, notice: p.Noticed) -> None:
+    is_news = not job.stop.notice or notice.signum or rank == HUB  # not each rank's own count
+    note_notice(job, rank, notice)
+    if is_news:
+        announce(job, notice)
+
+
+def announce(job: State, notice: p.Noticed) -> None:
+    relayed_at = job.stop.relayed_at
+    for signum in sorted({notice.signum or 0, job.settings.notice_signal or 0} - {0}):
+        if job.now - relayed_at.get(signum, -inf) > SAME_NOTICE:
+            relayed_at[signum] = job.now
+            job.order(p.Relay(signum))
+    if isinstance(job.stage, stages.Running):
+        job.stage = stages.Running()  # ranks may now finish far apart
+    _freeze(job)
+
+
+def note_heeded(job: State, *_: object) -> None:
+    job.stop.is_heeded = True
+
+
+def _freeze(job: State) -> None:
+    job.stall.saving = True
+    if not job.stop.agreement:
+        wait = min(AGREEMENT_WAIT, job.settings.checkpoint_timeout / 4)
+        job.stop.agreement = Agreement(job.roster.reachable, job.now + wait)
+        job.order(p.Freeze())
+
+
+def hear_step(job: State, rank: int, answer: p.Frozen) -> None:
+    if job.stop.agreement and job.stop.agreement.add(rank, answer):
+        agree(job)
+
+
+def agree(job: State, *_: object) -> None:
+    agreement, notice = job.stop.agreement, job.stop.notice
+    assert agreement
+    job.order(p.StopAt(agreement.decide()))
+    if notice and not (agreement.heard or job.stop.signum):
+        warning = "no program has called should_stop() or handles its signal, so far"
+        job.order(p.Say(f"stop notice ({notice.reason}), but {warning}"))

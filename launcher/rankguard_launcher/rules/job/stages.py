@@ -1,0 +1,109 @@
+"""The stages of an attempt, each with its own data, and the deadlines that can pass in them."""
+
+from math import inf
+
+from rankguard_launcher.model.data import Data
+from rankguard_launcher.model.protocol import Message
+
+
+class Joining(Data):
+    """Supervisors connect. No child has started."""
+
+
+class Running(Data):
+    """The job does its work."""
+
+    until: float = inf  # for stragglers, once one rank has finished
+
+
+class Saving(Data):
+    """A signal has come, and the command has the checkpoint timeout."""
+
+    until: float
+
+
+class Reacting(Data):
+    """A rank has died, and the task has the shutdown grace."""
+
+    until: float = inf
+
+
+class Draining(Data):
+    """The task has exited, and its batches run on."""
+
+    until: float = inf
+
+
+class Stopping(Data):
+    """The stop helper runs, and the servers exit."""
+
+    until: float  # for batches that still run
+    helper_runs: bool = True
+
+
+class Ending(Data):
+    """Every process gets TERM and then KILL, once it has nothing in flight."""
+
+    unclean: set[int]
+    finishing: set[int]  # those of them that have asked for time
+    until: float
+    is_extended: bool = False  # for those; nobody else is waited for
+
+
+class Done(Data):
+    """The verdict stands."""
+
+
+Stage = Joining | Running | Saving | Reacting | Draining | Stopping | Ending | Done
+
+
+class StageTimeUp(Message):
+    """The stage's own deadline."""
+
+
+class StartupTimeUp(Message):
+    pass
+
+
+class ShutdownTimeUp(Message):
+    pass
+
+
+class BatchTimeUp(Message):
+    """A failed batch has not both drained and been looked at."""
+
+
+class EchoTimeUp(Message):
+    """No real failure has followed one that looked like its consequence."""
+
+
+class RollCallTimeUp(Message):
+    pass
+
+
+class HintCallTimeUp(Message):
+    pass
+
+
+class StillLeaving(Message):
+    """A failed rank has been on its way out for so long that the user should hear of it."""
+
+
+class Stuck(Message):
+    """A rank's departure has left every rank waiting."""
+
+
+class AgreementTimeUp(Message):
+    pass
+
+
+class Stalled(Message):
+    pass
+
+
+class DiagnosisTimeUp(Message):
+    pass
+
+
+class Orphaned(Message):
+    """The process in front was lost, and no signal has come to explain that."""

@@ -1,0 +1,105 @@
+"""What the rules know of an attempt, beside its stage. Each part keeps its own deadline."""
+
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HUB, Cause, Message
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.verdict import Findings
+from rankguard_launcher.rules.job import stages
+from rankguard_launcher.rules.job.agreement import Agreement
+from rankguard_launcher.rules.job.batches import Batches
+from rankguard_launcher.rules.job.departures import Departures
+from rankguard_launcher.rules.job.roster import Roster
+from rankguard_launcher.rules.job.stall import StallWatch
+
+Order = tuple[int, Message]  # to whom (HUB for everyone), and what
+
+
+class Task:
+    """The command of a served job."""
+
+    def __init__(self) -> None:
+        self.runs = self.has_connected = self.is_blamed = False
+        self.end: p.Ended | None = None  # its first word of failing, or its exit
+
+
+class RollCall:
+    def __init__(self, ranks: set[int], until: float) -> None:
+        self.silent, self.until = set(ranks), until
+
+    def hear(self, rank: int) -> bool:
+        """True once all have answered."""
+        self.silent.discard(rank)
+        return not self.silent
+
+
+class Inquest:
+    """Ranks that have failed, until it is known which was the first."""
+
+    def __init__(self) -> None:
+        self.suspects: dict[int, p.Ended] = {}
+        self.echoes_until = inf
+        self.roll_call: RollCall | None = None
+
+
+class Stop:
+    """What has asked the job to end early."""
+
+    def __init__(self) -> None:
+        self.signum: int | None = None
+        self.notice: p.Noticed | None = None
+        self.is_heeded = False
+        self.agreement: Agreement | None = None
+        self.relayed_at: dict[int, float] = {}
+
+
+class Launcher:
+    def __init__(self, in_front: bool, machine: str) -> None:
+        self.in_front, self.machine = in_front, machine  # where the hub is
+        self.may_start_more = not in_front  # supervisors, which would otherwise find nobody
+        self.front_is_lost = False
+        self.front_loss: Cause | None = None  # not yet a finding: a signal may come first
+        self.orphaned_at = inf
+
+
+class State:
+    def __init__(
+        self, settings: Settings, size: int | None, machine: str, in_front: bool, now: float
+    ) -> None:
+        self.settings, self.now = settings, now
+        self.stage: stages.Stage = stages.Joining()
+        self.orders: list[Order] = []
+        self.findings = Findings()
+        self.roster = Roster(size)
+        self.launcher = Launcher(in_front, machine)
+        self.task = Task()
+        self.batches = Batches()
+        self.inquest = Inquest()
+        self.departures = Departures(settings)
+        self.hint_call: tuple[int, RollCall] | None = None  # about a rank that says it is failing
+        self.stop = Stop()
+        self.stall = StallWatch(settings)
+        self.shutdown_by = inf  # set once the work is over
+
+    @property
+    def is_ending(self) -> bool:
+        return isinstance(self.stage, stages.Ending | stages.Done)
+
+    @property
+    def serves_batches(self) -> bool:
+        return not (self.settings.each or self.settings.leader or self.settings.server)
+
+    def begin_shutdown(self, since: float) -> None:
+        if not self.is_ending:
+            self.shutdown_by = min(self.shutdown_by, since + self.settings.stop_timeout)
+
+    def order(self, message: Message, rank: int = HUB) -> None:
+        self.orders.append((rank, message))
+
+    def cause(
+        self, kind: str, code: int, message: str, rank: int | None, detail: str = "", hint: str = ""
+    ) -> Cause:
+        if rank is None or rank == HUB:
+            return Cause(kind, code, message, None, None, detail, hint)
+        return Cause(kind, code, message, rank, self.roster.host(rank), detail, hint)

@@ -1,0 +1,126 @@
+"""What every event does in every stage. A row must name each stage once, or it does not load.
+
+    Joining -> Running -> Draining -> Stopping -> Ending -> Done
+                  |  \\______ Saving (a signal came) ______/
+                   \\________ Reacting (a rank died) ____/
+
+Any stage can go straight to Ending. In Done, nothing changes.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, get_args
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.job import (
+    ending,
+    exits,
+    losses,
+    rollcall,
+    serving,
+    signals,
+    stages,
+    startup,
+    watchdog,
+)
+from rankguard_launcher.rules.job.state import State
+
+E = TypeVar("E", bound=p.Message)
+Rule = Callable[[State, int, E], None]  # the job, the sender's rank, and the event
+Stages = frozenset[type]
+
+JOINING, RUNNING, SAVING, REACTING, DRAINING, STOPPING, ENDING, _ = (
+    frozenset({stage}) for stage in get_args(stages.Stage)
+)
+WORKING = RUNNING | SAVING
+WINDING_DOWN = DRAINING | STOPPING
+STARTED = WORKING | REACTING | WINDING_DOWN
+LIVE = JOINING | STARTED
+ALWAYS = LIVE | ENDING
+
+RULES: dict[tuple[type, str], dict[type, Rule[Any]]] = {}
+
+
+def on(event: type[E], row: dict[Stages, Rule[E]], role: str = "") -> None:
+    named = [stage for some in row for stage in some]
+    if len(named) != len(ALWAYS) or set(named) != ALWAYS:
+        raise TypeError(f"the rules for {event.__name__} do not name each stage once")
+    RULES[event, role] = {stage: rule for some, rule in row.items() for stage in some}
+
+
+def nothing(*_: object) -> None:
+    """It cannot come then, or no longer matters."""
+
+
+def relay(job: State, _: int, event: p.Message) -> None:
+    job.order(event)
+
+
+# fmt: off
+# Start-up
+on(p.Joined,         {JOINING: startup.admit, STARTED: startup.refuse, ENDING: startup.dismiss})
+on(p.Dialled,        {ALWAYS: startup.note_dialled})
+on(p.Initialized,    {ALWAYS: startup.note_initialized})
+on(p.Ready,          {ALWAYS: startup.note_ready})
+on(p.Failed,         {ALWAYS: ending.fail})
+
+# Ranks' exits
+on(p.Ended,          {LIVE: exits.rank_ended, ENDING: exits.note_end}, role="rank")
+on(p.Failing,        {LIVE: exits.take_hint, ENDING: nothing})
+on(p.Outlived,       {ALWAYS: exits.note_outlived})
+on(p.Waiting,        {LIVE: exits.note_waiting, ENDING: nothing})
+on(p.Present,        {LIVE: exits.hear_roll_call, ENDING: nothing})
+on(p.Concluded,      {RUNNING: exits.conclude, ALWAYS - RUNNING: nothing})
+
+# A served job
+on(p.Connected,      {ALWAYS: serving.note_connection})
+on(p.Ended,          {LIVE: serving.task_ended, ENDING: serving.note_task_end}, role="task")
+on(p.Ended,          {STOPPING | ENDING: serving.helper_ended,
+                      LIVE - STOPPING: nothing}, role="helper")
+on(p.BatchFailed,    {LIVE: serving.batch_failed, ENDING: nothing})
+on(p.BatchDrained,   {ALWAYS: serving.batch_drained})
+on(p.BatchSeen,      {ALWAYS: serving.batch_seen})
+on(p.Idle,           {WINDING_DOWN: serving.drained, ALWAYS - WINDING_DOWN: nothing})
+
+# Signals and notices
+on(p.Signalled,      {JOINING: signals.end_at_once,
+                      RUNNING | REACTING | WINDING_DOWN: signals.pass_on,
+                      SAVING | ENDING: signals.kill_if_insistent})
+on(p.Noticed,        {WORKING: signals.give_notice, ALWAYS - WORKING: signals.note_notice})
+on(p.Frozen,         {LIVE: signals.hear_step, ENDING: nothing})
+on(p.Heeded,         {ALWAYS: signals.note_heeded})
+on(p.Relay,          {STARTED: relay, JOINING | ENDING: nothing})
+
+# Watchdogs and losses
+on(p.Progress,       {LIVE: watchdog.note_progress, ENDING: nothing})
+on(p.Phases,         {LIVE: watchdog.note_phases, ENDING: nothing})
+on(p.Diagnosed,      {ALWAYS: watchdog.diagnosed})
+on(p.Lost,           {LIVE: losses.lose, ENDING: losses.note_loss})
+on(p.LauncherExited, {JOINING: losses.launcher_never_started,
+                      STARTED: losses.lose_launcher,
+                      ENDING: losses.note_launcher_exit})
+
+# The end
+on(p.Finishing,      {ENDING: ending.grant_time, LIVE: nothing})
+on(p.Clean,          {ALWAYS: ending.note_clean})
+
+# Deadlines; attempt.py says when each passes
+on(stages.StageTimeUp,     {JOINING: nothing,
+                            RUNNING: exits.stragglers_are_late,
+                            SAVING: signals.save_is_late,
+                            REACTING: ending.begin,
+                            WINDING_DOWN: serving.drain_is_late,
+                            ENDING: ending.give_up})
+on(stages.BatchTimeUp,     {LIVE - SAVING: serving.end_for_late_batches,
+                            SAVING: serving.blame_late_batches, ENDING: nothing})
+on(stages.StartupTimeUp,   {LIVE: startup.is_late, ENDING: nothing})
+on(stages.ShutdownTimeUp,  {LIVE: ending.shutdown_is_late, ENDING: nothing})
+on(stages.EchoTimeUp,      {LIVE: rollcall.call_roll, ENDING: nothing})
+on(stages.RollCallTimeUp,  {LIVE: rollcall.close, ENDING: nothing})
+on(stages.HintCallTimeUp,  {LIVE: exits.close_hint_call, ENDING: nothing})
+on(stages.StillLeaving,    {LIVE: exits.say_who_is_leaving, ENDING: nothing})
+on(stages.Stuck,           {LIVE: exits.end_for_departure, ENDING: nothing})
+on(stages.AgreementTimeUp, {LIVE: signals.agree, ENDING: nothing})
+on(stages.Stalled,         {LIVE: watchdog.stalled, ENDING: nothing})
+on(stages.DiagnosisTimeUp, {LIVE: ending.begin, ENDING: nothing})
+on(stages.Orphaned,        {LIVE: ending.begin, ENDING: nothing})
+# fmt: on

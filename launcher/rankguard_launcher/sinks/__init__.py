@@ -1,0 +1,1 @@
+"""Views of the verdict: the record, the summary, the trace and the tracker."""

@@ -1,0 +1,92 @@
+"""Finishing the record of a job whose hub is gone. Its guard does this, and so does one heir."""
+
+import contextlib
+import subprocess
+import time
+from typing import Any
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.verdict import NODE_LOST, Verdict
+from rankguard_launcher.sinks import store, summary, tracker
+from rankguard_launcher.sinks.record import describe
+from rankguard_launcher.sinks.timeline import epoch_of, timestamp
+from rankguard_launcher.sites import tickets
+from rankguard_launcher.system.runtime import Runtime, write_to_stderr
+from rankguard_launcher.system.worker import Worker
+
+
+def settle(wishes: dict[str, Any], signum: int) -> int:
+    """In a guard whose worker was killed. Returns the exit code."""
+    if "job" not in wishes:  # not the hub, which will say so
+        return codes.LOST
+    job, message = wishes["job"], f"rankguard itself was killed by {text.signal_name(signum)}"
+    cause = Cause(NODE_LOST, codes.LOST, message, None if job["in_front"] else 0, job["host"])
+    values, code = wishes.get("standing") or (cause.values(), codes.LOST)
+    tickets.withdraw(wishes.get("rendezvous", ""))
+    return _finish(job, Cause(*values), code, always_say=False)
+
+
+def inherit(runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool) -> None:
+    """In the heir. After a partition, the hub's own summary may never reach the user."""
+    worker = Worker(runtime.loop)
+    worker.do(lambda: _finish(job, cause, code, always_say=silent))
+    worker.finish(1 + (tracker.TIMEOUT if job["tracking"] else 0))
+
+
+def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> int:
+    record: dict[str, Any] = {"started_at": timestamp(time.time()), "phases": [], "seconds": {}}
+    for target in job["records"]:
+        with contextlib.suppress(OSError, ValueError):
+            record = store.load(target)
+            break
+    if known := record.get("cause"):  # the hub saw more than we did
+        facts = {name: value for name, value in known.items() if name in Cause.FIELDS}
+        cause = Cause(**{"code": code, **facts})
+    verdict = Verdict(record.get("exit_code") or code, (cause,))
+    if always_say or not record.get("finished_at"):
+        write_to_stderr(text.prefixed(summary.summary(verdict)))
+    if not record.get("finished_at"):
+        _close(record, verdict)
+        record.update(format=store.FORMAT, mlflow_run=job["tracking"] and job["tracking"]["run"])
+        _save(job, record)
+    tickets.withdraw(job["ticket_file"])
+    if job["tracking"]:  # even if another finished the record: it may not have lived to do this
+        _end_tracking(job, record)
+    return int(record["exit_code"])
+
+
+def _save(job: dict[str, Any], record: dict[str, Any]) -> None:
+    for target in job["records"]:
+        with contextlib.suppress(OSError):
+            store.save(target, record)
+
+
+def _end_tracking(job: dict[str, Any], record: dict[str, Any]) -> None:
+    argv = tracker.end_command(record, job)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        output = subprocess.run(argv, capture_output=True, timeout=tracker.TIMEOUT).stdout
+        ended = tracker.run_id_in(output.decode(errors="replace"))
+        if ended and ended != record.get("mlflow_run"):
+            _save(job, record | {"mlflow_run": ended})
+
+
+def _close(record: dict[str, Any], verdict: Verdict) -> None:
+    now, was_ending = time.time(), bool(record.get("cause"))
+    ending = {
+        "status": verdict.status,
+        "exit_code": verdict.code,
+        "cause": describe(verdict.causes[0]),
+        "finished_at": timestamp(now),
+    }
+    attempts = record.setdefault("attempts", [])
+    began = attempts[-1]["finished_at"] if attempts else record["started_at"]
+    attempts.append({"started_at": began, **ending})
+    record.update(ending)
+    open_phases = [phase for phase in record["phases"] if not phase["finished_at"]]
+    for phase in open_phases:
+        phase["finished_at"] = record["finished_at"]
+    seconds = record["seconds"]
+    rest = now - epoch_of(record["started_at"]) - sum(seconds.values())
+    name = "shutdown" if was_ending else open_phases[-1]["name"] if open_phases else "other"
+    seconds[name] = round(seconds.get(name, 0) + rest, 3)

@@ -1,0 +1,174 @@
+"""The record of a job, kept current without ever making the job wait. See docs/record.md."""
+
+import functools
+import os
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.verdict import Verdict
+from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks.timeline import Timeline, timestamp
+from rankguard_launcher.sites import slurm, tickets
+from rankguard_launcher.system import procfs
+from rankguard_launcher.system.loop import Timer
+from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.worker import Worker
+
+_PHASE_DELAY = 1.0  # changes of phase are written at most this often
+_WRITE_WAIT = 5.0
+
+
+def describe(cause: Cause) -> dict[str, Any]:
+    fields = {"kind": cause.kind, "rank": cause.rank, "host": cause.host, "message": cause.message}
+    return fields | {name: text for name in ("detail", "hint") if (text := getattr(cause, name))}
+
+
+def _process_age() -> float:
+    guard = procfs.find(os.getppid())
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    # If a script ran for a while and then exec'd us, its time is not ours.
+    age = now - guard.started / os.sysconf("SC_CLK_TCK") if guard else 0
+    return age if 0 < age < 1 else 0
+
+
+class Record:
+    def __init__(self, runtime: Runtime, settings: Settings, command: list[str]) -> None:
+        self._runtime, self._state_dir = runtime, settings.state_dir
+        self._offset = time.time() - time.monotonic()  # so that a step of the clock changes nothing
+        started = self.now() - _process_age()
+        self.id = store.new_id(started)
+        self.timeline = Timeline(started)
+        self.targets = [self.path(store.RECORD)] if settings.state_dir else []
+        self.targets += [settings.report] if settings.report else []
+        self.fields: dict[str, Any] = {
+            "format": store.FORMAT,
+            "id": self.id,
+            "status": "RUNNING",
+            "exit_code": None,
+            "cause": None,
+            "later_causes": [],
+            "later_causes_omitted": 0,
+            "started_at": timestamp(started),
+            "finished_at": None,
+            "command": command,
+            "host": socket.gethostname(),
+            "ranks": None,
+            "slurm_job": os.environ.get("SLURM_JOB_ID"),
+            "slurm_array_task": slurm.array_task(),
+            "mlflow_run": None,
+            "left_running": [],
+            "attempts": [],
+        }
+        self._attempt_started = started
+        self._worker = Worker(runtime.loop)
+        self._worker.on_idle = self._warn
+        self._problem: str | None = None
+        self._warned = False
+        self._document: dict[str, Any] = {}
+        self._saved: dict[str, Any] | None = None
+        self._timer = Timer()
+        self._in_state_dir(store.prepare)
+        self.write()
+        self._in_state_dir(store.prune)
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def path(self, suffix: str) -> str:
+        return store.path(self._state_dir or "", self.id, suffix)
+
+    def publish_ticket(self, ticket: str) -> None:
+        self._in_state_dir(lambda _: tickets.publish(self.path(store.TICKET), ticket))
+
+    def keep_stacks(self, text: str) -> None:
+        def write(_: str) -> None:
+            with open(self.path(store.STACKS), "w", errors="backslashreplace") as file:
+                file.write(text)
+
+        self.fields["stacks"] = self.path(store.STACKS) if self._state_dir else None
+        self._in_state_dir(write)
+
+    def note(self, verdict: Verdict) -> None:
+        """Write the causes so far, in case we are killed before the end."""
+        later = [describe(cause) for cause in verdict.causes]
+        first = later.pop(0) if later else None
+        self.fields.update(cause=first, later_causes=later, later_causes_omitted=verdict.omitted)
+        self.write()
+
+    def end_attempt(self, verdict: Verdict) -> None:
+        now = self.now()
+        self.timeline.close_phases(now)
+        attempt = {
+            "started_at": timestamp(self._attempt_started),
+            "finished_at": timestamp(now),
+            "status": verdict.status,
+            "exit_code": verdict.code,
+            "cause": describe(verdict.causes[0]) if verdict.causes else None,
+        }
+        self.fields["attempts"] = [*self.fields["attempts"], attempt]
+        self._attempt_started = now
+
+    def finish(self, verdict: Verdict) -> dict[str, Any]:
+        self.end_attempt(verdict)
+        self.fields.update(status=verdict.status, exit_code=verdict.code, left_running=verdict.left)
+        self.note(verdict)
+        self._in_state_dir(lambda _: tickets.withdraw(self.path(store.TICKET)))
+        self._await_writes()
+        return self._document
+
+    def amend(self, **fields: Any) -> None:
+        """Correct a finished record."""
+        self._document = self._document | fields
+        self._worker.do(self._save)
+        self._await_writes()
+
+    def write_soon(self) -> None:
+        if not self._timer.callback:
+            self.write()
+            self._timer = self._runtime.loop.later(_PHASE_DELAY, self._write_if_changed)
+
+    def write(self) -> None:
+        now = self.now()
+        self._document = self.fields | {
+            "finished_at": None if self.fields["status"] == "RUNNING" else timestamp(now),
+            "phases": self.timeline.phases(),
+            "phases_omitted": self.timeline.omitted,
+            "seconds": self.timeline.seconds(now),
+        }
+        self._worker.do(self._save)
+
+    def _await_writes(self) -> None:
+        if not self._worker.finish(_WRITE_WAIT):
+            self._problem = self._problem or "the file system does not answer"
+            self._warn()
+
+    def _write_if_changed(self) -> None:
+        self._timer.cancel()
+        if self._document["phases"] != self.timeline.phases():
+            self.write_soon()
+
+    def _save(self) -> None:
+        document = self._document  # only the latest matters
+        if document is not self._saved:
+            self._saved = document
+            for target in self.targets:
+                self._try(functools.partial(store.save, target, document), target)
+
+    def _in_state_dir(self, chore: Callable[[str], object]) -> None:
+        if folder := self._state_dir:
+            self._worker.do(lambda: self._try(lambda: chore(folder), folder))
+
+    def _try(self, chore: Callable[[], object], where: str) -> None:
+        try:
+            chore()
+        except OSError as error:
+            self._problem = self._problem or f"{where}: {error.strerror or error}"
+
+    def _warn(self) -> None:
+        if self._problem and not self._warned:
+            self._warned = True
+            self._runtime.say(f"cannot write the job's record ({self._problem}); the job goes on")

@@ -1,0 +1,78 @@
+"""What the fields of a record must look like. It is checked once, so that no reader need."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.sinks.timeline import epoch_of
+
+Check = Callable[[Any], bool]
+_LARGEST = 10**12
+
+
+def _text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < _LARGEST
+
+
+def _whole(value: Any) -> bool:
+    return type(value) is int and _number(value)
+
+
+def _time(value: Any) -> bool:
+    try:
+        return _text(value) and _number(epoch_of(value))
+    except (ValueError, OverflowError, OSError):
+        return False
+
+
+def _seconds(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_number, value.values()))
+
+
+def _or_null(check: Check) -> Check:
+    return lambda value: value is None or check(value)
+
+
+def _list_of(check: Check) -> Check:
+    return lambda value: isinstance(value, list) and all(map(check, value))
+
+
+def _fields(needed: dict[str, Check], **optional: Check) -> Check:
+    return lambda value: isinstance(value, dict) and not _bad_field(value, needed, optional)
+
+
+def _bad_field(value: dict[str, Any], needed: dict[str, Check], optional: dict[str, Check]) -> str:
+    for name, check in (needed | optional).items():
+        if not (check(value[name]) if name in value else name in optional):
+            return name
+    return ""
+
+
+_CAUSE = _fields(
+    {"kind": _text, "message": _text, "rank": _or_null(_whole), "host": _or_null(_text)},
+    detail=_text,
+    hint=_text,
+)
+_ATTEMPT = _fields({"finished_at": _time, "exit_code": _whole, "cause": _or_null(_CAUSE)})
+_PHASE = _fields({"name": _text, "started_at": _time, "finished_at": _or_null(_time)})
+_NEEDED = {"status": _text, "started_at": _time, "phases": _list_of(_PHASE), "seconds": _seconds}
+# An heir that cannot read the hub's record writes one without most of these.
+_OPTIONAL = {
+    **dict.fromkeys(("id", "host"), _text),
+    **dict.fromkeys(("slurm_job", "slurm_array_task", "mlflow_run", "stacks"), _or_null(_text)),
+    **dict.fromkeys(("exit_code", "ranks"), _or_null(_whole)),
+    **dict.fromkeys(("later_causes_omitted", "phases_omitted"), _whole),
+    **dict.fromkeys(("command", "left_running"), _list_of(_text)),
+    "finished_at": _or_null(_time),
+    "cause": _or_null(_CAUSE),
+    "later_causes": _list_of(_CAUSE),
+    "attempts": _list_of(_ATTEMPT),
+}
+
+
+def bad_field(record: dict[str, Any]) -> str:
+    """The name of one that is missing or malformed, if any. Unknown fields may hold anything."""
+    return _bad_field(record, _NEEDED, _OPTIONAL)

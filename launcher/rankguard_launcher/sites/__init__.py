@@ -1,0 +1,1 @@
+"""What is particular to a scheduler, a launcher or a server."""

@@ -1,0 +1,104 @@
+"""What a rankguard in front runs to get one supervisor onto every rank."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from rankguard_launcher.model import codes
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sites import launchline, linkage, mpi, placement, tickets
+from rankguard_launcher.system import programs, python
+
+# With these, an mpiexec would spread over the allocation instead of this machine.
+_ALLOCATION = ("SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+# Open MPI's mpirun, when called by its full path, puts its own folders first in these.
+_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+# Of a rank that exits unfinalized, in Open MPI 5 and 4. We have told what happened.
+_NO_COMPLAINT = (
+    "PRTE_MCA_prte_allowed_exit_without_sync",
+    "OMPI_MCA_orte_allowed_exit_without_sync",
+)
+_HYDRA_POLICIES = ("envall", "envlist", "envnone", "genvall", "genvlist", "genvnone")
+
+
+class Launch(NamedTuple):
+    name: str
+    commands: list[list[str]]
+    environ: dict[str, str]
+    size: int | None = None  # known if the launcher is our own choice
+    hidden: dict[str, str] = {}  # noqa: RUF012 (variables that go to the ranks past the launcher)
+    may_queue: bool = False
+
+
+def _supervisor(settings: Settings, *place: int) -> list[str]:
+    arguments = map(str, (settings.startup_timeout, *place))
+    return python.command("rankguard_launcher.entry", *arguments, function="supervise")
+
+
+def local(settings: Settings, count: int, command: list[str]) -> Launch:
+    environ = placement.without_world(os.environ, "openmpi", "pmi")
+    # Under another library's mpiexec, each of the program's ranks would be a world of one.
+    library = linkage.library_of(command) if settings.each else None
+    if not library or not (mpiexec := mpi.mpiexec_of(library)):
+        library = mpi.library()
+        mpiexec = library and mpi.mpiexec_of(library)
+    if library and mpiexec:
+        argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
+        hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
+        hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
+        environ |= dict.fromkeys(_NO_COMPLAINT, "1") | mpi.without_ssh(library)
+        return Launch("mpiexec", [argv], environ, count, hidden)
+    if settings.each or (library and count == 1):
+        return direct(settings, count)
+    if library:
+        problem = f"mpi4py loads {library.vendor} from {library.path}, but its mpiexec is missing"
+        raise Refusal(f"{problem}. Put that on PATH.", codes.CANNOT_START)
+    raise Refusal(f"no MPI library was found. {mpi.INSTALL}", codes.CANNOT_START)
+
+
+def direct(settings: Settings, count: int) -> Launch:
+    commands = [_supervisor(settings, rank, count) for rank in range(count)]
+    return Launch("a supervisor", commands, placement.without_world(os.environ), count)
+
+
+def given(settings: Settings, line: launchline.Line) -> Launch:
+    name = program = line.launcher
+    if not line.wrappers and not programs.find(name):
+        program = programs.find(name, [os.path.dirname(sys.executable)]) or ""
+        if not program:
+            raise Refusal(f"command not found: {name}", codes.NOT_FOUND)
+    argv = [*line.wrappers, program]
+    for option in line.options:
+        argv += _admitting_ticket(option)
+    environ = placement.without_world(os.environ, "openmpi", "pmi")
+    if launchline.is_srun(name):
+        may_queue = "SLURM_JOB_ID" not in environ
+        return Launch(name, [argv + _supervisor(settings)], environ, may_queue=may_queue)
+    has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
+    if environ.get("HYDRA_ENV", "all") != "all" and not has_policy:
+        path = programs.find(program)
+        argv += ["-genvlist", tickets.VARIABLE] if path and mpi.vendor_of(path) == mpi.MPICH else []
+    count = line.value("n", "np", "c")
+    size = [int(count)] if count.isdecimal() else []
+    return Launch(name, [argv + _supervisor(settings, *size)], environ)
+
+
+def _admitting_ticket(option: launchline.Option) -> list[str]:
+    """Hydra takes one such option at most, and only the ticket's name may be on a command line."""
+    if option.name in ("envnone", "genvnone"):
+        return ["-" + option.name.replace("none", "list"), tickets.VARIABLE]
+    if option.name in ("envlist", "genvlist"):
+        return ["-" + option.name, f"{option.value},{tickets.VARIABLE}"]
+    return option.words
+
+
+def command_of(line: launchline.Line) -> list[str]:
+    """Launchers look for a program in more places than PATH."""
+    name, *arguments = line.command
+    folders = [folder for folder in line.value("path").split(":") if folder]
+    found = folders and programs.find(name, folders)
+    if not found and not programs.find(name):
+        working = line.value("wdir", "wd", "chdir", "-D") or "."
+        found = programs.find(name, [working]) and f"./{name}"
+    return [found or name, *arguments]

@@ -1,0 +1,185 @@
+"""Which rank this process is, by the variables that launchers set."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping, MutableMapping
+from typing import NamedTuple
+
+from rankguard_launcher.model import codes
+from rankguard_launcher.model.text import Refusal
+
+OUTER = "_RANKGUARD_OUTER"  # what a job's command inherited, so that a job within it can tell
+
+# Under mpirun inside an allocation Slurm's variables are stale, so they come last.
+_PLACES = {
+    "openmpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE"),
+    "pmi": ("PMI_RANK", "PMI_SIZE", "PMI_FD"),
+    "slurm": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),
+}
+# Launchers inside which the ranks cannot find each other. Some tell nobody how many there are.
+TORCH = "torchrun or an operator"
+_OTHERS = {
+    TORCH: ("RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
+    "Flux": ("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_JOB_ID"),
+    "jsrun": ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", ""),
+    "MVAPICH": ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", ""),
+    "mpirun_rsh": ("MPIRUN_RANK", "MPIRUN_NPROCS", "MPIRUN_ID"),
+    "POE": ("MP_CHILD", "MP_PROCS", ""),
+    "PALS": ("PALS_RANKID", "", "PALS_APID"),
+    "aprun": ("ALPS_APP_PE", "", "ALPS_APP_ID"),
+    "mpiexec -pmi-port": ("PMI_ID", "", "PMI_PORT"),
+    "a PMI launcher": ("PMI_RANK", "", "PMI_FD"),
+    "a PMIx launcher": ("PMIX_RANK", "", "PMIX_NAMESPACE"),
+}
+_NAMES = {name for names in (*_PLACES.values(), *_OTHERS.values()) for name in names if name}
+# The prefixes of the variables by which a process joins each launcher's world.
+_JOINING = {
+    "openmpi": (
+        *("OMPI_COMM_WORLD_", "OMPI_WORLD_", "OMPI_UNIVERSE_", "OMPI_NUM_APP_", "OMPI_APP_CTX_"),
+        *("OMPI_FIRST_RANKS", "OMPI_FILE_LOCATION", "OMPI_MCA_num_procs", "OMPI_MCA_initial_wdir"),
+        *("OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PRTE_LAUNCHED"),
+    ),
+    "pmi": ("PMI_", "HYDI_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    "slurm": ("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_PROCID", "SLURM_PMIX"),
+}
+_PMIX_TUNING = ("PMIX_MCA_", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX")
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # salloc's shell, and other steps that are not srun's
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    launcher: str = ""
+
+
+def detect(environ: Mapping[str, str]) -> Place:
+    for launcher, (rank, size, _) in _PLACES.items():
+        if rank not in environ or size not in environ:
+            continue
+        try:
+            step = int(environ.get("SLURM_STEP_ID", _FIRST_SPECIAL_STEP))
+            place = Place(int(environ[rank]), int(environ[size]), launcher)
+        except ValueError:
+            place = Place(-1)
+        if not 0 <= place.rank < place.size:
+            raise Refusal(f"{rank}={environ[rank]!r} of {size}={environ[size]!r} is not a rank")
+        if launcher == "pmi" and "PMI_JOBID" in environ and step < _FIRST_SPECIAL_STEP:
+            return place._replace(launcher="slurm")  # srun --mpi=pmi2
+        if launcher != "slurm" or step < _FIRST_SPECIAL_STEP:
+            return place
+    return Place()
+
+
+def launched(environ: Mapping[str, str], count: int = 0) -> Place:
+    """For a process that we know a launcher started. `count` is from that launcher's line."""
+    place = detect(environ)
+    if place.launcher in ("openmpi", "pmi") or (place.launcher and not count):
+        return place
+    for other in _others(environ):
+        if other.launcher != TORCH and other.rank < (size := other.size or count):
+            return other._replace(size=size)
+    if not place.launcher and count != 1:
+        raise Refusal(
+            "the launcher's variables do not say which rank this is, or of how many. "
+            "Give it -n, or use srun, or the mpiexec of MPICH or Open MPI.",
+            codes.CANNOT_START,
+        )
+    return place
+
+
+def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
+    """The place that a launcher gave us, if `detect` has missed it. An untold size is 0."""
+    for other in _others(environ):
+        if not other.size:  # the launchers that we know set such variables too
+            in_step = "SLURM_STEP_ID" in environ and environ.get("SLURM_PROCID") == str(other.rank)
+            missed = not in_step and place.launcher not in ("openmpi", "pmi")
+        elif place.size == 1:
+            missed = other.size > 1
+        else:  # it may stand between srun and us. Without its id, a script has set the variables
+            has_id = _OTHERS[other.launcher][2] in environ
+            missed = place.launcher == "slurm" and has_id and other.size > place.size
+        if missed:
+            return other
+    return None
+
+
+def evidence(other: Place, environ: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={environ[name]}" for name in _OTHERS[other.launcher][:2] if name)
+
+
+def _others(environ: Mapping[str, str]) -> Iterator[Place]:
+    for launcher, (rank, size, _) in _OTHERS.items():
+        numbers = environ.get(rank, ""), environ.get(size, "") if size else "0"
+        if all(number.isdecimal() for number in numbers) and (not size or int(numbers[1])):
+            yield Place(int(numbers[0]), int(numbers[1]), launcher)
+
+
+def without_world(environ: Mapping[str, str], *launchers: str) -> dict[str, str]:
+    """Drop the variables that would make a process join these launchers' worlds, or any."""
+    prefixes = sum((_JOINING[name] for name in launchers or _JOINING), ())
+    pmix = not launchers or "openmpi" in launchers
+    return {
+        name: value
+        for name, value in environ.items()
+        if not name.startswith(prefixes)
+        and not (pmix and name.startswith("PMIX_") and not name.startswith(_PMIX_TUNING))
+    }
+
+
+def mark_as_outer(environ: dict[str, str], ours: list[str]) -> None:
+    """Note the ranks in `environ`, and the variables that belong to this job alone."""
+    names = [*ours, *sorted(_NAMES)]
+    environ[OUTER] = json.dumps({name: environ[name] for name in names if name in environ})
+
+
+def forget_outer_job(environ: MutableMapping[str, str]) -> None:
+    """What still has the value that an outer job gave it is not meant for this one."""
+    outer = json.loads(environ.pop(OUTER, "{}"))
+
+    def unchanged(names: tuple[str, ...]) -> bool:
+        return names[0] in outer and all(environ.get(name) == outer.get(name) for name in names)
+
+    stale = [launcher for launcher, names in _PLACES.items() if unchanged(names)]
+    if stale and detect(without_world(environ, *stale)).launcher:
+        kept = without_world(environ, *stale)  # a new launcher stands between the two jobs
+    else:
+        kept = without_world(environ) if stale else dict(environ)
+    others = {name for names in _OTHERS.values() if unchanged(names) for name in names}
+    pmi = {name for name in others if name.startswith("PMI")}  # a new launcher may use the same
+    if _is_shells_place(kept) or (pmi and not detect(kept).launcher):
+        kept = without_world(kept)
+    inherited = (others - pmi) | {name for name in outer.keys() - _NAMES if unchanged((name,))}
+    for name in list(environ):
+        if name in inherited or name not in kept or name.startswith("_RANKGUARD_"):
+            del environ[name]
+
+
+def _is_shells_place(environ: Mapping[str, str]) -> bool:
+    """As after `srun --pty -n 2 bash`: no other rank runs what is typed there."""
+    if detect(environ).size == 1:
+        return False
+    from rankguard_launcher.system import origin
+
+    names = [name for names in _PLACES.values() for name in names]
+    return origin.came_through_prompt({name: environ.get(name) for name in names})
+
+
+def launchers_cpus(place: Place, environ: Mapping[str, str]) -> set[int]:
+    """The processors that the launcher had, before it bound this rank to some of them."""
+    from rankguard_launcher.drivers.rank.delivery import SHELLS
+    from rankguard_launcher.system import procfs
+
+    cpus = os.sched_getaffinity(0)
+    try:
+        if place.launcher == "slurm":
+            for mask in filter(None, environ.get("SLURM_CPU_BIND_LIST", "").split(",")):
+                bits = int(mask, 16) if "mask" in environ.get("SLURM_CPU_BIND_TYPE", "") else 0
+                cpus |= {cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1}
+        elif place.launcher and (guard := procfs.find(os.getppid())):
+            above = procfs.find(guard.parent)
+            while above and above.name in SHELLS:
+                above = procfs.find(above.parent)
+            cpus |= os.sched_getaffinity(above.pid) if above else set()
+    except (OSError, ValueError):
+        pass
+    return cpus

@@ -1,0 +1,1 @@
+"""The task's side of a served job."""

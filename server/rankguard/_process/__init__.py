@@ -1,0 +1,1 @@
+"""What any of the job's programs may call: progress, phases, supervise and MLflow."""

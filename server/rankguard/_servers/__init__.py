@@ -1,0 +1,1 @@
+"""The leader, the followers and the stop helper."""
