@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from rankguard_launcher import __version__
-from rankguard_launcher.commands import options
+from rankguard_launcher.commands.flags import read_settings, setting_flags
 from rankguard_launcher.model import text
-from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.model.text import Refusal
 
 SUBCOMMANDS = ("doctor", "report", "stacks", "status", "stop")
@@ -28,25 +27,6 @@ Subcommands: doctor, report, stacks, status, stop. Each has its own --help.
 Each --some-name is also the variable RANKGUARD_SOME_NAME. A TIME reads 90, 90s, 5m, 1h30m or
 01:30:00, and most can be off.
 """
-
-
-def setting_flags() -> list[click.Parameter]:
-    flags: list[click.Parameter] = []
-    for option in options.OPTIONS:
-        default = getattr(Settings, option.name)
-        if option.metavar == "TIME" and default:
-            default = "off" if default == OFF else f"{default}s"
-        help = option.help + (f"  [{default}]" if default else "")
-        if option.metavar:
-            flags.append(click.Option([option.flag], metavar=option.metavar, help=help))
-        else:
-            flags.append(click.Option([option.flag], is_flag=True, help=help))
-    return flags
-
-
-def read_settings(flags: dict[str, Any]) -> options.Reading:
-    texts = {name: "on" if value is True else value or None for name, value in flags.items()}
-    return options.read(texts, os.environ)
 
 
 def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from rankguard_launcher.commands import cli, display, jobs, options
+from rankguard_launcher.commands import display, jobs, options
+from rankguard_launcher.commands.flags import read_settings, setting_flags
 from rankguard_launcher.model import protocol, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
@@ -50,9 +51,10 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool) -> 
 
 
 @_about_a_job
-def report(job: str | None, state_dir: str, as_json: bool) -> None:
+@click.option("--trace", is_flag=True, help="Print the hub's events and orders instead.")
+def report(job: str | None, state_dir: str, as_json: bool, trace: bool) -> None:
     """Show how the latest job ended, and why. JOB is our id, Slurm's, or a record's file."""
-    from rankguard_launcher.commands.report import report
+    from rankguard_launcher.commands.report import report, show_trace
 
     if job and os.path.isfile(job := os.path.expanduser(job)):
         try:
@@ -63,7 +65,9 @@ def report(job: str | None, state_dir: str, as_json: bool) -> None:
     else:
         record = jobs.find(state_dir, job)
         word = jobs.status_of(state_dir, record)
-    if as_json:
+    if trace:
+        show_trace(state_dir, record, as_json)
+    elif as_json:
         display.show_json(record | {"status": word})
     else:
         report(record, word)
@@ -105,7 +109,7 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
             display.show(f"{wait}; stop --kill does not wait")
 
 
-@group.command(params=cli.setting_flags())
+@group.command(params=setting_flags())
 @_json
 def doctor(as_json: bool, **flags: Any) -> None:
     """Check MPI, the launcher and the settings, and run a small job. Under srun, on every host."""
@@ -113,7 +117,7 @@ def doctor(as_json: bool, **flags: Any) -> None:
     from rankguard_launcher.sites import placement
 
     placement.forget_outer_job(os.environ)
-    reading, place = cli.read_settings(flags), placement.detect(os.environ)
+    reading, place = read_settings(flags), placement.detect(os.environ)
     os.environ["RANKGUARD_STATE_DIR"] = reading.settings.state_dir or "off"
     findings, host = list(doctor.examine(reading, place)), socket.gethostname()
     settings = doctor.settings_in_force(reading)

@@ -1,10 +1,13 @@
 """`rankguard report`: how a job ended and why, and where its time went."""
 
+import os
 import shlex
 
 from rankguard_launcher.commands import display, jobs
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sinks import store, trace
 from rankguard_launcher.sinks.summary import headline
 from rankguard_launcher.sinks.timeline import epoch_of
 
@@ -41,6 +44,20 @@ def report(record: jobs.Record, status: str) -> None:
         if cause.get("hint"):
             display.show(cause["hint"])
     _timeline(record)
+
+
+def show_trace(state_dir: str, record: jobs.Record, as_json: bool) -> None:
+    job = str(record.get("id"))
+    try:
+        document = trace.load(store.path(state_dir, os.path.basename(job), store.TRACE))
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise Refusal(f"cannot read the trace of job {job} in {state_dir}: {why}", 1) from None
+    if as_json:
+        display.show_json(document)
+        return
+    for line in trace.lines(document):
+        display.show(line)
 
 
 def _headline(cause: jobs.Record | None) -> str:

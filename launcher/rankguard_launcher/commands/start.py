@@ -1,9 +1,9 @@
 """From a command line to one of the two forms of a job: in front of a launcher, or inside one."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rankguard._wire import net
 from rankguard_launcher.commands.options import Reading
@@ -34,16 +34,16 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             f"--interface: {settings.interface} has no address here (these have: {names})"
         )
     if settings.mlflow:
-        from rankguard_launcher.sinks import tracker
+        from rankguard_launcher.sinks import mlflow
 
-        if not tracker.is_installed():
+        if not mlflow.is_installed():
             raise Refusal(
                 "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
                 codes.CANNOT_START,
             )
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
-    run: Callable[[Runtime], int]
+    run: Callable[[Runtime], Awaitable[int]]
     if count or in_front or settings.max_restarts:
         from rankguard_launcher.drivers.hub import front
         from rankguard_launcher.sites import launch
@@ -52,16 +52,22 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             line = launchline.parse(command)
             plan, command = launch.given(settings, line), launch.command_of(line)
         else:
-            plan = launch.local(settings, count, command) if count else launch.direct(settings, 1)
+            plan = launch.local(settings, count, command) if count else launch.direct(1)
         run = partial(front.run, launch=plan, settings=settings, command=command)
     else:
-        from rankguard_launcher.drivers.hub import inside
+        from rankguard_launcher.drivers import launched
 
-        run = partial(inside.run, place=place, settings=settings, command=command)
-    runtime = Runtime()
+        run = partial(launched.run, place=place, settings=settings, command=command)
+    runtime = Runtime(_finish_record)
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)
+
+
+def _finish_record(notes: dict[str, Any], signum: int) -> int:
+    from rankguard_launcher.sinks import leftover_record
+
+    return leftover_record.finish_as_guard(notes, signum)
 
 
 def _check_for_other_launchers(place: placement.Place, command: list[str]) -> None:

@@ -41,7 +41,10 @@ class Data:
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
+    def given(self) -> dict[str, Any]:
+        """The fields that do not have their defaults."""
+        fields = ((name, getattr(self, name)) for name in self.FIELDS)
+        return {name: value for name, value in fields if value != self._defaults.get(name, Data)}
+
     def __repr__(self) -> str:
-        """Without the fields that have their defaults."""
-        shown = (n for n in self.FIELDS if getattr(self, n) != self._defaults.get(n, Data))
-        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in shown)})"
+        return f"{type(self).__name__}({', '.join(f'{n}={v!r}' for n, v in self.given().items())})"

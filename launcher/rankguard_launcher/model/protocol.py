@@ -4,7 +4,7 @@ A code is always as a shell would give it: the exit status, or 128+N for signal 
 
 A message travels as a list: its name, and then its fields in order. So a new field goes last and
 has a default. Fields and kinds that a release does not know are ignored. Raise VERSION for a change
-that an older release cannot safely ignore. Joined, Failed and Exit must stay, since they say so.
+that an older release cannot safely ignore. Joined, Failed, Exit, From and To stay: they say so.
 """
 
 from typing import Any
@@ -13,6 +13,7 @@ from rankguard_launcher.model.data import Data
 
 VERSION = 2
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
+HERE = -2  # the driver of the rules that are speaking
 # How a rank waits: at its launcher's barrier, as in MPI_Finalize; spinning in the MPI library;
 # asleep for a long while; or busy where the kernel does not let us look.
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
@@ -32,10 +33,18 @@ class Message(Data):
     pass
 
 
+class Event(Message):
+    """Goes to the hub."""
+
+
+class Order(Message):
+    """Goes to supervisors."""
+
+
 # Events: from a supervisor to the hub.
 
 
-class Joined(Message):
+class Joined(Event):
     rank: int
     size: int
     host: str
@@ -45,25 +54,26 @@ class Joined(Message):
     slurm_job: str | None = None
     version: int = 1  # the first release sent neither
     release: str = "0.1.0"
+    ranks_here: int = 1  # those on its host, which share one connection to the hub
 
 
-class Beat(Message):
-    """Sent both ways, so that silence means something."""
+class Beat(Event, Order):
+    """The hub sends it and supervisors answer, so that silence means something."""
 
 
-class Dialled(Message):
+class Dialled(Event):
     """The rank has come to MPI_Init."""
 
 
-class Initialized(Message):
+class Initialized(Event):
     """The built-in server has come out of MPI_Init."""
 
 
-class Ready(Message):
+class Ready(Event):
     """The rank's server or command has joined the job."""
 
 
-class Failed(Message):
+class Failed(Event):
     """A set-up error or a failed probe."""
 
     kind: str
@@ -73,7 +83,7 @@ class Failed(Message):
     hint: str = ""
 
 
-class Ended(Message):
+class Ended(Event):
     role: str  # "task", "helper", or "rank": a server or an --each command
     code: int
     how: str = ""
@@ -88,7 +98,7 @@ class Ended(Message):
     inner_rank: int | None = None  # the one that failed, if the command is a launcher itself
 
 
-class Failing(Message):
+class Failing(Event):
     """A hint: the rank's program has begun to exit with an error."""
 
     code: int
@@ -99,99 +109,100 @@ class Failing(Message):
     told: bool = True  # False: we have only its output to go by
 
 
-class Concluded(Message):
+class Concluded(Event):
     """The rank has called MPI_Abort with 0, which ends the job and is no failure."""
 
 
-class Outlived(Message):
+class Outlived(Event):
     """That program has exited, and its wrapper runs on."""
 
 
-class Waiting(Message):
+class Waiting(Event):
     how: str  # empty: it works
 
 
-class Present(Message):
+class Present(Event):
     """The answer to a roll call: every failure on this rank so far has been reported."""
 
     for_hint: bool = False
 
 
-class Connected(Message):
+class Connected(Event):
     """The task has connected."""
 
 
-class BatchFailed(Message):
+class BatchFailed(Event):
     batch: str
     traceback: str
     skips: bool
     rank: int | None = None  # if not the sender's
 
 
-class BatchDrained(Message):
+class BatchDrained(Event):
     batch: str
 
 
-class BatchSeen(Message):
+class BatchSeen(Event):
     batch: str
 
 
-class Idle(Message):
+class Idle(Event):
     """The leader has run all that the task queued."""
 
 
-class Signalled(Message):
+class Signalled(Event):
     signum: int
     again: bool = False  # a second Ctrl-C, or `rankguard stop --kill`
 
 
-class Noticed(Message):
+class Noticed(Event):
     reason: str
     signum: int | None = None
 
 
-class Frozen(Message):
+class Frozen(Event):
     step: int | None
     heard: bool  # something on this rank can receive a notice
 
 
-class Heeded(Message):
+class Heeded(Event):
     """should_stop() gave True, or a notice was passed on as a signal."""
 
 
-class Progress(Message):
+class Progress(Event):
     advanced: bool
     busy: bool
 
 
-class Phases(Message):
+class Phases(Event, Order):
     names: list[str]  # outermost first
     stall_timeout: float | None
 
 
-class Paused(Message):
+class Paused(Event, Order):
     """Sent both ways: the job is suspended, or resumed."""
 
     paused: bool
 
 
-class Lost(Message):
+class Lost(Event):
     message: str
     silent: bool = False  # False: it is known to have died
     reachable: bool = False  # only its guard died, and it still takes orders
+    alone: bool = False  # it may still run, and will end its rank by itself
 
 
-class Finishing(Message):
+class Finishing(Event):
     """The rank has work on its way out, and may need until the shutdown deadline."""
 
 
-class Clean(Message):
+class Clean(Event):
     left: list[str]  # processes that KILL could not end
     output_lost: bool = False
     in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
 
 
-class Snapshot(Message):
+class Snapshot(Event):
     survey: int
     facts: dict[str, Any]
 
@@ -224,23 +235,23 @@ class Feed(Message):
 # Orders: from the hub to supervisors.
 
 
-class Welcome(Message):
+class Welcome(Order):
     job: dict[str, Any]  # id, attempt, record, run_id, settings, command
     streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this
     feed: str = ""  # the ticket with which to call for the job's input
 
 
-class Start(Message):
+class Start(Order):
     local_rank: int
     local_size: int
     host_rank: int
     hosts: int
-    heir: bool  # it finishes the record if the hub is lost
+    deputy: bool  # it finishes the record if the hub is lost
     master_port: int
     master_addr: str = ""
 
 
-class Proceed(Message):
+class Proceed(Order):
     """Sent twice: when every server has come to MPI_Init, and when every one is out of it.
 
     One that went in sooner would spin, and starve the rest. One that went on sooner could crash
@@ -248,25 +259,25 @@ class Proceed(Message):
     """
 
 
-class Deliver(Message):
+class Deliver(Order):
     signum: int
 
 
-class RollCall(Message):
+class RollCall(Order):
     for_hint: bool = False  # it settles who failed first, and the job goes on
 
 
-class Release(Message):
+class Release(Order):
     """Let the failing program go on with its exit."""
 
 
-class Watch(Message):
+class Watch(Order):
     """Report whether the rank waits, or stop that."""
 
     on: bool
 
 
-class FailBatch(Message):
+class FailBatch(Order):
     batch: str
     rank: int
     host: str
@@ -274,57 +285,74 @@ class FailBatch(Message):
     skips: bool
 
 
-class LoseWorld(Message):
+class LoseWorld(Order):
     reason: str
 
 
-class Drain(Message):
+class Drain(Order):
     pass
 
 
-class StopServers(Message):
+class StopServers(Order):
     pass
 
 
-class Freeze(Message):
+class Freeze(Order):
     pass
 
 
-class StopAt(Message):
+class StopAt(Order):
     step: int | None
 
 
-class Relay(Message):
+class Relay(Order):
     """Pass a signal on to the programs that handle it."""
 
     signum: int
     is_notice: bool = True
 
 
-class Survey(Message):
+class Survey(Order):
     number: int
     stacks: bool
 
 
-class Standing(Message):
-    """The verdict so far, for a supervisor that may have to finish without the hub."""
+class VerdictSoFar(Order):
+    """For a supervisor that may have to finish without the hub."""
 
     cause: list[Any]
     code: int
 
 
-class Terminate(Message):
+class Terminate(Order):
     patience: float = 0  # for work on its way out
     finalized: bool = False  # the MPI world has ended in order, so all ranks are on their way out
     stalled: bool = False  # perhaps on its output, for whose reader we then do not wait again
 
 
-class Kill(Message):
+class Kill(Order):
     pass
 
 
-class Exit(Message):
+class Exit(Order):
     code: int
+
+
+class HangUp(Order):
+    """The hub is gone, or has given this rank up."""
+
+
+# Between the hub and an agent. An order for every rank goes as it is.
+
+
+class From(Message):
+    ranks: list[int]
+    event: list[Any]
+
+
+class To(Message):
+    rank: int
+    order: list[Any]
 
 
 # Orders that the hub carries out itself.
@@ -338,7 +366,7 @@ class Diagnose(Message):
     """Ask every rank for its stack, and answer with Diagnosed."""
 
 
-_KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
+_KINDS = {k.__name__: k for base in (Message, Event, Order) for k in base.__subclasses__()}
 
 
 def encode(message: Message) -> list[Any]:

@@ -1,7 +1,7 @@
 """How a job ended. The exit code, summary, record and tracker are all views of this."""
 
-from typing import NamedTuple
 
+from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import Cause
 
 TASK_FAILED, BATCH_FAILED, RANK_DIED = "task-failed", "batch-failed", "rank-died"
@@ -14,7 +14,7 @@ _PRIORITY = {PROBE_FAILED: 0, STALL: 1, STOP_FAILED: 2}
 Fates = tuple[tuple[str, list[int]], ...]  # what became of which ranks
 
 
-class Verdict(NamedTuple):
+class Verdict(Data):
     code: int
     causes: tuple[Cause, ...] = ()
     omitted: int = 0  # causes past MAX_CAUSES
@@ -55,8 +55,16 @@ class Findings:
         self._settled = len(self.causes)
 
     def verdict(self, early: Cause | None = None, fates: Fates = ()) -> Verdict:
-        """`early` is the cause of a job that has no other."""
+        """The only place where one is made. `early` is the cause of a job that has no other."""
         causes = tuple(self.causes or filter(None, [early]))
         code = self.own_status or (causes[0].code if causes else 0)
         files = [f"{path} on {host}" for host, paths in self.in_doubt.items() for path in paths]
         return Verdict(code, causes, self.omitted, fates, tuple(self.left), tuple(files))
+
+
+def of_lost_hub(cause: Cause, code: int = 0) -> Verdict:
+    """For whoever must end a job with only the first cause and the code to go by."""
+    findings = Findings()
+    findings.add(cause)
+    findings.own_status = code
+    return findings.verdict()

@@ -1,4 +1,4 @@
-"""Finishing the record of a job whose hub is gone. Its guard does this, and so does one heir."""
+"""Finishing the record of a job whose hub is gone. Its guard does this, and so does the deputy."""
 
 import contextlib
 import subprocess
@@ -7,8 +7,8 @@ from typing import Any
 
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.protocol import Cause
-from rankguard_launcher.model.verdict import NODE_LOST, Verdict
-from rankguard_launcher.sinks import store, summary, tracker
+from rankguard_launcher.model.verdict import NODE_LOST, Verdict, of_lost_hub
+from rankguard_launcher.sinks import mlflow, store, summary
 from rankguard_launcher.sinks.record import describe
 from rankguard_launcher.sinks.timeline import epoch_of, timestamp
 from rankguard_launcher.sites import tickets
@@ -16,22 +16,24 @@ from rankguard_launcher.system.runtime import Runtime, write_to_stderr
 from rankguard_launcher.system.worker import Worker
 
 
-def settle(wishes: dict[str, Any], signum: int) -> int:
-    """In a guard whose worker was killed. Returns the exit code."""
-    if "job" not in wishes:  # not the hub, which will say so
+def finish_as_guard(notes: dict[str, Any], signum: int) -> int:
+    """Its worker was killed. Returns the exit code."""
+    if "job" not in notes:
         return codes.LOST
-    job, message = wishes["job"], f"rankguard itself was killed by {text.signal_name(signum)}"
+    job, message = notes["job"], f"rankguard itself was killed by {text.signal_name(signum)}"
     cause = Cause(NODE_LOST, codes.LOST, message, None if job["in_front"] else 0, job["host"])
-    values, code = wishes.get("standing") or (cause.values(), codes.LOST)
-    tickets.withdraw(wishes.get("rendezvous", ""))
+    values, code = notes.get("so_far") or (cause.values(), codes.LOST)
+    tickets.withdraw(notes.get("rendezvous", ""))
     return _finish(job, Cause(*values), code, always_say=False)
 
 
-def inherit(runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool) -> None:
-    """In the heir. After a partition, the hub's own summary may never reach the user."""
+async def finish_as_deputy(
+    runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool
+) -> None:
+    """After a partition, the hub's own summary may never reach the user."""
     worker = Worker(runtime.loop)
     worker.do(lambda: _finish(job, cause, code, always_say=silent))
-    worker.finish(1 + (tracker.TIMEOUT if job["tracking"] else 0))
+    await worker.finish(1 + (mlflow.TIMEOUT if job["tracking"] else 0))
 
 
 def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> int:
@@ -43,7 +45,7 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> i
     if known := record.get("cause"):  # the hub saw more than we did
         facts = {name: value for name, value in known.items() if name in Cause.FIELDS}
         cause = Cause(**{"code": code, **facts})
-    verdict = Verdict(record.get("exit_code") or code, (cause,))
+    verdict = of_lost_hub(cause, record.get("exit_code") or code)
     if always_say or not record.get("finished_at"):
         write_to_stderr(text.prefixed(summary.summary(verdict)))
     if not record.get("finished_at"):
@@ -63,10 +65,10 @@ def _save(job: dict[str, Any], record: dict[str, Any]) -> None:
 
 
 def _end_tracking(job: dict[str, Any], record: dict[str, Any]) -> None:
-    argv = tracker.end_command(record, job)
+    argv = mlflow.end_command(record, job)
     with contextlib.suppress(subprocess.TimeoutExpired):
-        output = subprocess.run(argv, capture_output=True, timeout=tracker.TIMEOUT).stdout
-        ended = tracker.run_id_in(output.decode(errors="replace"))
+        output = subprocess.run(argv, capture_output=True, timeout=mlflow.TIMEOUT).stdout
+        ended = mlflow.run_id_in(output.decode(errors="replace"))
         if ended and ended != record.get("mlflow_run"):
             _save(job, record | {"mlflow_run": ended})
 

@@ -12,7 +12,7 @@ from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Verdict
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import Timeline, timestamp
-from rankguard_launcher.sites import slurm, tickets
+from rankguard_launcher.sites import scheduler, tickets
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
@@ -37,7 +37,7 @@ def _process_age() -> float:
 
 class Record:
     def __init__(self, runtime: Runtime, settings: Settings, command: list[str]) -> None:
-        self._runtime, self._state_dir = runtime, settings.state_dir
+        self._runtime, self.state_dir = runtime, settings.state_dir
         self._offset = time.time() - time.monotonic()  # so that a step of the clock changes nothing
         started = self.now() - _process_age()
         self.id = store.new_id(started)
@@ -57,8 +57,8 @@ class Record:
             "command": command,
             "host": socket.gethostname(),
             "ranks": None,
-            "slurm_job": os.environ.get("SLURM_JOB_ID"),
-            "slurm_array_task": slurm.array_task(),
+            "slurm_job": scheduler.current().job_id(),
+            "slurm_array_task": scheduler.current().array_task(),
             "mlflow_run": None,
             "left_running": [],
             "attempts": [],
@@ -79,18 +79,18 @@ class Record:
         return time.monotonic() + self._offset
 
     def path(self, suffix: str) -> str:
-        return store.path(self._state_dir or "", self.id, suffix)
+        return store.path(self.state_dir or "", self.id, suffix)
 
     def publish_ticket(self, ticket: str) -> None:
         self._in_state_dir(lambda _: tickets.publish(self.path(store.TICKET), ticket))
 
     def keep_stacks(self, text: str) -> None:
-        def write(_: str) -> None:
-            with open(self.path(store.STACKS), "w", errors="backslashreplace") as file:
-                file.write(text)
+        self.fields["stacks"] = self.path(store.STACKS) if self.state_dir else None
+        self.keep(store.STACKS, lambda: text)
 
-        self.fields["stacks"] = self.path(store.STACKS) if self._state_dir else None
-        self._in_state_dir(write)
+    def keep(self, suffix: str, text: Callable[[], str]) -> None:
+        """A file beside the record. Its text is made off the loop."""
+        self._in_state_dir(lambda _: store.replace(self.path(suffix), text()))
 
     def note(self, verdict: Verdict) -> None:
         """Write the causes so far, in case we are killed before the end."""
@@ -99,7 +99,12 @@ class Record:
         self.fields.update(cause=first, later_causes=later, later_causes_omitted=verdict.omitted)
         self.write()
 
-    def end_attempt(self, verdict: Verdict) -> None:
+    def restart(self, verdict: Verdict) -> None:
+        self._end_attempt(verdict)
+        self.fields.update(cause=None, later_causes=[], later_causes_omitted=0)
+        self.write()
+
+    def _end_attempt(self, verdict: Verdict) -> None:
         now = self.now()
         self.timeline.close_phases(now)
         attempt = {
@@ -112,19 +117,19 @@ class Record:
         self.fields["attempts"] = [*self.fields["attempts"], attempt]
         self._attempt_started = now
 
-    def finish(self, verdict: Verdict) -> dict[str, Any]:
-        self.end_attempt(verdict)
+    async def finish(self, verdict: Verdict) -> dict[str, Any]:
+        self._end_attempt(verdict)
         self.fields.update(status=verdict.status, exit_code=verdict.code, left_running=verdict.left)
         self.note(verdict)
         self._in_state_dir(lambda _: tickets.withdraw(self.path(store.TICKET)))
-        self._await_writes()
+        await self._await_writes()
         return self._document
 
-    def amend(self, **fields: Any) -> None:
+    async def amend(self, **fields: Any) -> None:
         """Correct a finished record."""
         self._document = self._document | fields
         self._worker.do(self._save)
-        self._await_writes()
+        await self._await_writes()
 
     def write_soon(self) -> None:
         if not self._timer.callback:
@@ -141,8 +146,8 @@ class Record:
         }
         self._worker.do(self._save)
 
-    def _await_writes(self) -> None:
-        if not self._worker.finish(_WRITE_WAIT):
+    async def _await_writes(self) -> None:
+        if not await self._worker.finish(_WRITE_WAIT):
             self._problem = self._problem or "the file system does not answer"
             self._warn()
 
@@ -159,7 +164,7 @@ class Record:
                 self._try(functools.partial(store.save, target, document), target)
 
     def _in_state_dir(self, chore: Callable[[str], object]) -> None:
-        if folder := self._state_dir:
+        if folder := self.state_dir:
             self._worker.do(lambda: self._try(lambda: chore(folder), folder))
 
     def _try(self, chore: Callable[[], object], where: str) -> None:

@@ -1,4 +1,4 @@
-"""The state folder: each job's record, its stacks, and, while it runs, its ticket."""
+"""The state folder: each job's record, its trace and stacks, and, while it runs, its ticket."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ from typing import Any
 FORMAT = 1
 KEPT = 1000
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
-RECORD, TICKET, STACKS, TRACKERS = ".json", ".ticket", ".stacks.txt", ".trackers"
+RECORD, TICKET, TRACE, STACKS, TRACKERS = ".json", ".ticket", ".trace", ".stacks.txt", ".trackers"
 
 
 def new_id(started: float) -> str:
@@ -36,9 +36,13 @@ def save(target: str, document: dict[str, Any]) -> None:
         return
     target = os.path.realpath(target)
     os.makedirs(os.path.dirname(target), exist_ok=True)
+    replace(target, text)
+
+
+def replace(target: str, text: str) -> None:
     draft = f"{target}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(draft, "x") as file:
+        with open(draft, "x", errors="backslashreplace") as file:
             file.write(text)
         os.replace(draft, target)
     except OSError:
@@ -82,6 +86,6 @@ def prune(state_dir: str) -> None:
         with contextlib.suppress(OSError):
             if time.time() - os.stat(path(state_dir, job_id, TICKET)).st_mtime < _ABANDONED_AFTER:
                 continue
-        for suffix in (TICKET, STACKS, TRACKERS, RECORD):
+        for suffix in (TICKET, TRACE, STACKS, TRACKERS, RECORD):
             with contextlib.suppress(OSError):
                 os.unlink(path(state_dir, job_id, suffix))

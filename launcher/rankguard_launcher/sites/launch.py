@@ -24,15 +24,15 @@ _HYDRA_POLICIES = ("envall", "envlist", "envnone", "genvall", "genvlist", "genvn
 
 class Launch(NamedTuple):
     name: str
-    commands: list[list[str]]
+    argv: list[str]  # empty if there is no launcher, and we start the supervisors ourselves
     environ: dict[str, str]
-    size: int | None = None  # known if the launcher is our own choice
+    size: int | None = None  # known if the launcher is our own choice; it then runs stand-ins
     hidden: dict[str, str] = {}  # noqa: RUF012 (variables that go to the ranks past the launcher)
     may_queue: bool = False
 
 
-def _supervisor(settings: Settings, *place: int) -> list[str]:
-    arguments = map(str, (settings.startup_timeout, *place))
+def _supervisor(settings: Settings, *size: int) -> list[str]:
+    arguments = map(str, (settings.startup_timeout, *size))
     return python.command("rankguard_launcher.entry", *arguments, function="supervise")
 
 
@@ -44,22 +44,21 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
         library = mpi.library()
         mpiexec = library and mpi.mpiexec_of(library)
     if library and mpiexec:
-        argv = mpi.local_launch(mpiexec, library.vendor, count) + _supervisor(settings)
+        argv = mpi.local_launch(mpiexec, library.vendor, count)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
         hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
         environ |= dict.fromkeys(_NO_COMPLAINT, "1") | mpi.without_ssh(library)
-        return Launch("mpiexec", [argv], environ, count, hidden)
+        return Launch("mpiexec", argv, environ, count, hidden)
     if settings.each or (library and count == 1):
-        return direct(settings, count)
+        return direct(count)
     if library:
         problem = f"mpi4py loads {library.vendor} from {library.path}, but its mpiexec is missing"
         raise Refusal(f"{problem}. Put that on PATH.", codes.CANNOT_START)
     raise Refusal(f"no MPI library was found. {mpi.INSTALL}", codes.CANNOT_START)
 
 
-def direct(settings: Settings, count: int) -> Launch:
-    commands = [_supervisor(settings, rank, count) for rank in range(count)]
-    return Launch("a supervisor", commands, placement.without_world(os.environ), count)
+def direct(count: int) -> Launch:
+    return Launch("a supervisor", [], placement.without_world(os.environ), count)
 
 
 def given(settings: Settings, line: launchline.Line) -> Launch:
@@ -74,14 +73,14 @@ def given(settings: Settings, line: launchline.Line) -> Launch:
     environ = placement.without_world(os.environ, "openmpi", "pmi")
     if launchline.is_srun(name):
         may_queue = "SLURM_JOB_ID" not in environ
-        return Launch(name, [argv + _supervisor(settings)], environ, may_queue=may_queue)
+        return Launch(name, argv + _supervisor(settings), environ, may_queue=may_queue)
     has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
     if environ.get("HYDRA_ENV", "all") != "all" and not has_policy:
         path = programs.find(program)
         argv += ["-genvlist", tickets.VARIABLE] if path and mpi.vendor_of(path) == mpi.MPICH else []
     count = line.value("n", "np", "c")
     size = [int(count)] if count.isdecimal() else []
-    return Launch(name, [argv + _supervisor(settings, *size)], environ)
+    return Launch(name, argv + _supervisor(settings, *size), environ)
 
 
 def _admitting_ticket(option: launchline.Option) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.system import procfs
 
 OUTER = "_RANKGUARD_OUTER"  # what a job's command inherited, so that a job within it can tell
 
@@ -16,6 +17,7 @@ _PLACES = {
     "pmi": ("PMI_RANK", "PMI_SIZE", "PMI_FD"),
     "slurm": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),
 }
+_LOCAL_SIZES = {"openmpi": "OMPI_COMM_WORLD_LOCAL_SIZE", "pmi": "MPI_LOCALNRANKS"}
 # Launchers inside which the ranks cannot find each other. Some tell nobody how many there are.
 TORCH = "torchrun or an operator"
 _OTHERS = {
@@ -85,6 +87,14 @@ def launched(environ: Mapping[str, str], count: int = 0) -> Place:
             codes.CANNOT_START,
         )
     return place
+
+
+def ranks_here(place: Place, environ: Mapping[str, str]) -> int:
+    """How many of the launch's ranks are on this host; 1 if the launcher does not say."""
+    if place.launcher == "slurm":
+        return environ.get("SLURM_GTIDS", "").count(",") + 1
+    count = environ.get(_LOCAL_SIZES.get(place.launcher, ""), "")
+    return max(int(count), 1) if count.isdecimal() else 1
 
 
 def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
@@ -166,9 +176,6 @@ def _is_shells_place(environ: Mapping[str, str]) -> bool:
 
 def launchers_cpus(place: Place, environ: Mapping[str, str]) -> set[int]:
     """The processors that the launcher had, before it bound this rank to some of them."""
-    from rankguard_launcher.drivers.rank.delivery import SHELLS
-    from rankguard_launcher.system import procfs
-
     cpus = os.sched_getaffinity(0)
     try:
         if place.launcher == "slurm":
@@ -177,7 +184,7 @@ def launchers_cpus(place: Place, environ: Mapping[str, str]) -> set[int]:
                 cpus |= {cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1}
         elif place.launcher and (guard := procfs.find(os.getppid())):
             above = procfs.find(guard.parent)
-            while above and above.name in SHELLS:
+            while above and above.name in procfs.SHELLS:
                 above = procfs.find(above.parent)
             cpus |= os.sched_getaffinity(above.pid) if above else set()
     except (OSError, ValueError):

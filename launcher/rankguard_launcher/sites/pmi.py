@@ -19,7 +19,7 @@ from rankguard_launcher.system.link import Stream
 from rankguard_launcher.system.loop import Loop
 
 _FINALIZE = {1: b"cmd=finalize\n", 2: b"13    cmd=finalize;"}
-_HIGH_FD = 200  # out of the way of a script's own redirections
+_HIGH_FD = 873  # out of the way of a script's own redirections, such as flock's 200
 _asked = False
 
 
@@ -30,7 +30,7 @@ def _descriptor(environ: Mapping[str, str]) -> socket.socket | None:
         return None
 
 
-def kvs_name(environ: Mapping[str, str]) -> str:
+def _kvs_name(environ: Mapping[str, str]) -> str:
     """Hydra's name for this launch, which it puts in no variable."""
     global _asked
     if sock := _descriptor(environ):
@@ -57,13 +57,13 @@ def hang_up(environ: Mapping[str, str], version: int = 0) -> None:
                 pass
 
 
-def release_hydra(loop: Loop, code: int, after: float) -> None:
+async def release_hydra(loop: Loop, code: int, after: float) -> None:
     """MPICH's mpiexec waits for a missing rank for ever, but exits with an abort's code at once.
 
     It also kills every rank that it can reach, so those get `after` seconds to finish first.
     """
     if code and placement.detect(os.environ).launcher == "pmi":
-        loop.run_until(lambda: False, after)
+        await loop.sleep(after)
         if sock := _descriptor(os.environ):
             with sock, contextlib.suppress(OSError):
                 sock.settimeout(0.25)
@@ -87,7 +87,7 @@ class PmiRelay:
         if upstream := _descriptor(environ):
             os.set_inheritable(int(environ["PMI_FD"]), False)
             ours, theirs = socket.socketpair()
-            lowest = min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") // 2)
+            lowest = min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") - 11)
             with theirs:
                 self._theirs = fcntl.fcntl(theirs, fcntl.F_DUPFD, lowest)
             environ["PMI_FD"] = str(self._theirs)
@@ -107,7 +107,7 @@ class PmiRelay:
         for stream in self._streams:
             stream.close()
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         self.rank_is_gone()
         if self.unfinalized or not self._version:
             hang_up(os.environ, self._version)
@@ -140,3 +140,16 @@ class PmiRelay:
             end = self._pending.find(b"\n") + 1
         command, self._pending = self._pending[:end], self._pending[end:]
         return command
+
+
+def launch_name(place: placement.Place, environ: Mapping[str, str]) -> str:
+    """A name that all ranks of one launch share, and no other launch that runs now."""
+    if place.launcher == "slurm":
+        names = ["CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT"]
+        parts = [environ.get(f"SLURM_{name}", "0") for name in names]
+    elif place.launcher == "openmpi":  # before version 5 the namespace has only 16 bits
+        names = ["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"]
+        parts = [environ.get(name, "")[:64] for name in names]
+    else:
+        parts = [_kvs_name(environ)]
+    return "".join(c if c.isalnum() else "-" for c in "-".join([place.launcher, *parts]))[:200]

@@ -66,9 +66,9 @@ class PmixRelay:
             if call.unanswered and self._under_mpirun:
                 call.server.close()
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         for call in self._calls:
-            call.finish()
+            await call.finish()
 
     def _accept(self) -> None:
         self._calls = [call for call in self._calls if not call.server.closed]
@@ -92,15 +92,15 @@ class _Call:
         self._pending = self._first = b""
         self._greeting = self._greeted = self.unanswered = self.at_barrier = False
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         if self._greeting:
-            self._relay.loop.run_until(lambda: self._greeted or self.server.closed, 0.25)
+            await self._relay.loop.until(lambda: self._greeted or self.server.closed, 0.25)
         if self.unfinalized and not self.server.closed:
             tag = self._first[4:8]  # long since answered, so we know the reply when it comes
             replies = bytearray()
             self.server.on_data = replies.extend
             self.server.write(self._first[:-1] + _FINALIZE)
-            self._relay.loop.run_until(lambda: tag in replies or self.server.closed, 0.25)
+            await self._relay.loop.until(lambda: tag in replies or self.server.closed, 0.25)
 
     def _greet(self, data: bytes) -> None:
         self._greeting = True

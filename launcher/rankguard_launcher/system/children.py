@@ -5,11 +5,10 @@ import os
 import resource
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NoReturn
 
-from rankguard_launcher.system import procfs
+from rankguard_launcher.system import forks, procfs
 from rankguard_launcher.system.procfs import Process
-
-_RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGHUP}
 
 
 class Children:
@@ -47,7 +46,7 @@ class Children:
                 file_actions=moves,
                 setpgroup=0,
                 setsigmask=blocked,
-                setsigdef=_RESET,
+                setsigdef=forks.RESET,
             )
         finally:
             self._lift_file_limit()
@@ -57,6 +56,16 @@ class Children:
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
         self.await_exit(pid, on_exit)
         return pid
+
+    def fork(self, main: Callable[[], NoReturn], on_exit: Callable[[int], object]) -> None:
+        """Start more of ourselves, in a new group and with no input."""
+
+        def begin() -> NoReturn:
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
+            os.setpgid(0, 0)
+            main()
+
+        self.await_exit(forks.start(begin), on_exit)
 
     def await_exit(self, pid: int, on_exit: Callable[[int], object]) -> None:
         self._waiting[pid], self.are_gone = on_exit, False

@@ -11,12 +11,13 @@ import json
 import os
 import signal
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rankguard._wire import memfd
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.system import procfs, shm
+from rankguard_launcher.system import forks, procfs, shm
 
 _SIGSTKFLT = 16
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -29,20 +30,40 @@ PASSED_ON = (signal.SIGWINCH, signal.SIGURG)  # harmless unless handled, and no 
 WATCHED = (*ENDING, *NOTICES, *PASSED_ON, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD)
 FROM_SLURM = 0x80  # added to a signal's number in the pipe
 _PR_SET_CHILD_SUBREAPER = 36
+_prctl = ctypes.CDLL(None).prctl
+AfterKill = Callable[[dict[str, Any], int], int]  # the notes and the signal, to an exit code
 
 
 class Guard:
     """The worker's view of its guard."""
 
-    def __init__(self, signals: int, will: int) -> None:
+    def __init__(self, signals: int, file: int) -> None:
         self.signals = signals
-        self._will = will
-        self._wishes: dict[str, Any] = {}
+        self._file = file
+        self._notes: dict[str, Any] = {}
 
-    def bequeath(self, **wishes: Any) -> None:
-        """Leave word for the case that we are killed. lead/estate.py carries it out."""
-        self._wishes.update(wishes)
-        os.pwrite(self._will, json.dumps(self._wishes).encode() + b"\n", 0)
+    def note(self, **notes: Any) -> None:
+        """What the guard must know once we have exited, or have been killed."""
+        self._notes.update(notes)
+        os.pwrite(self._file, json.dumps(self._notes).encode() + b"\n", 0)
+
+    def adopt(self, main: Callable[[], NoReturn], keep: list[int]) -> None:
+        """Start a process that outlives us as the guard's child. The guard waits for it to exit."""
+        _prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        try:
+            if not (middle := os.fork()):
+                try:
+                    self.note(companion=forks.start(main, keep, streams=False))
+                finally:
+                    os._exit(0)
+            os.waitpid(middle, 0)
+            self._notes = _read(self._file)
+        finally:
+            _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _read(file: int) -> Any:
+    return json.loads(os.pread(file, 1 << 20, 0).partition(b"\n")[0] or b"{}")
 
 
 def watched_signals() -> list[int]:
@@ -50,15 +71,14 @@ def watched_signals() -> list[int]:
     return [signum for signum in WATCHED if not (signum == signal.SIGHUP and under_nohup)]
 
 
-def split() -> Guard:
+def split(after_kill: AfterKill) -> Guard:
     """Fork, and return in the worker. The watched signals must be blocked already."""
     _settle_streams()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be thrown away
     bystanders = procfs.own_children()  # of a shell that has exec'd us
     reading, writing = os.pipe()
-    will = memfd.create("rankguard-will")
-    prctl = ctypes.CDLL(None).prctl
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    file = memfd.create("rankguard-notes")
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
         worker = os.fork()
     except OSError as error:
@@ -67,11 +87,12 @@ def split() -> Guard:
         ) from None
     if worker:
         os.close(reading)
-        _stand_guard(worker, writing, will, bystanders)
+        status, notes = _await_worker(worker, writing), _read(file)
+        os._exit(_finish(status, notes, bystanders, after_kill))
     os.close(writing)
     os.setsid()
-    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    return Guard(reading, will)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return Guard(reading, file)
 
 
 def _settle_streams() -> None:
@@ -87,7 +108,7 @@ def _settle_streams() -> None:
     os.close(null)
 
 
-def _stand_guard(worker: int, pipe: int, will: int, bystanders: list[procfs.Process]) -> NoReturn:
+def _await_worker(worker: int, pipe: int) -> int:
     watched = watched_signals()
     signal.pthread_sigmask(signal.SIG_SETMASK, watched)
     os.set_blocking(pipe, False)
@@ -97,20 +118,30 @@ def _stand_guard(worker: int, pipe: int, will: int, bystanders: list[procfs.Proc
         signum = info.si_signo
         if signum == signal.SIGCHLD:
             if (status := _reap().get(worker)) is not None:
-                break
+                return status
             continue
         from_slurm = procfs.read(info.si_pid, "comm").startswith("slurmstepd")
         with contextlib.suppress(OSError):
             os.write(pipe, bytes([signum | FROM_SLURM * from_slurm]))
         if signum == signal.SIGTSTP and signal.SIGCONT not in signal.sigpending():
             os.kill(os.getpid(), signal.SIGSTOP)
-    if os.WIFEXITED(status):
-        os._exit(os.WEXITSTATUS(status))
-    wishes = json.loads(os.pread(will, 1 << 20, 0).partition(b"\n")[0] or b"{}")
-    _mop_up({process.key for process in bystanders}, wishes)
-    from rankguard_launcher.sinks import leftover_record
 
-    os._exit(leftover_record.settle(wishes, os.WTERMSIG(status)))
+
+def _finish(
+    status: int, notes: dict[str, Any], bystanders: list[procfs.Process], after_kill: AfterKill
+) -> int:
+    companions = [child for child in procfs.own_children() if child.pid == notes.get("companion")]
+    if os.WIFEXITED(status):
+        code = os.WEXITSTATUS(status)
+    else:
+        _mop_up({process.key for process in bystanders + companions}, notes)
+        code = after_kill(notes, os.WTERMSIG(status))
+    for companion in companions:
+        while companion.is_alive():
+            companion.send(signal.SIGCONT)
+            signal.sigtimedwait([signal.SIGCHLD], 1)
+        _reap()
+    return code
 
 
 def _reap() -> dict[int, int]:
@@ -121,10 +152,10 @@ def _reap() -> dict[int, int]:
     return statuses
 
 
-def _mop_up(bystanders: set[tuple[int, int]], wishes: dict[str, Any]) -> None:
+def _mop_up(bystanders: set[tuple[int, int]], notes: dict[str, Any]) -> None:
     """End what the worker left. Supervisors under a launcher get time to do so themselves."""
-    kill_at = time.monotonic() + wishes.get("patience", 0)
-    files = set(wishes.get("shared_memory", ()))
+    kill_at = time.monotonic() + notes.get("patience", 0)
+    files = set(notes.get("shared_memory", ()))
     while time.monotonic() < kill_at + 1:
         _reap()
         roots = [c for c in procfs.own_children() if c.key not in bystanders]

@@ -1,4 +1,8 @@
-"""The one place where a supervisor waits: for descriptors, signals, child exits and timers."""
+"""The one place where a process waits: for descriptors, signals, child exits and timers.
+
+Work that takes several waits in turn is a coroutine on this loop, so nothing is deaf meanwhile.
+asyncio would do, but takes longer to load than all of a supervisor.
+"""
 
 import contextlib
 import heapq
@@ -6,9 +10,11 @@ import itertools
 import math
 import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from typing import Any, NoReturn
 
 Callback = Callable[[], object]
+Task = Coroutine[Any, None, object]
 
 # The clock counts no more of a turn than was asked for, plus this slack. So time spent stopped,
 # frozen or starved counts towards nothing, to within the longest sleep.
@@ -24,6 +30,34 @@ class Timer:
         self.callback = None
 
 
+class Alarm:
+    """Calls back by a deadline that keeps changing. One that has moved later rings early."""
+
+    def __init__(self, loop: "Loop", callback: Callback) -> None:
+        self._loop, self._callback = loop, callback
+        self._timer, self._at = Timer(), math.inf
+
+    def set(self, deadline: float) -> None:
+        if deadline < self._at:
+            self._timer.cancel()
+            self._at = deadline
+            self._timer = self._loop.later(deadline - self._loop.now, self._ring)
+
+    def _ring(self) -> None:
+        self._at = math.inf
+        self._callback()
+
+
+class _Wait:
+    def __init__(self, done: Callback, deadline: float) -> None:
+        self.done, self.deadline = done, deadline
+
+    def __await__(self) -> Generator["_Wait", None, bool]:
+        if not self.done():
+            yield self
+        return bool(self.done())
+
+
 class Loop:
     def __init__(self) -> None:
         self.now = 0.0
@@ -34,6 +68,7 @@ class Loop:
         self._timers: list[tuple[float, int, Timer]] = []
         self._order = itertools.count()
         self._soon: list[Callback] = []
+        self._tasks: dict[Task, _Wait] = {}
 
     def watch(self, fd: int, read: Callback | None, write: Callback | None = None) -> None:
         mask = (select.EPOLLIN if read else 0) | (select.EPOLLOUT if write else 0)
@@ -66,13 +101,26 @@ class Loop:
             before, self._real = self._real, time.monotonic()
             self.now += self._real - before
 
-    def run_until(self, done: Callable[[], object], timeout: float = math.inf) -> bool:
-        deadline = self.now + timeout
-        while not done():
-            if self.now >= deadline:
-                return False
-            self._turn(deadline)
-        return True
+    def until(self, done: Callback, timeout: float = math.inf) -> _Wait:
+        """To be awaited. It gives False if the time ran out."""
+        return _Wait(done, self.now + timeout)
+
+    def sleep(self, seconds: float) -> _Wait:
+        return self.until(lambda: False, seconds)
+
+    def start(self, task: Task) -> None:
+        with contextlib.suppress(StopIteration):
+            self._tasks[task] = task.send(None)
+
+    def run(self) -> NoReturn:
+        while True:
+            for task, wait in list(self._tasks.items()):
+                if wait.done() or wait.deadline <= self.now:
+                    del self._tasks[task]
+                    self.start(task)
+                    break
+            else:
+                self._turn(min((wait.deadline for wait in self._tasks.values()), default=math.inf))
 
     def _turn(self, deadline: float) -> None:
         while self._timers and not self._timers[0][2].callback:

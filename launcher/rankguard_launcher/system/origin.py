@@ -1,12 +1,11 @@
-"""How a process was started: with what program and variables, and whether from a prompt."""
+"""Whether this process was started from a prompt."""
 
 import os
 from collections.abc import Mapping
 from itertools import pairwise
 
-from rankguard_launcher.system import procfs, programs
+from rankguard_launcher.system import procfs
 
-_SHELLS = (*programs.SHELLS, "csh", "tcsh", "fish")
 _VALUED = ("--rcfile", "--init-file", "-o", "-O")
 
 
@@ -14,7 +13,7 @@ def came_through_prompt(variables: Mapping[str, str | None]) -> bool:
     """Whether these came to us unchanged through an interactive shell. None stands for unset."""
     above = procfs.find(os.getppid())
     while above:
-        inherited = environ_of(above.pid)
+        inherited = procfs.environ_of(above.pid)
         if any(inherited.get(name) != value for name, value in variables.items()):
             return False
         if _is_interactive(above.pid):
@@ -23,25 +22,12 @@ def came_through_prompt(variables: Mapping[str, str | None]) -> bool:
     return False
 
 
-def environ_of(pid: int) -> dict[str, str]:
-    """As it was when the process began."""
-    return dict(entry.partition("=")[::2] for entry in procfs.read(pid, "environ").split("\0"))
-
-
-def link(pid: int, name: str) -> str:
-    """Where one of a process's links leads; empty if the process is gone."""
-    try:
-        return os.readlink(f"/proc/{pid}/{name}")
-    except OSError:
-        return ""
-
-
 def _is_interactive(pid: int) -> bool:
     """A shell with no script and no -c, that reads a terminal."""
     words = procfs.read(pid, "cmdline").rstrip("\0").split("\0")
-    if os.path.basename(words[0]).lstrip("-") not in _SHELLS:
+    if os.path.basename(words[0]).lstrip("-") not in procfs.SHELLS:
         return False
     pairs = pairwise(words)
     if any(not word.startswith("-") and before not in _VALUED for before, word in pairs):
         return False
-    return link(pid, "fd/0").startswith(("/dev/pts/", "/dev/tty"))
+    return procfs.link(pid, "fd/0").startswith(("/dev/pts/", "/dev/tty"))

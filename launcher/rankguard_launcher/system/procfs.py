@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish", "busybox")
 _PF_EXITING = 0x4
 
 
@@ -83,6 +84,19 @@ def entries(pid: int, folder: str) -> list[str]:
         return []
 
 
+def link(pid: int, name: str) -> str:
+    """Where one of a process's links leads; empty if the process is gone."""
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
+def environ_of(pid: int) -> dict[str, str]:
+    """As it was when the process began."""
+    return dict(entry.partition("=")[::2] for entry in read(pid, "environ").split("\0") if entry)
+
+
 def find(pid: int) -> Process | None:
     head, _, tail = read(pid, "stat").rpartition(")")
     if not head:
@@ -94,10 +108,7 @@ def find(pid: int) -> Process | None:
 
 def is_python(pid: int) -> bool:
     """Going by the names of its program and libraries, so that no file system is touched."""
-    try:
-        program = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
-    except OSError:
-        program = read(pid, "comm")
+    program = os.path.basename(link(pid, "exe")) or read(pid, "comm")
     return program.startswith(("python", "pypy")) or "/libpython" in read(pid, "maps")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
+_BOURNE_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")  # whose scripts we can read
 # Each of these runs the program that follows its own options.
 _WRAPPERS = (
     *("chrt", "env", "exec", "ionice", "nice", "nohup", "numactl", "prlimit", "stdbuf", "taskset"),
@@ -35,7 +35,7 @@ def behind(argv: list[str], surely: bool = False, depth: int = 3) -> Iterator[st
     path = find(argv[0])
     if not path:
         return
-    if os.path.basename(path) in SHELLS or _head(path, 2) == "#!":
+    if os.path.basename(path) in _BOURNE_SHELLS or _head(path, 2) == "#!":
         from rankguard_launcher.system import scripts
 
         script, arguments = _script_of(path, argv[1:])
@@ -47,10 +47,10 @@ def behind(argv: list[str], surely: bool = False, depth: int = 3) -> Iterator[st
 
 def _script_of(path: str, arguments: list[str]) -> tuple[str, list[str]]:
     """The shell's text, and its arguments from $0 on."""
-    if os.path.basename(path) not in SHELLS:
+    if os.path.basename(path) not in _BOURNE_SHELLS:
         text = _head(path)
         interpreter = unwrapped(text[2:].partition("\n")[0].split() or [""])[0]
-        return text if os.path.basename(interpreter) in SHELLS else "", [path, *arguments]
+        return text if os.path.basename(interpreter) in _BOURNE_SHELLS else "", [path, *arguments]
     for at, word in enumerate(arguments):
         if not word.startswith("-"):
             is_text = any("c" in flag for flag in arguments[:at] if not flag.startswith("--"))

@@ -3,12 +3,12 @@
 import os
 import signal
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from math import inf
 from typing import NoReturn
 
+from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model import text
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.children import Children
 from rankguard_launcher.system.loop import Loop
@@ -19,8 +19,8 @@ _JUST_NOW = 2.0
 
 
 class Runtime:
-    def __init__(self) -> None:
-        self.guard = guard.split()
+    def __init__(self, after_kill: guard.AfterKill = lambda *_: codes.LOST) -> None:
+        self.guard = guard.split(after_kill)
         self.loop = Loop()
         self.children = Children()
         self.stderr = Outlet(self.loop, 2)
@@ -40,9 +40,9 @@ class Runtime:
             self.loop.watch(pipe, self.read_signals)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
-    def listen(self, listener: Callable[[p.Message], object] | None) -> None:
-        self._listener = listener or self.unheard.append
-        while listener and self.unheard:
+    def listen(self, listener: Callable[[p.Message], object]) -> None:
+        self._listener = listener
+        while self.unheard:
             listener(self.unheard.pop(0))
 
     def read_signals(self) -> None:
@@ -87,14 +87,10 @@ class Runtime:
     def say(self, message: str) -> None:
         self.stderr.write(text.prefixed(message))
 
-    def run(self, main: "Callable[[Runtime], int]") -> NoReturn:
-        """Exit with main's code, without the shutdown in which a late TERM would change it."""
+    def run(self, main: "Callable[[Runtime], Awaitable[int]]") -> NoReturn:
         try:
-            code = main(self)
-        except text.Refusal as refusal:
-            code = refusal.code
-            if str(refusal):
-                self.say(str(refusal))
+            self.loop.start(self._exit_after(main))
+            self.loop.run()
         except Exception as error:
             import traceback
 
@@ -102,7 +98,17 @@ class Runtime:
             at = f"{os.path.basename(where.filename)}:{where.lineno}"
             write_to_stderr(text.prefixed(f"internal error at {at}: {error!r}; ending the job"))
             os.kill(os.getpid(), signal.SIGKILL)  # the guard cleans up, as after any other death
-        self.stderr.finish(max(_FLUSH_WAIT, self.reader_has_until - self.loop.now))
+            raise
+
+    async def _exit_after(self, main: "Callable[[Runtime], Awaitable[int]]") -> None:
+        """With main's code, and without the shutdown in which a late TERM would change it."""
+        try:
+            code = await main(self)
+        except text.Refusal as refusal:
+            code = refusal.code
+            if str(refusal):
+                self.say(str(refusal))
+        await self.stderr.finish(max(_FLUSH_WAIT, self.reader_has_until - self.loop.now))
         os._exit(code)
 
 

@@ -51,7 +51,8 @@ def start(
         pid = runtime.children.spawn(argv, environ, answer, fds)
     except OSError as error:
         tap.close()
-        on_answer((codes.NOT_FOUND, f"cannot run {argv[0]}: {error.strerror}"))
+        problem = f"cannot run {argv[0]}: {error.strerror}"
+        runtime.loop.soon(lambda: on_answer((codes.NOT_FOUND, problem)))
         return lambda: None
     finally:
         os.close(tap.writing)
@@ -59,10 +60,10 @@ def start(
     return kill
 
 
-def run(
+async def run(
     runtime: Runtime, argv: Sequence[str], environ: Mapping[str, str], timeout: float
 ) -> Answer:
     answers: list[Answer] = []
     start(runtime, argv, environ, timeout, answers.append)
-    runtime.loop.run_until(lambda: answers)
+    await runtime.loop.until(lambda: answers)
     return answers[0]

@@ -35,8 +35,8 @@ class Worker:
         else:
             callback()
 
-    def finish(self, timeout: float) -> bool:
-        return self._loop.run_until(lambda: not self._running, timeout)
+    async def finish(self, timeout: float) -> bool:
+        return await self._loop.until(lambda: not self._running, timeout)
 
     def _start(self) -> None:
         if self._chores and not self._running:

@@ -47,7 +47,7 @@ class Leader:
         self._clients: dict[int, _Client] = {}
         self._poller = select.poll()
         self._poller.register(self._channel.socket, select.POLLIN)
-        self._draining = False
+        self._draining = self._may_stop = False
 
     def serve(self) -> None:
         """Return once the task has exited and all that it queued has run."""
@@ -64,6 +64,10 @@ class Leader:
                 return
             else:
                 self._listen(None)
+
+    def await_stop(self) -> None:
+        while not self._may_stop:
+            self._obey(self._channel.receive())
 
     def _listen(self, timeout: int | None) -> None:
         for fd, _ in self._poller.poll(timeout):
@@ -90,6 +94,8 @@ class Leader:
                 self._poller.register(sock, select.POLLIN)
             case ["drain"]:
                 self._draining = True
+            case ["stop"]:
+                self._may_stop = True
 
     def _next(self) -> _Client | None:
         """The client whose next batch was submitted first."""

@@ -37,7 +37,7 @@ def main() -> None:
         if rank.number:
             rank.follow()
         else:
-            _lead(rank)
+            _lead(rank, has_helper=bool(sys.argv[2]))
     except Severed as error:
         _give_up(attachment, "severed", str(error))
     except MemoryError:
@@ -95,17 +95,20 @@ def _wait_for_all(attachment: Attachment, *milestone: object) -> None:
     attachment.channel.receive()
 
 
-def _lead(rank: Rank) -> None:
+def _lead(rank: Rank, has_helper: bool) -> None:
     from rankguard._servers.leader import Leader
 
     leader = Leader(rank)
     os.register_at_fork(after_in_child=leader.abandon)
     leader.serve()
     rank.attachment.tell("idle")
-    # Only now, so that no batch ever shares its process with ZeroMQ's threads.
-    from rankguard._servers.stop import await_stop
+    if has_helper:
+        # Only now, so that no batch ever shares its process with ZeroMQ's threads.
+        from rankguard._servers.stop import await_stop
 
-    await_stop()
+        await_stop()
+    else:
+        leader.await_stop()
     rank.tree.send_down("exit")
 
 

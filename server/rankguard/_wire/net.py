@@ -250,3 +250,8 @@ def dial(address: Address, key: bytes, timeout: float) -> socket.socket:
     # A route that does not exist says nothing about the listener; another address's answer does.
     errors.sort(key=lambda error: (ConnectionResetError, ConnectionRefusedError).count(type(error)))
     raise errors[-1] if errors else OSError(errno.ENETUNREACH, "its host has no network address")
+
+
+def machine() -> str:
+    """A name that differs between hosts, even if their own names do not."""
+    return f"{socket.gethostname()}/{network_namespace()}"

@@ -1,137 +1,94 @@
 """A rankguard in front of its launcher. It has the hub, owns the exit code, and may try again."""
 
 import select
-from collections.abc import Callable
 
+from rankguard._wire import net
 from rankguard_launcher.drivers.hub.hub import Hub
-from rankguard_launcher.drivers.hub.leadership import Leadership
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.sinks import summary
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.moves import LAUNCHER_WAIT
+from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import launchline, tickets
 from rankguard_launcher.sites.launch import Launch
 from rankguard_launcher.system import shm
 from rankguard_launcher.system.ending import Ending
-from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
-_LAUNCHER_WAIT = 0.2  # after the code is known and a rank is missing; and then from TERM to KILL
-_STOPS = p.Signalled | p.Noticed | p.Lost
+
+async def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]) -> int:
+    runtime.guard.note(patience=settings.term_grace)
+    return await Front(runtime, launch, settings, command).serve()
 
 
-def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]) -> int:
-    runtime.guard.bequeath(patience=settings.term_grace)
-    leadership = Leadership(runtime, settings, command)
-    restarts = 0
-    while True:
-        hub = leadership.new_hub(launch.size, in_front=True, variables=launch.hidden)
-        verdict = _attempt(runtime, launch, settings, hub)
-        if restarts == settings.max_restarts or not _may_restart(runtime, settings, hub, verdict):
-            leadership.conclude(verdict)
-            return verdict.code
-        restarts += 1
-        record = leadership.record
-        record.end_attempt(verdict)
-        record.note(v.Verdict(0))
-        runtime.say(summary.headline(verdict.causes[0]))
-        runtime.say(f"starting a fresh world: restart {restarts} of {settings.max_restarts}")
+class Front(Hub):
+    def __init__(
+        self, runtime: Runtime, launch: Launch, settings: Settings, command: list[str]
+    ) -> None:
+        form = Form(net.machine(), launch.size, launch.name, launch.may_queue)
+        super().__init__(runtime, settings, command, form)
+        self.variables, self._launch = launch.hidden, launch
+        self._running = 0
 
-
-def _attempt(runtime: Runtime, launch: Launch, settings: Settings, hub: Hub) -> v.Verdict:
-    loop, running = runtime.loop, len(launch.commands)
-
-    def exited(status: int) -> None:
-        nonlocal running
-        running -= 1
-        if not running or not hub.job.roster.all_joined:
-            hub.post(p.LauncherExited(launch.name, status if status >= 0 else 128 - status))
-
-    # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and dies
-    # of a closed output, which Open MPI 5 never passes on.
-    hub.shares_output = launch.size is not None
-    hub.carries_input |= not any(map(_places_input, launch.commands))
-    environ = launch.environ | dict.fromkeys(tickets.VARIABLES, hub.ticket)
-    for argv in launch.commands:
+    def begin_attempt(self) -> None:
+        launch, links = self._launch, self.links
+        # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and
+        # dies of a closed output, which Open MPI 5 never passes on.
+        links.shares_output = launch.size is not None
+        links.carries_input |= not _places_input(launch.argv)
+        environ = launch.environ | dict.fromkeys(tickets.VARIABLES, links.ticket)
         try:
-            fds = {0: runtime.null} if hub.carries_input else {}
-            runtime.children.spawn(argv, environ, exited, fds)
+            self._start(environ)
         except OSError as error:
-            running -= 1
-            hub.post(
-                p.Failed(
-                    v.SETUP_FAILED, codes.CANNOT_RUN, f"cannot run {argv[0]}: {error.strerror}"
-                )
-            )
-    if not launch.may_queue:
-        hub.job.expect_ranks(loop.now)
-    runtime.listen(hub.post)
-    hub.run()
-    runtime.listen(None)
-    verdict, roster = hub.job.verdict(), hub.job.roster
-    # Nobody sees the codes under our own mpiexec, which would only complain and linger.
-    hub.dismiss(0 if launch.size else verdict.code)
-    is_whole = len(roster.reachable) == roster.size and not verdict.left
-    wait = max(
-        hub.job.shutdown_by + settings.term_grace - loop.now - _LAUNCHER_WAIT if is_whole else 0,
-        _LAUNCHER_WAIT,
-    )
-    patience = max(settings.term_grace, 3) if verdict.causes else wait
-    lingers = not _await_launcher(loop, lambda: not running, patience, wait)
-    if lingers and verdict.causes and is_whole and not launch.size:
-        runtime.say(f"{launch.name} outlasted its ranks and is being ended; output may be lost")
-    elif lingers and not verdict.causes:
-        message = f"{launch.name} had not exited by the shutdown deadline, though all ranks had"
-        hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
-        verdict = verdict._replace(
-            code=codes.TIMED_OUT, causes=(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint),)
-        )
-    hub.close()
-    return verdict._replace(left=(*verdict.left, *_clear(runtime, is_whole)))
+            message = f"cannot run {(launch.argv or [launch.name])[0]}: {error.strerror}"
+            self.post(p.Failed(v.SETUP_FAILED, codes.CANNOT_RUN, message))
+            if not self._running:
+                self.post(stages.LauncherGone())
+
+    def sweep(self, is_whole: bool) -> None:
+        def swept(left: list[Process]) -> None:
+            shm.remove(files, cut_short=not is_whole)
+            self.post(stages.Swept(list(map(str, left))))
+
+        children = self.runtime.children
+        processes = children.everything()
+        files = shm.files_of(processes)
+        ending = Ending(self.runtime, 2 * LAUNCHER_WAIT, self.loop.now, processes)
+        ending.on_empty, children.after_reaping = swept, ending.look
+        children.reap()
+
+    def dismissed(self) -> None:
+        """Say whether the launcher is held up by a slow reader."""
+        if isinstance(self.run.stage, stages.Dismissing):
+            if len(select.select((), (1, 2), (), 0)[1]) < 2:
+                self.post(stages.OutputBlocked())
+            self.loop.later(LAUNCHER_WAIT, self.dismissed)
+
+    def _start(self, environ: dict[str, str]) -> None:
+        launch, children = self._launch, self.runtime.children
+        if launch.size is None:
+            fds = {0: self.runtime.null} if self.links.carries_input else {}
+            children.spawn(launch.argv, environ, self._exited, fds)
+            self._running += 1
+            return
+        from rankguard_launcher.drivers import local
+
+        for main in local.starters(launch, environ, self.settings.startup_timeout):
+            children.fork(main, self._exited)
+            self._running += 1
+
+    def _exited(self, status: int) -> None:
+        self._running -= 1
+        if not self._running or not self.run.job.roster.all_joined:
+            self.post(p.LauncherExited(self._launch.name, status if status >= 0 else 128 - status))
+        if not self._running:
+            self.post(stages.LauncherGone())
 
 
 def _places_input(argv: list[str]) -> bool:
     """srun gives input to every task, and an mpirun may have been told to whom."""
-    is_srun = launchline.is_srun(launchline.launcher_of(argv))
+    is_srun = bool(argv) and launchline.is_srun(launchline.launcher_of(argv))
     return is_srun or any(w.lstrip("-").startswith("stdin") for w in argv)
-
-
-def _await_launcher(loop: Loop, exited: Callable[[], bool], patience: float, most: float) -> bool:
-    """Its patience starts afresh while it is passing the job's output on to a slow reader."""
-    limit, give_up_at = loop.now + most, loop.now + patience
-    while (left := min(limit, give_up_at) - loop.now) > 0:
-        if loop.run_until(exited, min(left, _LAUNCHER_WAIT)):
-            return True
-        if len(select.select((), (1, 2), (), 0)[1]) < 2:
-            give_up_at = loop.now + patience
-    return False
-
-
-def _clear(runtime: Runtime, is_whole: bool) -> list[str]:
-    """End the launcher, if it hangs, and whatever has fallen to us."""
-    left: list[list[Process]] = []
-    processes = runtime.children.everything()
-    files = shm.files_of(processes)
-    ending = Ending(runtime, 2 * _LAUNCHER_WAIT, runtime.loop.now, processes)
-    ending.on_empty, runtime.children.after_reaping = left.append, ending.look
-    runtime.children.reap()
-    runtime.loop.run_until(lambda: left)
-    shm.remove(files, cut_short=not is_whole)
-    return [str(process) for process in left[0]]
-
-
-def _may_restart(runtime: Runtime, settings: Settings, hub: Hub, verdict: v.Verdict) -> bool:
-    job = hub.job
-    if verdict.status != "FAILED" or hub.told_to_stop or verdict.left:
-        return False
-    if job.findings.has(v.SETUP_FAILED) or job.launcher.front_is_lost:
-        return False
-
-    def told_to_stop() -> bool:
-        return hub.told_to_stop or any(isinstance(event, _STOPS) for event in runtime.unheard)
-
-    wait = settings.parting_time if hub.lost_in_silence else 0
-    runtime.read_signals()
-    return not runtime.loop.run_until(told_to_stop, wait)

@@ -1,336 +1,253 @@
-"""The sockets around the rules: supervisors' events go in, and orders go out."""
+"""Drives the rules for a run: events go in at the end of each turn, and orders are carried out."""
 
 import os
 import socket
-from collections.abc import Callable
 from typing import Any
 
-from rankguard._wire import net
-from rankguard_launcher import __version__
+from rankguard_launcher.drivers.hub.links import Links
 from rankguard_launcher.drivers.hub.survey import Surveys, stacks_text
-from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
-from rankguard_launcher.model.protocol import HUB
-from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.model.protocol import HERE, HUB
+from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.blame import Facts, diagnose_stall
-from rankguard_launcher.rules.job.attempt import Job
-from rankguard_launcher.rules.job.stages import Joining, Running
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.run import Run
+from rankguard_launcher.rules.run.state import Form
+from rankguard_launcher.rules.table import Messages
+from rankguard_launcher.sinks import mlflow, store, summary
 from rankguard_launcher.sinks.record import Record
-from rankguard_launcher.sites import tickets
-from rankguard_launcher.system import pump
-from rankguard_launcher.system.link import Link, line
-from rankguard_launcher.system.loop import Timer
+from rankguard_launcher.sinks.trace import Trace
+from rankguard_launcher.sites import scheduler
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Runtime
 
-_SPARE_DESCRIPTORS = 40
-_SAME = "Install one release on every host, and in every container."
-_ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
+_SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 
 
 class Hub:
-    """One attempt at a job. `welcome` is what every supervisor is told on joining."""
+    """Its two forms, Front and Inside, say how an attempt's supervisors come to be."""
 
     def __init__(
-        self,
-        runtime: Runtime,
-        settings: Settings,
-        record: Record,
-        welcome: dict[str, Any],
-        size: int | None,
+        self, runtime: Runtime, settings: Settings, command: list[str], form: Form
     ) -> None:
-        self.on_all_joined: Callable[[], object] = lambda: None
-        self.on_first_rank: Callable[[], object] = lambda: None
-        self.shares_output = False  # ranks get our own output streams
-        self.carries_input = bool(settings.stdin_rank)  # in the launcher's place
-        self.lost_in_silence = self.stopped_by_user = self.told_to_stop = False
-        self._runtime, self._settings, self._record = runtime, settings, record
-        self._loop, self._welcome = runtime.loop, welcome
-        self._machine = f"{socket.gethostname()}/{net.network_namespace()}"
-        self.job = Job(settings, size, self._machine, welcome["in_front"], self._loop.now)
-        key = os.urandom(32)
-        self._gate = net.Gate(key, settings.interface)
-        self.ticket = tickets.issue(self._gate.address, key)
-        self._links: dict[int, Link] = {}
-        self._heard: dict[int, float] = {}
-        self._events: list[tuple[int, p.Message]] = []
-        self._surveys = Surveys(self._loop, self._broadcast)
-        self._timer, self._timer_at = Timer(), OFF
-        self._noted: object = ((), 0)
-        self._shortest_phase_timeout = OFF
-        self._master_addr: str | None = None
-        self._code: int | None = None
-        self._standing: p.Standing | None = None
-        self._suspended = self._is_closed = False
-        self._input = os.dup(0)
-        self._loop.watch(self._gate.fileno(), self._admit)
-        self._beat = Timer()
-        self._time_beat()
-        record.publish_ticket(self.ticket)
+        self.runtime, self.settings, self.loop = runtime, settings, runtime.loop
+        self.run = Run(settings, form, self.loop.now)
+        self.record = Record(runtime, settings, command)
+        self.links: Links
+        self.variables: dict[str, str] = {}  # for ranks, past a launcher that must not see them
+        self._command = command
+        self._job: dict[str, Any] = {}
+        self._tracker = mlflow.Tracker(runtime, self.record)
+        self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
+        self._surveys = Surveys(self.loop, self._ask_all)
+        self._events: Messages = []
+        self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
+        self._master_addr = ""
+        self._is_hurried = False
+
+    def begin_attempt(self) -> None:
+        raise NotImplementedError
+
+    def all_have_joined(self) -> None:
+        self.record.write()
+        self.record.keep(store.TRACE, self._trace.snapshot())
+
+    def dismissed(self) -> None:
+        """The ranks have the exit code."""
+
+    def sweep(self, is_whole: bool) -> None:
+        raise NotImplementedError
+
+    async def serve(self) -> int:
+        """Returns the job's code."""
+        self.runtime.listen(self.post)
+        if self.settings.mlflow:
+            self._tracker.start(lambda: self.post(stages.Prepared()))
+        else:
+            self.post(stages.Prepared())
+        await self.loop.until(lambda: isinstance(self.run.stage, stages.Done))
+        return self.run.job.verdict().code
 
     def post(self, event: p.Message, rank: int = HUB) -> None:
-        if self._suspended and isinstance(event, p.Signalled | p.Lost | p.LauncherExited):
-            self._pause(False)
-        if isinstance(event, p.Paused):
-            self._pause(event.paused)
-            return
-        # Once the ranks are dismissed, their launcher may send them a TERM of its own.
-        if isinstance(event, p.Signalled | p.Noticed) and (rank == HUB or self._code is None):
-            self.told_to_stop = True
         if not self._events:
-            self._loop.soon(self._step)
+            self.loop.soon(self._step)
         self._events.append((rank, event))
 
-    def run(self) -> None:
-        self._step()
-        self._loop.run_until(lambda: self.job.is_done)
-        if not self.job.findings.has(v.STALL):
-            self._runtime.reader_has_until = self.job.shutdown_by
+    def _step(self) -> None:
+        events, self._events = self._events, []
+        events = [(rank, event) for rank, event in events if not self._take_aside(rank, event)]
+        events, orders = self.run.step(self.loop.now, events)
+        self._trace.add(self.loop.now, events, orders)
+        for rank, order in orders:
+            if rank == HERE or isinstance(order, (p.Say, p.Diagnose)):
+                self._do(order)
+            elif self._job:
+                self._send(rank, order)
+        if self._job:
+            self.links.flush()
+        self._name_the_time()
+        self._alarm.set(self.run.deadline)
 
-    def dismiss(self, code: int) -> None:
-        self._code = code
-        self._beat.cancel()
-        self._broadcast(p.Exit(code))
-        self._loop.run_until(lambda: all(link.flushed for link in self._links.values()), 0.2)
+    def _take_aside(self, rank: int, event: p.Message) -> bool:
+        """What the record wants of an event. True if the rules have no use for it."""
+        if isinstance(event, p.Snapshot):
+            self._surveys.hear(rank, event)
+            return True
+        if isinstance(event, p.Phases):
+            self.record.timeline.set_phases(self.record.now(), rank, event.names)
+            self.record.write_soon()
+        elif rank == 0 and isinstance(event, p.Joined):
+            fields = self.record.fields
+            fields.update(ranks=event.size, slurm_job=event.slurm_job or fields["slurm_job"])
+        return False
 
-    def close(self) -> None:
-        self._is_closed = True
-        self._timer.cancel()
-        os.close(self._input)
-        self._loop.forget(self._gate.fileno())
-        self._gate.close()
-        for link in self._links.values():
-            link.close()
+    def _send(self, rank: int, order: p.Message) -> None:
+        match order:
+            case p.HangUp():
+                self.links.hang_up(rank)
+                return
+            case p.Start():
+                if rank == 0:
+                    self._master_addr = self._address_of_rank_0(order.hosts)
+                    self.loop.soon(self.all_have_joined)
+                order = order.replace(master_addr=self._master_addr)
+            case p.Paused(paused):
+                self.loop.paused = paused
+            case p.Exit():
+                self.loop.soon(self.dismissed)
+            case p.VerdictSoFar():
+                self.runtime.guard.note(so_far=order.values())
+                if self.run.form.in_front and self.run.job.stop.signum:
+                    self.runtime.guard.note(patience=self.settings.checkpoint_timeout)
+        self.links.send(rank, order)
 
-    def accept(self, sock: socket.socket) -> None:
-        """Take a connection that has proved itself."""
-        link = Link(self._loop, sock)
-        link.on_message = lambda data: self._greet(link, p.decode(data))
+    def _do(self, order: p.Message) -> None:
+        match order:
+            case p.Say(message):
+                self.runtime.say(message)
+            case p.Diagnose():
+                self._surveys.start(True, len(self.links.by_rank), self._diagnose)
+            case stages.BeginAttempt():
+                self._open()
+                self.begin_attempt()
+            case stages.AskTimeLeft():
+                self.loop.start(self._ask_time_left())
+            case stages.Note(verdict):
+                self.record.note(verdict)
+            case stages.Sweep(is_whole):
+                self.links.hang_up_on_all()
+                self.sweep(is_whole)
+            case stages.EndAttempt(verdict, restarts):
+                self.record.restart(verdict)
+                self.runtime.say(summary.headline(verdict.causes[0]))
+                most = self.settings.max_restarts
+                self.runtime.say(f"starting a fresh world: restart {restarts} of {most}")
+            case stages.Record(verdict):
+                self.loop.start(self._record(verdict))
+            case stages.Requeue(left_early):
+                self.loop.start(self._requeue(left_early))
+            case stages.Hurry():
+                self._is_hurried = True
+            case _:
+                raise TypeError(f"nothing carries out {order}")
 
-    def _admit(self) -> None:
-        for sock in self._gate.admit():
-            self.accept(sock)
+    def _open(self) -> None:
+        """A fresh key for each attempt, so that no supervisor of the last can join."""
+        record = self.record
+        self._tracker.abandon_start()
+        if self._job:
+            self.links.close()
+        self._job = {
+            "id": record.id,
+            "attempt": self.run.restarts + 1,
+            "in_front": self.run.form.in_front,
+            "host": socket.gethostname(),
+            "records": record.targets,
+            "ticket_file": record.path(store.TICKET),
+            # The run that MLFLOW_RUN_ID is to name, unless it names one of the user's own.
+            "run_id": None if os.environ.get("MLFLOW_RUN_ID") else record.fields["mlflow_run"],
+            "tracking": self._tracker.run,
+        }
+        self.runtime.guard.note(job=self._job, so_far=None)
+        welcome = self._job | {"settings": vars(self.settings), "command": self._command}
+        welcome["variables"] = self.variables | self._tracker.variables
+        self.links = Links(self.loop, self.settings, welcome, self.post, self._answer)
+        record.publish_ticket(self.links.ticket)
 
-    def _greet(self, link: Link, message: p.Message) -> None:
+    def _address_of_rank_0(self, hosts: int) -> str:
+        is_here = self.run.job.roster.members[0].machine == self.run.form.machine
+        return (hosts > 1 and self.links.address_of_rank_0(is_here)) or "127.0.0.1"
+
+    def _name_the_time(self) -> None:
+        job = self.run.job
+        winding_down = job.work_is_over or job.stop.signum or job.stop.is_heeded
+        name = "shutdown" if winding_down else "other" if job.roster.all_ready else "startup"
+        self.record.timeline.set_background(self.record.now(), name, overrides=job.work_is_over)
+
+    # Subcommands and surveys
+
+    def _answer(self, link: Link, message: p.Message) -> None:
         match message:
-            case p.Joined() if self._code is not None:
-                link.send(p.encode(p.Exit(self._code)))
-            case p.Joined() if message.version != p.VERSION:
-                why = f"on {message.host}: {p.mismatch(message.release, __version__)}"
-                self.post(
-                    p.Failed(
-                        v.SETUP_FAILED, codes.CANNOT_START, f"rank {message.rank} {why}", "", _SAME
-                    )
-                )
-                # The first release takes leave of its launcher only once it has been welcomed.
-                link.send(["Welcome", self._welcome])
-                link.send(p.encode(p.Exit(codes.CANNOT_START)))
-            case p.Joined() if (
-                message.rank in self.job.roster.members or message.rank in self._links
-            ):
-                self.post(
-                    p.Failed(
-                        v.SETUP_FAILED, codes.CANNOT_START, f"two processes are rank {message.rank}"
-                    )
-                )
-                link.send(p.encode(p.Exit(codes.CANNOT_START)))
-            case p.Joined():
-                self._enrol(link, message)
-            case p.Query() if self._loop.paused:
+            case p.Query() if self.loop.paused:
                 link.send(self._view({}))
             case p.Query(stacks):
-                self._surveys.start(
-                    stacks, len(self._links), lambda facts: link.send(self._view(facts))
-                )
-            case p.Feed():
-                sock = link.socket.dup()
-                link.close()
-                sock.setblocking(True)
-                pump.start(os.dup(self._input), sock.detach())
+                count = len(self.links.by_rank)
+                self._surveys.start(stacks, count, lambda facts: link.send(self._view(facts)))
             case p.Noticed() | p.Signalled():
-                self.stopped_by_user = True
+                self.post(stages.StopCommand())
                 self.post(message)
                 link.send("done")
 
-    def _enrol(self, link: Link, member: p.Joined) -> None:
-        rank = member.rank
-        self._links[rank], self._heard[rank] = link, self._loop.now
-        link.on_message = lambda data: self._hear(rank, p.decode(data))
-        link.on_close = lambda: self._lose(rank, p.Lost("its supervisor died"))
-        self._send_welcome(link, rank)
-        self.post(member, rank)
-        if rank == 0:
-            fields = self._record.fields
-            fields.update(ranks=member.size, slurm_job=member.slurm_job or fields["slurm_job"])
-            self.on_first_rank()
-        most = os.sysconf("SC_OPEN_MAX")
-        if len(self._links) == 1 and member.size + _SPARE_DESCRIPTORS > most:
-            message = f"{member.size} ranks need as many open files here, and the limit is {most}"
-            self.post(
-                p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message, "", "Raise it: ulimit -Hn.")
-            )
-        if len(self._links) == 1 and (self._settings.stdin_rank or 0) >= member.size:
-            message = f"--stdin-rank must be below {member.size}, the number of ranks"
-            self.post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message))
-
-    def _send_welcome(self, link: Link, rank: int) -> None:
-        streams, feed = {1: 1, 2: 2} if self.shares_output else {}, ""
-        if self.carries_input and rank == (self._settings.stdin_rank or 0):
-            if link.socket.family == socket.AF_UNIX:
-                streams[0] = self._input
-            else:
-                feed = self.ticket
-        welcome = p.Welcome(self._welcome, tuple(streams), feed)
-        link.send(p.encode(welcome), [os.dup(fd) for fd in streams.values()])
-
-    def _hear(self, rank: int, event: p.Message) -> None:
-        self._heard[rank] = self._loop.now
-        match event:
-            case p.Beat():
-                return
-            case p.Snapshot():
-                self._surveys.hear(rank, event)
-                return
-            case p.Phases(names, timeout):
-                self._record.timeline.set_phases(self._record.now(), rank, names)
-                self._record.write_soon()
-                if (timeout or OFF) < self._shortest_phase_timeout:  # everyone must look as often
-                    self._shortest_phase_timeout = timeout or OFF
-                    self._broadcast(p.Phases([], timeout))
-        self.post(event, rank)
-
-    def _lose(self, rank: int, event: p.Lost) -> None:
-        self._links.pop(rank).close()
-        self.post(event, rank)
-
-    def _pause(self, paused: bool) -> None:
-        if paused != self._suspended:
-            self._suspended = self._loop.paused = paused
-            self._broadcast(p.Paused(paused))
-
-    def _time_beat(self) -> None:
-        self._beat.cancel()
-        interval = min(self._settings.beat_interval, _ENDING_BEAT if self.job.is_ending else OFF)
-        self._beat = self._loop.later(interval, self._keep_in_touch)
-
-    def _keep_in_touch(self) -> None:
-        self._time_beat()
-        self._broadcast(p.Beat())
-        now, timeout, members = self._loop.now, self._settings.peer_timeout, self.job.roster.members
-        silent = [rank for rank in self._links if now - self._heard[rank] > timeout]
-        if not silent:
-            return
-        self.lost_in_silence = True
-        # The ranks of a lost host were not all last heard at the same instant.
-        quiet = [rank for rank in self._links if now - self._heard[rank] > timeout / 2]
-        lost_machines = {members[rank].machine for rank in silent}
-        others = {members[rank].machine for rank in self._links} - {self._machine}
-        fine = {members[rank].machine for rank in self._links.keys() - quiet}
-        message = f"no word from its supervisor for {text.duration(timeout)}"
-        if len(others) > 1 and not others & fine:
-            lost_machines = others
-            why = f"cut off: no word from any other host for {text.duration(timeout)}"
-            here = HUB if self._welcome["in_front"] else 0
-            self.post(
-                p.Failed(v.NODE_LOST, codes.LOST, why, "", "Check this host's network."), here
-            )
-        for rank in sorted(quiet):
-            if members[rank].machine in lost_machines:
-                self._lose(rank, p.Lost(message, silent=True))
-
-    def _step(self) -> None:
-        if self._is_closed:  # the record belongs to the next attempt by now
-            return
-        events, self._events = self._events, []
-        was_joining, was_ending = isinstance(self.job.stage, Joining), self.job.is_ending
-        for rank, action in self.job.step(self._loop.now, events):
-            match action:
-                case p.Say(message):
-                    self._runtime.say(message)
-                case p.Diagnose():
-                    self._surveys.start(True, len(self._links), self._diagnose)
-                case p.Start() if rank in self._links:
-                    start = action.replace(master_addr=self._address_of_rank_0(action.hosts))
-                    self._links[rank].send(p.encode(start))
-                case _ if rank == HUB:
-                    self._broadcast(action)
-                case _ if rank in self._links:
-                    self._links[rank].send(p.encode(action))
-        if was_joining and isinstance(self.job.stage, Running):
-            self.on_all_joined()
-            self._record.write()
-        if self.job.is_ending and not was_ending:
-            self._time_beat()
-        self._take_notes()
-        if self.job.deadline < self._timer_at:  # one that has moved later is found when we wake
-            self._timer.cancel()
-            self._timer_at = self.job.deadline
-            self._timer = self._loop.later(self._timer_at - self._loop.now, self._wake)
-
-    def _wake(self) -> None:
-        self._timer_at = OFF
-        self._loop.soon(self._step)
-
-    def _take_notes(self) -> None:
-        job, record = self.job, self._record
-        winding_down = job.work_is_over or job.stop.signum or job.stop.is_heeded
-        name = "shutdown" if winding_down else "other" if job.roster.all_ready else "startup"
-        record.timeline.set_background(record.now(), name, overrides=job.work_is_over)
-        verdict = job.findings.verdict()
-        if verdict.causes and self._noted != (verdict.causes, verdict.code):
-            self._noted = verdict.causes, verdict.code
-            record.note(verdict)
-            standing = p.Standing(verdict.causes[0].replace(detail="").values(), verdict.code)
-            if standing != self._standing:
-                self._standing = standing
-                self._broadcast(standing)
-                patience = (
-                    {"patience": self._settings.checkpoint_timeout} if job.stop.signum else {}
-                )
-                self._runtime.guard.bequeath(
-                    standing=standing.values(), **(patience if self._welcome["in_front"] else {})
-                )
-
-    def _address_of_rank_0(self, hosts: int) -> str:
-        """Taken from a connection between hosts, so it is known to work."""
-        if self._master_addr is None:
-            remote = [ip for link in self._links.values() if (ip := _local_ip(link))]
-            beside_us = self.job.roster.members[0].machine == self._machine
-            if hosts == 1:
-                self._master_addr = "127.0.0.1"
-            elif beside_us and remote:
-                self._master_addr = remote[0]
-            else:
-                self._master_addr = _peer_ip(self._links.get(0)) or "127.0.0.1"
-        return self._master_addr
+    def _ask_all(self, survey: p.Survey) -> None:
+        self.links.send(HUB, survey)
+        self.links.flush()
 
     def _diagnose(self, facts: Facts) -> None:
-        self._record.keep_stacks(stacks_text(facts, every_rank=True))
+        self.record.keep_stacks(stacks_text(facts, every_rank=True))
         self.post(diagnose_stall(facts))
 
     def _view(self, facts: Facts) -> dict[str, Any]:
-        members = self.job.roster.members
+        job = self.run.job
         return {
-            "stage": "suspended" if self._loop.paused else type(self.job.stage).__name__.lower(),
+            "stage": "suspended" if self.loop.paused else type(job.stage).__name__.lower(),
             "ranks": [
-                {"rank": rank, "host": members[rank].host, "answered": rank in facts}
+                {"rank": rank, "host": member.host, "answered": rank in facts}
                 | dict(facts.get(rank, {}))
-                for rank in sorted(members)
+                for rank, member in sorted(job.roster.members.items())
             ],
         }
 
-    def _broadcast(self, order: p.Message) -> None:
-        data = line(p.encode(order))
-        for link in self._links.values():
-            link.write(data)
+    # Orders that take a while
 
+    async def _ask_time_left(self) -> None:
+        job = self.record.fields["slurm_job"]
+        self.post(stages.TimeLeft(await scheduler.current().time_left(self.runtime, job)))
 
-def _local_ip(link: Link) -> str:
-    return net.ip_of(link.socket.getsockname())
+    async def _record(self, verdict: v.Verdict) -> None:
+        """Every process is gone by now, so none can write FINISHED over the true status."""
+        if not self.run.job.findings.has(v.STALL):
+            self.runtime.reader_has_until = self.run.job.shutdown_by
+        self.record.keep(store.TRACE, self._trace.snapshot())
+        document = await self.record.finish(verdict)
+        if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
+            self.runtime.say(lines)
+        await self._tracker.end(document, self._job)
+        await self.runtime.stderr.finish(_SUMMARY_WAIT)
+        self.post(stages.Recorded())
 
+    async def _requeue(self, left_early: bool) -> None:
+        from rankguard_launcher.drivers.hub import neighbours
 
-def _peer_ip(link: Link | None) -> str:
-    try:
-        return net.ip_of(link.socket.getpeername()) if link else ""
-    except OSError:  # it has hung up, which we are about to hear
-        return ""
+        async def await_others() -> bool:
+            folder, job = self.settings.state_dir, self.record.fields["slurm_job"]
+            timeout = self.settings.checkpoint_timeout
+            return bool(folder) and await neighbours.await_end(
+                self.runtime, folder or "", job, timeout, lambda: self._is_hurried
+            )
+
+        most = self.settings.requeue
+        await scheduler.current().requeue(self.runtime, most, left_early, await_others)
+        await self.runtime.stderr.finish(_SUMMARY_WAIT)
+        self.post(stages.RequeueSettled())

@@ -1,93 +1,56 @@
-"""A rankguard that a launcher started on each rank, or that runs alone. Rank 0's has the hub."""
+"""Rank 0's rankguard, where a launcher started one on each rank or it runs alone."""
 
-import os
 import socket
 
-from rankguard_launcher.drivers.rank.joining import find_hub
-from rankguard_launcher.drivers.rank.supervisor import Uplink
+from rankguard._wire import net
+from rankguard_launcher.drivers.hub.hub import Hub
+from rankguard_launcher.drivers.rank.supervisor import Supervisor
 from rankguard_launcher.model import codes
+from rankguard_launcher.model.protocol import Failed
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.model.verdict import DEADLINE
-from rankguard_launcher.sinks import store
+from rankguard_launcher.model.verdict import DEADLINE, SETUP_FAILED
+from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import pmi, tickets
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system.runtime import Runtime
 
-_ADVICE = (
-    "Set --state-dir to a folder that all hosts share, or put rankguard in front of the launcher."
-)
-_RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
+_FLUSH_WAIT = 0.2
+_OUTPUT_WAIT = 1  # for the launcher to pass on the ranks' last lines
 
 
-def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
-    try:
-        return _take_part(runtime, place, settings, command)
-    except Refusal as refusal:
-        # If we left Hydra without a last word, it would kill the other ranks and choose the code.
-        if str(refusal):
-            runtime.say(str(refusal))
-        if refusal.code == codes.TIMED_OUT:
-            pmi.release_hydra(runtime.loop, refusal.code, after=_RANK_0_WAIT)
-        pmi.hang_up(os.environ)
-        return refusal.code
+class Inside(Hub):
+    def __init__(
+        self, runtime: Runtime, place: Place, settings: Settings, command: list[str], file: str
+    ) -> None:
+        """`file` is where the other ranks look for the ticket, if there are any."""
+        super().__init__(runtime, settings, command, Form(net.machine(), place.size))
+        self._place, self._file = place, file
+        self._own = {"command": command, "settings": vars(settings)}
+        self._supervisor: Supervisor
 
+    async def serve(self) -> int:
+        await super().serve()
+        tickets.withdraw(self._file)
+        await self.loop.until(lambda: self.links.flushed, _FLUSH_WAIT)
+        code, job = await self._supervisor.wait(), self.run.job
+        never_came = job.findings.has(DEADLINE) and not job.roster.all_joined
+        if self.run.contact.lost_in_silence or never_came:
+            await pmi.release_hydra(self.loop, code, after=_OUTPUT_WAIT)
+        await self._supervisor.take_leave()
+        return code
 
-def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
-    own = {"command": command, "settings": vars(settings)}
-    rendezvous = _rendezvous(place, settings) if place.size > 1 else ""
-    if place.rank:
-        warning = (
-            f"{socket.gethostname()} sees no sign of rank 0 in {settings.state_dir}. {_ADVICE}"
-        )
-        timeout, advice = settings.startup_timeout, warning
-        if settings.mlflow:  # rank 0 creates the run first, and may be slow to load MLflow
-            from rankguard_launcher.sinks import tracker
+    def begin_attempt(self) -> None:
+        ours, hubs = socket.socketpair()
+        self.links.accept(hubs)
+        self._supervisor = Supervisor(self.runtime, self._place, ours, self._own, has_hub=True)
+        if self._file:
+            self.runtime.guard.note(rendezvous=self._file)
+            try:
+                tickets.publish(self._file, self.links.ticket)
+            except OSError as error:
+                why = f"cannot write {self._file}, by which ranks find each other: {error.strerror}"
+                self.post(Failed(SETUP_FAILED, codes.CANNOT_START, why))
 
-            timeout, advice = timeout + tracker.TIMEOUT, ""
-        sock = find_hub(runtime, place, lambda: tickets.fetch(rendezvous), timeout, advice=advice)
-        return Uplink(runtime, place, sock, own).wait()
-
-    from rankguard_launcher.drivers.hub.leadership import Leadership
-
-    leadership = Leadership(runtime, settings, command)
-    hub = leadership.new_hub(place.size, in_front=False, variables={})
-    if rendezvous:
-        runtime.guard.bequeath(rendezvous=rendezvous)
-        try:
-            tickets.publish(rendezvous, hub.ticket)
-        except OSError as error:
-            raise _unwritable(settings, error) from None
-        hub.on_all_joined = lambda: tickets.withdraw(rendezvous)
-    ours, hubs = socket.socketpair()
-    hub.accept(hubs)
-    uplink = Uplink(runtime, place, ours, own, has_hub=True)
-    hub.run()
-    tickets.withdraw(rendezvous)
-    verdict = hub.job.verdict()
-    leadership.conclude(verdict)
-    runtime.stderr.finish(0.5)  # a launcher may kill us as soon as another rank exits
-    hub.dismiss(verdict.code)
-    never_came = hub.job.findings.has(DEADLINE) and not hub.job.roster.all_joined
-    return uplink.wait(ranks_missing=hub.lost_in_silence or never_came)
-
-
-def _rendezvous(place: Place, settings: Settings) -> str:
-    """The file in which rank 0 leaves its ticket."""
-    name = tickets.launch_name(place, os.environ)
-    if not settings.state_dir:
-        raise Refusal(
-            f"the ranks need a state folder to find each other. {_ADVICE}", codes.CANNOT_START
-        )
-    try:
-        folder = store.prepare(settings.state_dir, "launches")
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(0, "it is read-only")
-    except OSError as error:
-        raise _unwritable(settings, error) from None
-    return os.path.join(folder, name)
-
-
-def _unwritable(settings: Settings, error: OSError) -> Refusal:
-    problem = f"the ranks find each other in {settings.state_dir}, which cannot be written"
-    return Refusal(f"{problem}: {error.strerror}. {_ADVICE}", codes.CANNOT_START)
+    def all_have_joined(self) -> None:
+        super().all_have_joined()
+        tickets.withdraw(self._file)

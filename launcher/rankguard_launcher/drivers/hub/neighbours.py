@@ -1,8 +1,8 @@
 """The other rankguard jobs in this Slurm job, whose saving a requeue would cut short."""
 
 import contextlib
+from collections.abc import Callable
 
-from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import tickets
@@ -12,28 +12,24 @@ from rankguard_launcher.system.worker import Worker
 _LOOK_WAIT, _DIAL_TIMEOUT, _INTERVAL = 10.0, 2.0, 1.0
 
 
-def await_end(runtime: Runtime, state_dir: str, slurm_job: str, timeout: float) -> bool:
+async def await_end(
+    runtime: Runtime, state_dir: str, slurm_job: str, timeout: float, must_go: Callable[[], bool]
+) -> bool:
     """Whether there were any. Each withdraws its ticket first, so two never wait for each other."""
     loop, worker = runtime.loop, Worker(runtime.loop)
 
-    def look() -> list[str]:
+    async def look() -> list[str]:
         found: list[str] = []
         worker.do(lambda: found.extend(_running(state_dir, slurm_job)))
-        worker.finish(_LOOK_WAIT)
+        await worker.finish(_LOOK_WAIT)
         return found
 
-    if not (others := look()):
+    if not (others := await look()):
         return False
     runtime.say(f"before requeueing, waiting up to {text.duration(timeout)} for job {others[0]}")
-    events: list[p.Message] = []
-    runtime.listen(events.append)
-
-    def must_go() -> bool:
-        return any(isinstance(event, p.Signalled | p.Lost) for event in events)
-
     deadline = loop.now + timeout
-    while others and loop.now < deadline and not loop.run_until(must_go, _INTERVAL):
-        others = look()
+    while others and loop.now < deadline and not await loop.until(must_go, _INTERVAL):
+        others = await look()
     return True
 
 

@@ -18,7 +18,7 @@ _SPARE_FILES = 24
 Taker = Callable[..., object]  # gets the link, the caller's pid, and the rest of its greeting
 
 
-class Switchboard:
+class Callers:
     def __init__(self, loop: Loop) -> None:
         self.token = os.urandom(16).hex()
         self.takers: dict[str, Taker] = {}

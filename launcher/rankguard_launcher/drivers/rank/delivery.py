@@ -7,9 +7,7 @@ saves: its data loaders, and a `tee` that takes its output.
 import signal
 
 from rankguard_launcher.system import procfs
-from rankguard_launcher.system.procfs import Process
-
-SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish", "busybox")
+from rankguard_launcher.system.procfs import SHELLS, Process
 
 
 def _is_shell(process: Process) -> bool:

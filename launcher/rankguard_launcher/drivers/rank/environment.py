@@ -19,11 +19,16 @@ _THIS_JOB_ONLY = [
 ]
 
 
+def has_own_server(settings: Settings, rank: int) -> bool:
+    other = settings.follower if rank else settings.leader
+    return not (settings.each or settings.server or other)
+
+
 class Environment:
     def __init__(
         self, job: dict[str, Any], settings: Settings, place: placement.Place, start: Start, at: str
     ) -> None:
-        """`at` is the address and token of the supervisor's switchboard."""
+        """`at` is the address and token of the supervisor's socket."""
         self._settings, self._place, self._at = settings, place, at
         self._base = {**os.environ, "PYTHONPATH": _with_hook(os.environ.get("PYTHONPATH", ""))}
         self._shared = {"RANKGUARD_JOB_ID": job["id"], "RANKGUARD_ATTEMPT": str(job["attempt"])}
@@ -43,14 +48,9 @@ class Environment:
             self._server = self._server or (trtllm.FOLLOWER if place.rank else trtllm.LEADER)
             self._helper = self._helper or python.command("rankguard._servers.stop", "trtllm")
 
-    @property
-    def has_own_server(self) -> bool:
-        return not self._server and not self._settings.each
-
     def server_command(self) -> list[str]:
-        return self._server or python.command(
-            "rankguard._servers.server", self._settings.interface or ""
-        )
+        own = self._settings.interface or "", "helper" if self._helper else ""
+        return self._server or python.command("rankguard._servers.server", *own)
 
     def helper_command(self) -> list[str]:
         return self._helper or python.command("rankguard._servers.stop")

@@ -18,7 +18,7 @@ _EXCEPTION_LINES = 5
 _TRACEBACK = "Traceback (most recent call last):"
 
 
-class Farewells:
+class HookReports:
     def __init__(
         self,
         runtime: Runtime,
@@ -27,7 +27,7 @@ class Farewells:
         world: World,
         send: Callable[[p.Message], object],
     ) -> None:
-        self.holds = True  # a failing process is held until the hub knows who failed before it
+        self._holds = True  # a failing process is held until the hub knows who failed before it
         self._runtime, self._loop = runtime, runtime.loop
         self._settings, self._children = settings, children
         self._world, self._send = world, send
@@ -41,6 +41,10 @@ class Farewells:
     def release(self) -> None:
         while self._held:
             self._held.pop().send("go")
+
+    def stop_holding(self) -> None:
+        self._holds = False
+        self.release()
 
     def leaving(self) -> list[int]:
         """The processes that still have time for their threads and exit handlers."""
@@ -70,7 +74,7 @@ class Farewells:
                 self._note(pid)
             case ["failing", code, how, traceback, batch, in_world]:
                 words = LastWords(pid, code, how, traceback, batch or None, bool(in_world))
-                if self._fail(words) and self.holds:
+                if self._fail(words) and self._holds:
                     self._held.append(link)
                     return
         link.send("go")

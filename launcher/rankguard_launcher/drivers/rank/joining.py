@@ -5,10 +5,11 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
+from rankguard._wire import net
 from rankguard_launcher import __version__
-from rankguard_launcher.drivers.rank.supervisor import Uplink
+from rankguard_launcher.drivers.rank.supervisor import Supervisor
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
@@ -23,38 +24,48 @@ _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 
 def main() -> NoReturn:
     """The program that a rankguard in front has its launcher run on every rank."""
+    timeout, *size = sys.argv[1:]
+    supervise(float(timeout), None, *map(int, size))
+
+
+def supervise(timeout: float, place: placement.Place | None, size: int = 0) -> NoReturn:
     ticket = max(os.environ.pop(name, "") for name in tickets.VARIABLES)
     try:
         if not ticket:
-            raise Refusal(
-                f"the launcher must pass the variable {tickets.VARIABLE} to ranks",
-                codes.CANNOT_START,
-            )
-        timeout, *given = sys.argv[1:]  # the rank and the size, only the size, or neither
-        if len(given) == 2:
-            place = placement.Place(int(given[0]), int(given[1]))
-        else:
-            place = placement.launched(os.environ, *map(int, given))
+            problem = f"the launcher must pass the variable {tickets.VARIABLE} to ranks"
+            raise Refusal(problem, codes.CANNOT_START)
+        here = place or placement.launched(os.environ, size)
         runtime = Runtime()
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)
-
-    def supervise(runtime: Runtime) -> int:
-        sock = find_hub(runtime, place, lambda: ticket, float(timeout), inherited=True)
-        return Uplink(runtime, place, sock).wait()
-
-    runtime.run(supervise)
+    runtime.run(lambda _: join(runtime, here, lambda: ticket, timeout))
 
 
-def find_hub(
+async def join(
     runtime: Runtime,
     place: placement.Place,
     fetch: Callable[[], str],
     timeout: float,
-    inherited: bool = False,
+    own: dict[str, Any] | None = None,
     advice: str = "",
-) -> socket.socket:
+) -> int:
+    """Take part in the job to its end, and return its code."""
+    sock, has_agent = await _find_hub(runtime, place, fetch, timeout, not own, advice)
+    supervisor = Supervisor(runtime, place, sock, own, has_agent=has_agent)
+    code = await supervisor.wait()
+    await supervisor.take_leave()
+    return code
+
+
+async def _find_hub(
+    runtime: Runtime,
+    place: placement.Place,
+    fetch: Callable[[], str],
+    timeout: float,
+    inherited: bool,
+    advice: str,
+) -> tuple[socket.socket, bool]:
     """A ticket from a file may be stale, so it is read anew."""
     loop, pause, patience = runtime.loop, 0.002, 2.0
     started, code, problem = loop.now, codes.TIMED_OUT, ""
@@ -62,10 +73,7 @@ def find_hub(
     while loop.now < deadline:
         try:
             with loop.blocking():
-                sock = tickets.dial(ticket := fetch(), min(patience, deadline - loop.now))
-            if tickets.is_of_first_release(ticket):
-                _decline(sock, place)
-            return sock
+                return _dial(runtime, place, fetch(), min(patience, deadline - loop.now))
         except OSError as error:
             problem = error.strerror or str(error)
             if isinstance(error, TimeoutError):
@@ -79,7 +87,7 @@ def find_hub(
                 advice = ""
         # Spread out, so that thousands of ranks do not ask the file server in step.
         pause = min(pause * 1.3, 1.0)
-        loop.run_until(lambda: False, pause * (0.5 + os.urandom(1)[0] / 255))
+        await loop.sleep(pause * (0.5 + os.urandom(1)[0] / 255))
         for event in runtime.unheard:
             if isinstance(event, p.Signalled | p.Lost) and code == codes.TIMED_OUT:
                 code = 128 + event.signum if isinstance(event, p.Signalled) else codes.LOST
@@ -88,6 +96,21 @@ def find_hub(
     hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
     message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
     raise Refusal(message.strip() if code in (codes.TIMED_OUT, codes.CANNOT_START) else "", code)
+
+
+def _dial(
+    runtime: Runtime, place: placement.Place, ticket: str, timeout: float
+) -> tuple[socket.socket, bool]:
+    """The connection, and whether it is to this host's agent."""
+    is_remote = tickets.read(ticket)[0]["namespace"] != net.network_namespace()
+    if tickets.is_of_first_release(ticket):
+        _decline(tickets.dial(ticket, timeout), place)
+    if is_remote and placement.ranks_here(place, os.environ) > 1:
+        from rankguard_launcher.drivers import agent
+
+        if sock := agent.dial(runtime.guard, ticket, timeout):
+            return sock, True
+    return tickets.dial(ticket, timeout), False
 
 
 def _decline(sock: socket.socket, place: placement.Place) -> NoReturn:

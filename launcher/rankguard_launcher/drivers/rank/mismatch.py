@@ -14,7 +14,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.sites import linkage, mpi
 from rankguard_launcher.sites.placement import Place
-from rankguard_launcher.system import origin, procfs, programs
+from rankguard_launcher.system import procfs, programs
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 
@@ -24,7 +24,7 @@ _CLOSER = 10  # times as often, while a process has loaded a library that could 
 _SLOWEST_INIT = 1.0  # a program that has not called MPI_Init by then is not presumed to
 
 
-class Misfit:
+class Mismatch:
     def __init__(self, runtime: Runtime, place: Place, send: Callable[[p.Message], object]) -> None:
         self.vendor = ""  # known once a Python rank has loaded its library
         self._runtime, self._place, self._send = runtime, place, send
@@ -94,8 +94,8 @@ class Misfit:
 
     def _examine(self, process: procfs.Process, maps: str) -> p.Failed | None:
         """The failure, if this process proves one already."""
-        program, now = origin.link(process.pid, "exe"), self._runtime.loop.now
-        environ = origin.environ_of(process.pid)  # its own, if a launcher stands between us
+        program, now = procfs.link(process.pid, "exe"), self._runtime.loop.now
+        environ = procfs.environ_of(process.pid)  # its own, if a launcher stands between us
         is_initialised = linkage.is_initialised(process.pid, maps)
         # Read anew, since the dynamic linker may have been half way.
         libraries = linkage.mapped(procfs.read(process.pid, "maps"))
@@ -137,4 +137,4 @@ class Misfit:
 
 
 def _is_python(process: procfs.Process) -> bool:
-    return os.path.basename(origin.link(process.pid, "exe")).startswith("python")
+    return os.path.basename(procfs.link(process.pid, "exe")).startswith("python")

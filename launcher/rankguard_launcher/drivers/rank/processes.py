@@ -1,7 +1,4 @@
-"""Starts and ends one rank's processes as the hub orders, and reports all that happens to them.
-
-It never imports MPI and never runs user code, so it answers whatever state the rank is in.
-"""
+"""Starts and ends one rank's processes as the rules order, and reports all that happens to them."""
 
 import os
 import signal
@@ -10,10 +7,10 @@ from typing import Any
 
 from rankguard_launcher.drivers.rank import program
 from rankguard_launcher.drivers.rank.activity import Activity
-from rankguard_launcher.drivers.rank.callers import Switchboard
+from rankguard_launcher.drivers.rank.callers import Callers
 from rankguard_launcher.drivers.rank.child import SAME_SIGNAL_WAIT, Child
-from rankguard_launcher.drivers.rank.environment import Environment
-from rankguard_launcher.drivers.rank.hook import Farewells
+from rankguard_launcher.drivers.rank.environment import Environment, has_own_server
+from rankguard_launcher.drivers.rank.hook import HookReports
 from rankguard_launcher.drivers.rank.output import Output
 from rankguard_launcher.drivers.rank.serving import Serving
 from rankguard_launcher.drivers.rank.stacks import Stacks
@@ -24,6 +21,7 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.rules.rank.stages import Spawned
 from rankguard_launcher.sites import mpi, placement
 from rankguard_launcher.system import cgroup, guard, procfs
 from rankguard_launcher.system.link import Link
@@ -35,7 +33,7 @@ _FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
 _OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
 
 
-class Supervisor:
+class Processes:
     def __init__(
         self,
         runtime: Runtime,
@@ -45,17 +43,19 @@ class Supervisor:
         shares_output: bool,
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
-        self.signum = 0
+        self.signum = 0  # the one that we have passed on
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
         self._loop, self._shares_output = runtime.loop, shares_output
-        self._board = Switchboard(self._loop)
+        self._callers = Callers(self._loop)
         self._activity = Activity(self._loop, settings, place.rank == 0, send)
         self._stacks = Stacks(self._loop)
         self._world = World(runtime, place, send, self._aborted)
+        self._has_own_server = has_own_server(settings, place.rank)
+        self._serving = Serving(self._has_own_server, send)
         self._probe: Any = None
-        self._farewells = Farewells(runtime, settings, self.children, self._world, send)
-        self._world.on_barrier = self._farewells.guess
+        self._hook = HookReports(runtime, settings, self.children, self._world, send)
+        self._world.on_barrier = self._hook.guess
         self._waiting: Waiting | None = None
         self._teardown: Teardown | None = None
         self._roll_calls: set[bool] = set()
@@ -64,11 +64,12 @@ class Supervisor:
         self._oom_kills = [0, 0]
         # Slurm may be signalling every process, and have come to another host first.
         self._slurm_lag = SAME_SIGNAL_WAIT if "SLURM_STEP_ID" in os.environ else 0
-        self._board.takers = {
+        self._callers.takers = {
             "process": self._activity.attach,
             "server": self._attach_server,
+            "client": self._serving.attach_client,
             "term": self._attach_term,
-            "hook": self._farewells.attach,
+            "hook": self._hook.attach,
         }
         runtime.children.before_reaping = self._hear_everything
         runtime.children.after_reaping = self._check_children
@@ -84,9 +85,9 @@ class Supervisor:
 
     def obey(self, order: p.Message) -> None:
         match order:
-            case p.Start() if not self.ending:
+            case p.Start():
                 self._start(order)
-            case p.Proceed() if self.children:
+            case p.Proceed():
                 self._serving.proceed()
             case p.Deliver(signum):
                 self._deliver(signum)
@@ -100,34 +101,36 @@ class Supervisor:
                 self._activity.decide(step)
             case p.Phases(stall_timeout=timeout):
                 self._activity.sample_for(timeout or OFF)
-            case p.Watch(on) if not self.ending:
+            case p.Watch(on):
                 self._watch(on)
             case p.Release():
-                self._farewells.release()
+                self._hook.release()
             case p.RollCall(for_hint):
                 self._roll_calls.add(for_hint)
                 self._hear_everything()
                 self._runtime.children.reap()
             case p.FailBatch():
                 self._serving.fail(order)
-            case p.LoseWorld(reason) if self.children:
+            case p.LoseWorld(reason):
                 self._serving.lose(reason)
             case p.Drain():
                 self._serving.drain()
-            case p.StopServers() if not self.ending:
-                environ = self._environment.outside_world("helper")
-                self._spawn("helper", self._environment.helper_command(), environ)
+            case p.StopServers():
+                self._stop_servers()
             case p.Survey():
                 self._survey(order)
             case p.Paused(paused):
+                self._loop.paused = paused
                 self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
             case p.Terminate():
                 self._terminate(order)
             case p.Kill():
                 self._terminate(p.Terminate(stalled=True)).kill()
+            case _:
+                raise TypeError(f"nothing carries out {order}")
 
-    def finish(self) -> None:
-        self._world.finish()
+    async def finish(self) -> None:
+        await self._world.finish()
         if self.settings.server:
             from rankguard_launcher.sites import trtllm
 
@@ -138,15 +141,13 @@ class Supervisor:
     def _start(self, start: p.Start) -> None:
         settings, place = self.settings, self._place
         try:
-            at = f"{self._board.address} {self._board.token}"
+            at = f"{self._callers.address} {self._callers.token}"
             self._environment = environment = Environment(self._job, settings, place, start, at)
         except OSError as error:
             self._send(
                 p.Failed(v.SETUP_FAILED, codes.CANNOT_START, f"cannot prepare the rank: {error}")
             )
             return
-        self._serving = Serving(environment.has_own_server, self._send)
-        self._board.takers["client"] = self._serving.attach_client
         self._count_oom_kills(at_start=True)
         environ = environment.in_world()
         argv = self._job["command"] if settings.each else environment.server_command()
@@ -155,8 +156,8 @@ class Supervisor:
                 "rank", argv, environment.seal(environ, "each" if settings.each else "server")
             )
         if started and settings.each:
-            self._world.misfit.started(argv, self.children["rank"].pid)
-        if started and not environment.has_own_server:
+            self._world.mismatch.started(argv, self.children["rank"].pid)
+        if started and not self._has_own_server:
             self._send(p.Ready())
         if started and place.rank == 0 and not settings.each:
             cpus = os.sched_getaffinity(0)
@@ -181,7 +182,7 @@ class Supervisor:
             environ["_RANKGUARD_STDOUT"] = f"{stdout.st_dev}:{stdout.st_ino}"
         # Slurm may send these to every process, and neither of the two is meant to die of them.
         blocked: tuple[int, ...] = _USER_SIGNALS if role == "helper" else ()
-        if role == "rank" and self._environment.has_own_server:
+        if role == "rank" and self._has_own_server:
             blocked = (*guard.ENDING, *_USER_SIGNALS)
         try:
             argv = program.resolve(argv, environ, in_folder=self._place.launcher in _SEARCH_FOLDER)
@@ -195,7 +196,15 @@ class Supervisor:
             if child.output:
                 child.output.handed_over()
         self.children[role] = child
+        self._send(Spawned(role))
         return True
+
+    def _stop_servers(self) -> None:
+        if self._has_own_server and not self.settings.stop_helper:
+            self._serving.stop()
+        else:
+            environ = self._environment.outside_world("helper")
+            self._spawn("helper", self._environment.helper_command(), environ)
 
     # What the rank's processes say
 
@@ -206,7 +215,7 @@ class Supervisor:
     def _hear_server(self, message: Any) -> None:
         match message:
             case ["library", vendor]:
-                self._world.misfit.vendor = vendor
+                self._world.mismatch.vendor = vendor
                 self._send(p.Dialled())
             case ["no-mpi", why]:
                 self._send(
@@ -219,7 +228,7 @@ class Supervisor:
                     )
                 )
             case ["wrong-size", size]:
-                self._send(self._world.misfit.wrong_size(size))
+                self._send(self._world.mismatch.wrong_size(size))
             case ["signal", signum] if signum in guard.ENDING:
                 self._send(p.Signalled(signum))
             case ["signal", signum]:
@@ -258,20 +267,20 @@ class Supervisor:
         child = self.children["rank"]
         if code == 0 and self.settings.each:  # as from the first rank of a search with an answer
             self._send(p.Concluded())
-        elif not self._world.misfit.explain(1):
+        elif not self._world.mismatch.explain(1):
             child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
-        if self.signum or not self.settings.each or self._world.misfit.explain(1):
+        if self.signum or not self.settings.each or self._world.mismatch.explain(1):
             for process in self._runtime.children.family(child.pid):
                 process.send(signal.SIGKILL)
 
     def _hear_everything(self) -> None:
-        self._board.drain()
+        self._callers.drain()
         self._world.drain()
 
     def _exited(self, child: Child, status: int) -> None:
         by_itself = child.role == "rank" and not child.ours
-        if by_itself and (misfit := self._world.misfit.explain(status, child.last_lines())):
-            self._send(misfit)
+        if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
+            self._send(mismatch)
         for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
         world = self._world
         if child.role != "helper" and status:
@@ -310,13 +319,11 @@ class Supervisor:
     # Signals, notices and surveys
 
     def _deliver(self, signum: int) -> None:
-        if not self.signum and not self.ending:
-            self.signum = signum
-            self._board.drain()
-            self._farewells.holds = False
-            self._farewells.release()
-            if self.command and not self.command.gone:
-                self.command.deliver(signum, {*self._caught_term, *self._farewells.leaving()})
+        self.signum = signum
+        self._callers.drain()
+        self._hook.stop_holding()
+        if self.command and not self.command.gone:
+            self.command.deliver(signum, {*self._caught_term, *self._hook.leaving()})
 
     def _relay(self, order: p.Relay) -> None:
         def relay() -> None:
@@ -334,7 +341,7 @@ class Supervisor:
             self._send(p.Signalled(signum))  # as Ctrl-\ would end it without us
 
     def _polled(self) -> bool:
-        self._board.drain()
+        self._callers.drain()
         return any(each.polls for each in self._activity.programs)
 
     def _report_step(self) -> None:
@@ -371,10 +378,9 @@ class Supervisor:
         self._watch(False)
         self._activity.decide(None)
         self._hear_everything()
-        self._farewells.holds = False
-        self._farewells.release()
+        self._hook.stop_holding()
         self._teardown = Teardown(
-            self._runtime, self.settings, self.children, self._world, self._farewells, self._send
+            self._runtime, self.settings, self.children, self._world, self._hook, self._send
         )
         self._teardown.start(order)
         self._kill_starting_server()
@@ -383,7 +389,7 @@ class Supervisor:
     def _kill_starting_server(self) -> None:
         """It has nothing to save, and would not report a TERM that a thread of MPI_Init's took."""
         server = self.children.get("rank")
-        if not server or not self._environment.has_own_server or self._server_is_ready:
+        if not server or not self._has_own_server or self._server_is_ready:
             return
         if server.status is None and (process := procfs.find(server.pid)):
             process.send(signal.SIGKILL)

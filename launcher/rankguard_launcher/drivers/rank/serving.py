@@ -58,6 +58,11 @@ class Serving:
     def drain(self) -> None:
         self._tell_server(["drain"], [])
 
+    def stop(self) -> None:
+        """In a stop helper's place, which would cost an interpreter and ZeroMQ."""
+        self._tell_server(["stop"], [])
+        self._send(p.Ended("helper", 0))
+
     def fail(self, order: p.FailBatch) -> None:
         client, number = map(int, order.batch.split("."))
         if link := self._clients.get(client):

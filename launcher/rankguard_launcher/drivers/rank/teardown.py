@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from rankguard_launcher.drivers.rank.child import Child
-from rankguard_launcher.drivers.rank.hook import Farewells
+from rankguard_launcher.drivers.rank.hook import HookReports
 from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
@@ -26,11 +26,11 @@ class Teardown:
         settings: Settings,
         children: dict[str, Child],
         world: World,
-        farewells: Farewells,
+        hook: HookReports,
         send: Callable[[p.Message], object],
     ) -> None:
         self._runtime, self._settings, self._children = runtime, settings, children
-        self._world, self._farewells, self._send = world, farewells, send
+        self._world, self._hook, self._send = world, hook, send
         self._output = children["rank"].output if "rank" in children else None
         self._waiting: Waiting | None = None
         self._stuck_at = inf
@@ -73,7 +73,7 @@ class Teardown:
 
     def _leaving(self) -> list[int]:
         """Not a program that waits for its peers, since those will not come."""
-        rank, pids = self._children.get("rank"), self._farewells.leaving()
+        rank, pids = self._children.get("rank"), self._hook.leaving()
         if not rank or rank.status is not None:
             return pids
         if self._finalized:

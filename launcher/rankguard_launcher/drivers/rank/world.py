@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
-from rankguard_launcher.drivers.rank.mismatch import Misfit
+from rankguard_launcher.drivers.rank.mismatch import Mismatch
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.sites import pmi
 from rankguard_launcher.sites.placement import Place
@@ -27,7 +27,7 @@ class World:
         send: Callable[[p.Message], object],
         on_abort: Callable[[int], object],
     ) -> None:
-        self.misfit = Misfit(runtime, place, send)
+        self.mismatch = Mismatch(runtime, place, send)
         self._runtime, self._send, self._on_abort = runtime, send, on_abort
         self._size = place.size
         self._relays: list[Any] = []
@@ -52,9 +52,9 @@ class World:
 
     def joined(self, size: int, vendor: str, is_command: bool) -> bool:
         """A Python process has come out of MPI_Init. False if that is into the wrong world."""
-        self.misfit.vendor = vendor
+        self.mismatch.vendor = vendor
         if is_command and size != self._size:
-            self._send(self.misfit.wrong_size(size))
+            self._send(self.mismatch.wrong_size(size))
             return False
         self.note_shared_memory()  # Open MPI 5 never removes the file of a world of one
         return True
@@ -75,9 +75,9 @@ class World:
         for relay in self._relays:
             relay.drain()
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         for relay in self._relays:
-            relay.finish()
+            await relay.finish()
         if not self._relays:
             pmi.hang_up(os.environ)
 
@@ -87,7 +87,7 @@ class World:
         files = shm.files_of(processes or self._runtime.children.everything())
         if not files <= self._files:
             self._files |= files
-            self._runtime.guard.bequeath(shared_memory=sorted(self._files))
+            self._runtime.guard.note(shared_memory=sorted(self._files))
 
     def note_death(self) -> None:
         """A rank that dies in MPI_Init may leave a file that we have had no chance to see."""
@@ -104,7 +104,7 @@ class World:
         self._talked_at = self._runtime.loop.now
         if not self.dialled:
             self.dialled = True
-            self.misfit.dialled()
+            self.mismatch.dialled()
             self._send(p.Dialled())
         if self.at_barrier:
             self.on_barrier()

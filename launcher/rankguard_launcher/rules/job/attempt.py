@@ -7,8 +7,9 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Cause, Message
 from rankguard_launcher.rules.job import exits, stages, startup
-from rankguard_launcher.rules.job.state import Order, State
-from rankguard_launcher.rules.job.table import RULES
+from rankguard_launcher.rules.job.state import State
+from rankguard_launcher.rules.job.table import TABLE
+from rankguard_launcher.rules.table import Messages
 
 
 class Job(State):
@@ -16,7 +17,7 @@ class Job(State):
         """Start the start-up timeout, unless a launcher may still be waiting in a queue."""
         startup.expect_ranks(self, now)
 
-    def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> list[Order]:
+    def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
         self.now = now
         has_moved = any(isinstance(event, p.Progress | p.Phases) for _, event in events)
         if self.stall.deadline <= now and not has_moved:
@@ -52,9 +53,8 @@ class Job(State):
         return self.findings.verdict(early, self.roster.grouped_fates())
 
     def _apply(self, rank: int, event: Message) -> None:
-        if not self.is_done:
-            role = event.role if isinstance(event, p.Ended) else ""
-            RULES[type(event), role][type(self.stage)](self, rank, event)
+        role = event.role if isinstance(event, p.Ended) else ""
+        TABLE.rule(event, role, self.stage)(self, rank, event)
 
     def _deadlines(self) -> Iterator[tuple[float, type[Message]]]:
         """Of those that pass at one instant, the first here is acted on first."""
@@ -65,12 +65,12 @@ class Job(State):
             yield self.batches.failed_at + self.settings.shutdown_grace, stages.BatchTimeUp
             yield self.stall.diagnosed_by, stages.DiagnosisTimeUp
             yield self.launcher.orphaned_at, stages.Orphaned
-            yield self.inquest.echoes_until, stages.EchoTimeUp
+            yield self.suspects.echoes_until, stages.EchoTimeUp
             yield self.departures.say_at, stages.StillLeaving
             if self.hint_call:
                 yield self.hint_call[1].until, stages.HintCallTimeUp
-            if self.inquest.roll_call:
-                yield self.inquest.roll_call.until, stages.RollCallTimeUp
+            if self.suspects.roll_call:
+                yield self.suspects.roll_call.until, stages.RollCallTimeUp
             if self.stop.agreement:
                 yield self.stop.agreement.until, stages.AgreementTimeUp
             if awaited := exits.awaited(self):

@@ -3,7 +3,7 @@
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.rules.job.departures import Departure, Kind
-from rankguard_launcher.rules.job.state import Inquest, State
+from rankguard_launcher.rules.job.state import State, Suspects
 
 ECHO_WAIT = 1.0  # for the real failure, after one that looks like its consequence
 ROLL_CALL_WAIT = 0.5
@@ -16,9 +16,9 @@ def everything(job: State) -> None:
 
 
 def suspects(job: State) -> None:
-    hints = job.departures.evidence(job.now, certain=not job.inquest.suspects)
-    ends = {rank: hint.end for rank, hint in hints.items()} | job.inquest.suspects
-    job.inquest = Inquest()
+    hints = job.departures.evidence(job.now, certain=not job.suspects.ends)
+    ends = {rank: hint.end for rank, hint in hints.items()} | job.suspects.ends
+    job.suspects = Suspects()
     for number, hint in hints.items():
         if hint.kind is Kind.COMMAND and not job.stop.signum:
             job.begin_shutdown(hint.since)  # it has had part of the stop timeout already

@@ -62,7 +62,9 @@ def grant_time(job: State, rank: int, _: p.Finishing) -> None:
 
 def note_clean(job: State, rank: int, event: p.Clean) -> None:
     findings, host = job.findings, job.roster.host(rank)
-    findings.in_doubt[host] = event.in_doubt  # the host's last look holds
+    findings.in_doubt.pop(host, None)  # the host's last look holds
+    if event.in_doubt:
+        findings.in_doubt[host] = event.in_doubt
     findings.left += [f"{process} on {host}" for process in event.left]
     if event.output_lost and not findings.causes:
         message = "its output had not been read by the shutdown deadline"

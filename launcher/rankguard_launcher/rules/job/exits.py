@@ -53,7 +53,7 @@ def take_hint(job: State, rank: int, event: p.Failing) -> None:
     if rank in job.roster.fates:
         return
     departures = job.departures
-    is_first = not (job.hint_call or job.inquest.suspects or departures.evidence(job.now, False))
+    is_first = not (job.hint_call or job.suspects.ends or departures.evidence(job.now, False))
     departures.fail(rank, event, job.now)
     if isinstance(job.stage, stages.Saving):
         blaming.certain_departures(job)
@@ -62,7 +62,7 @@ def take_hint(job: State, rank: int, event: p.Failing) -> None:
     if is_first and event.told:
         job.hint_call = rank, RollCall(job.roster.reachable, job.now + blaming.ROLL_CALL_WAIT)
         job.order(p.RollCall(for_hint=True))
-    elif not job.hint_call and not job.inquest.roll_call:
+    elif not job.hint_call and not job.suspects.roll_call:
         job.order(p.Release(), rank)
 
 
@@ -74,7 +74,7 @@ def hear_roll_call(job: State, rank: int, answer: p.Present) -> None:
 
 
 def close_hint_call(job: State, *_: object) -> None:
-    if job.hint_call and all(end.echo for end in job.inquest.suspects.values()):
+    if job.hint_call and all(end.echo for end in job.suspects.ends.values()):
         job.departures.mark_first(job.hint_call[0])
     job.hint_call = None
     job.order(p.Release())

@@ -11,7 +11,6 @@ _SIGNAL_WAIT = 0.5
 
 
 def note_loss(job: State, rank: int, event: p.Lost) -> None:
-    job.launcher.front_is_lost |= rank == HUB
     if not event.reachable:
         job.roster.lose(rank)
         signals.hear_step(job, rank, p.Frozen(None, False))
@@ -27,10 +26,8 @@ def lose(job: State, rank: int, event: p.Lost) -> None:
 
 def _fail(job: State, rank: int, event: p.Lost) -> None:
     hint = "Check that host. If it was only slow, raise --peer-timeout." if event.silent else ""
-    cause, launcher = (
-        job.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint),
-        job.launcher,
-    )
+    cause = job.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
+    launcher = job.launcher
     if rank == HUB and isinstance(job.stage, stages.Running):
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.
         launcher.front_loss = launcher.front_loss or cause

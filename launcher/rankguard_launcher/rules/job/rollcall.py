@@ -20,28 +20,28 @@ def suspect(job: State, rank: int, end: p.Ended) -> None:
         if not end.echo:
             blaming.rank(job, rank, end)
     else:
-        job.inquest.suspects[rank] = end
+        job.suspects.ends[rank] = end
         if not is_saving:
             job.begin_shutdown(job.now)
         if end.echo:
-            job.inquest.echoes_until = min(job.inquest.echoes_until, job.now + blaming.ECHO_WAIT)
+            job.suspects.echoes_until = min(job.suspects.echoes_until, job.now + blaming.ECHO_WAIT)
         else:
             call_roll(job)
 
 
 def call_roll(job: State, *_: object) -> None:
-    job.inquest.echoes_until = inf
-    if not job.inquest.roll_call:
-        job.inquest.roll_call = RollCall(job.roster.reachable, job.now + blaming.ROLL_CALL_WAIT)
+    job.suspects.echoes_until = inf
+    if not job.suspects.roll_call:
+        job.suspects.roll_call = RollCall(job.roster.reachable, job.now + blaming.ROLL_CALL_WAIT)
         job.order(p.RollCall())
 
 
 def has_answered(job: State, rank: int) -> bool:
-    return bool(job.inquest.roll_call and rank not in job.inquest.roll_call.silent)
+    return bool(job.suspects.roll_call and rank not in job.suspects.roll_call.silent)
 
 
 def hear(job: State, rank: int) -> None:
-    if job.inquest.roll_call and job.inquest.roll_call.hear(rank):
+    if job.suspects.roll_call and job.suspects.roll_call.hear(rank):
         close(job)
 
 

@@ -46,14 +46,14 @@ class Roster:
         machines = {rank: self.members[rank].machine for rank in sorted(self.members)}
         sizes = Counter(machines.values())
         numbers = {machine: number for number, machine in enumerate(sizes)}
-        # The heir should not share the hub's fate.
+        # The deputy should not share the hub's fate.
         others = [rank for rank in machines if in_front or rank != 0]
-        heir = min(others, key=lambda rank: machines[rank] == hub_machine, default=None)
+        deputy = min(others, key=lambda rank: machines[rank] == hub_machine, default=None)
         seen: Counter[str] = Counter()
         orders = {}
         for rank, machine in machines.items():
             place = seen[machine], sizes[machine], numbers[machine], len(sizes)
-            orders[rank] = Start(*place, rank == heir, self.members[0].free_port)
+            orders[rank] = Start(*place, rank == deputy, self.members[0].free_port)
             seen[machine] += 1
         return orders
 

@@ -20,7 +20,7 @@ def note_task_end(job: State, _: int, end: p.Ended) -> None:
     task.end = end
     if end.code and not blaming.follows_from_a_loss(job, end):
         job.findings.own_status = end.code
-    if not job.inquest.suspects and not job.batches.unsettled():
+    if not job.suspects.ends and not job.batches.unsettled():
         blaming.task(job)
 
 
@@ -34,7 +34,7 @@ def task_ended(job: State, rank: int, end: p.Ended) -> None:
     if not job.task.has_connected and (job.roster.size or 0) > 1 and job.serves_batches:
         job.order(p.Say("the task never connected; to run it on every rank, use --each"))
     was_reacting = isinstance(job.stage, stages.Reacting)
-    if job.inquest.suspects and not was_reacting:
+    if job.suspects.ends and not was_reacting:
         _await_roll_call(job)
     elif job.findings.has(v.RANK_DIED, v.NODE_LOST):
         ending.begin(job)

@@ -44,7 +44,7 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
     """False if it comes too late: after another, or after a failure that ends the job."""
     if job.stop.signum:
         return False
-    if any(not end.echo for end in job.inquest.suspects.values()):
+    if any(not end.echo for end in job.suspects.ends.values()):
         rollcall.close(job)
         if job.is_ending:
             return False
@@ -88,6 +88,10 @@ def announce(job: State, notice: p.Noticed) -> None:
     if isinstance(job.stage, stages.Running):
         job.stage = stages.Running()  # ranks may now finish far apart
     _freeze(job)
+
+
+def relay(job: State, _: int, order: p.Relay) -> None:
+    job.order(order)
 
 
 def note_heeded(job: State, *_: object) -> None:

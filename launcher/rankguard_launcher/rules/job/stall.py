@@ -17,6 +17,7 @@ class StallWatch:
         self._has_advanced = False
         self._phase_timeouts: dict[int, float] = {}
         self._phase_timeout: float | None = None
+        self.shortest_phase_timeout: float = inf
         self.busy = False
         self.diagnosed_by = inf  # set once a stall is to end the job
         self.saving = False  # a signal or a notice has come

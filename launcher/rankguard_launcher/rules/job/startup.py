@@ -18,8 +18,10 @@ def admit(job: State, _: int, member: p.Joined) -> None:
     expect_ranks(job, job.now)
     roster.add(member)
     if member.size != roster.size or member.each not in (None, job.settings.each):
-        message = "disagrees with the others on --each or on the number of ranks"
-        ending.abort(job, job.cause(v.SETUP_FAILED, codes.CANNOT_START, message, member.rank))
+        refuse(job, member.rank, member)
+    elif (job.settings.stdin_rank or 0) >= member.size:
+        message = f"--stdin-rank must be below {member.size}, the number of ranks"
+        ending.abort(job, p.Cause(v.SETUP_FAILED, codes.CANNOT_START, message))
     elif roster.all_joined:
         _start(job)
 
@@ -38,8 +40,9 @@ def _start(job: State) -> None:
 
 
 def refuse(job: State, _: int, member: p.Joined) -> None:
-    """Every rank has joined, so this one counts another number of them."""
-    admit(job, member.rank, member.replace(size=0))
+    job.roster.add(member)
+    message = "disagrees with the others on --each or on the number of ranks"
+    ending.abort(job, job.cause(v.SETUP_FAILED, codes.CANNOT_START, message, member.rank))
 
 
 def dismiss(job: State, _: int, member: p.Joined) -> None:

@@ -12,8 +12,7 @@ from rankguard_launcher.rules.job.batches import Batches
 from rankguard_launcher.rules.job.departures import Departures
 from rankguard_launcher.rules.job.roster import Roster
 from rankguard_launcher.rules.job.stall import StallWatch
-
-Order = tuple[int, Message]  # to whom (HUB for everyone), and what
+from rankguard_launcher.rules.table import Messages
 
 
 class Task:
@@ -34,11 +33,11 @@ class RollCall:
         return not self.silent
 
 
-class Inquest:
+class Suspects:
     """Ranks that have failed, until it is known which was the first."""
 
     def __init__(self) -> None:
-        self.suspects: dict[int, p.Ended] = {}
+        self.ends: dict[int, p.Ended] = {}
         self.echoes_until = inf
         self.roll_call: RollCall | None = None
 
@@ -58,7 +57,6 @@ class Launcher:
     def __init__(self, in_front: bool, machine: str) -> None:
         self.in_front, self.machine = in_front, machine  # where the hub is
         self.may_start_more = not in_front  # supervisors, which would otherwise find nobody
-        self.front_is_lost = False
         self.front_loss: Cause | None = None  # not yet a finding: a signal may come first
         self.orphaned_at = inf
 
@@ -69,13 +67,13 @@ class State:
     ) -> None:
         self.settings, self.now = settings, now
         self.stage: stages.Stage = stages.Joining()
-        self.orders: list[Order] = []
+        self.orders: Messages = []
         self.findings = Findings()
         self.roster = Roster(size)
         self.launcher = Launcher(in_front, machine)
         self.task = Task()
         self.batches = Batches()
-        self.inquest = Inquest()
+        self.suspects = Suspects()
         self.departures = Departures(settings)
         self.hint_call: tuple[int, RollCall] | None = None  # about a rank that says it is failing
         self.stop = Stop()

@@ -1,4 +1,4 @@
-"""What every event does in every stage. A row must name each stage once, or it does not load.
+"""What every event does in every stage.
 
     Joining -> Running -> Draining -> Stopping -> Ending -> Done
                   |  \\______ Saving (a signal came) ______/
@@ -8,7 +8,7 @@ Any stage can go straight to Ending. In Done, nothing changes.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, get_args
+from typing import TypeVar
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.job import (
@@ -23,36 +23,22 @@ from rankguard_launcher.rules.job import (
     watchdog,
 )
 from rankguard_launcher.rules.job.state import State
+from rankguard_launcher.rules.table import Stages, Table, nothing
 
 E = TypeVar("E", bound=p.Message)
 Rule = Callable[[State, int, E], None]  # the job, the sender's rank, and the event
-Stages = frozenset[type]
 
-JOINING, RUNNING, SAVING, REACTING, DRAINING, STOPPING, ENDING, _ = (
-    frozenset({stage}) for stage in get_args(stages.Stage)
-)
+TABLE = Table(stages.Stage)
+JOINING, RUNNING, SAVING, REACTING, DRAINING, STOPPING, ENDING = TABLE.columns
 WORKING = RUNNING | SAVING
 WINDING_DOWN = DRAINING | STOPPING
 STARTED = WORKING | REACTING | WINDING_DOWN
 LIVE = JOINING | STARTED
 ALWAYS = LIVE | ENDING
 
-RULES: dict[tuple[type, str], dict[type, Rule[Any]]] = {}
-
 
 def on(event: type[E], row: dict[Stages, Rule[E]], role: str = "") -> None:
-    named = [stage for some in row for stage in some]
-    if len(named) != len(ALWAYS) or set(named) != ALWAYS:
-        raise TypeError(f"the rules for {event.__name__} do not name each stage once")
-    RULES[event, role] = {stage: rule for some, rule in row.items() for stage in some}
-
-
-def nothing(*_: object) -> None:
-    """It cannot come then, or no longer matters."""
-
-
-def relay(job: State, _: int, event: p.Message) -> None:
-    job.order(event)
+    TABLE.add(event, role, row)
 
 
 # fmt: off
@@ -88,7 +74,7 @@ on(p.Signalled,      {JOINING: signals.end_at_once,
 on(p.Noticed,        {WORKING: signals.give_notice, ALWAYS - WORKING: signals.note_notice})
 on(p.Frozen,         {LIVE: signals.hear_step, ENDING: nothing})
 on(p.Heeded,         {ALWAYS: signals.note_heeded})
-on(p.Relay,          {STARTED: relay, JOINING | ENDING: nothing})
+on(p.Relay,          {STARTED: signals.relay, JOINING | ENDING: nothing})
 
 # Watchdogs and losses
 on(p.Progress,       {LIVE: watchdog.note_progress, ENDING: nothing})

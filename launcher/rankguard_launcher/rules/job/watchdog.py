@@ -19,6 +19,9 @@ def note_progress(job: State, rank: int, event: p.Progress) -> None:
 def note_phases(job: State, rank: int, event: p.Phases) -> None:
     job.stall.set_phase_timeout(rank, event.stall_timeout)
     job.stall.restart(job.now)
+    if event.stall_timeout and event.stall_timeout < job.stall.shortest_phase_timeout:
+        job.stall.shortest_phase_timeout = event.stall_timeout
+        job.order(p.Phases([], event.stall_timeout))  # every rank must look as often
 
 
 def stalled(job: State, *_: object) -> None:

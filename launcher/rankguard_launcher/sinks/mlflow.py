@@ -4,14 +4,18 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from rankguard_launcher.model import text
-from rankguard_launcher.system import python
+from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks.record import Record
+from rankguard_launcher.system import python, short_command
+from rankguard_launcher.system.runtime import Runtime
 
 ANSWER_TIMEOUT = 10.0
 TIMEOUT = 120.0  # for a whole write, which is mostly MLflow's import
-VARIABLE = "_RANKGUARD_MLFLOW"  # read by the start-up hook's _rankguard_mlflow.py
+_VARIABLE = "_RANKGUARD_MLFLOW"  # read by the start-up hook's _rankguard_mlflow.py
 _MARK = "rankguard-run:"
 _TICK, _IDLE = 0.25, 0.002
 
@@ -22,8 +26,48 @@ def is_installed() -> bool:
     return find_spec("mlflow") is not None
 
 
-def start_command(job_id: str) -> list[str]:
-    return python.command(__name__, "start", job_id)
+class Tracker:
+    def __init__(self, runtime: Runtime, record: Record) -> None:
+        self.run: dict[str, Any] | None = None  # what programs, and whoever ends it, must know
+        self._kill_start: Callable[[], object] | None = None  # until it has answered
+        self._runtime, self._record = runtime, record
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {_VARIABLE: json.dumps(self.run)} if self.run else {}
+
+    def start(self, done: Callable[[], object]) -> None:
+        runtime, record = self._runtime, self._record
+
+        def answered(answer: short_command.Answer) -> None:
+            if run_id := run_id_in(answer[1]):
+                record.fields["mlflow_run"] = run_id
+                trackers = record.path(store.TRACKERS) if record.state_dir else None
+                self.run = {"job": record.id, "run": run_id, "trackers": trackers}
+            elif self._kill_start:
+                runtime.say(f"no MLflow run, so the job runs untracked: {_why_not(*answer)}")
+            self._kill_start = None
+            done()
+
+        argv = python.command(__name__, "start", record.id)
+        self._kill_start = short_command.start(runtime, argv, os.environ, TIMEOUT, answered)
+
+    def abandon_start(self) -> None:
+        kill, self._kill_start = self._kill_start, None
+        if kill:
+            kill()
+
+    async def end(self, document: dict[str, Any], job: dict[str, Any]) -> None:
+        if not job["tracking"]:
+            return
+        argv, run_id = end_command(document, job), document["mlflow_run"]
+        status, output = await short_command.run(self._runtime, argv, os.environ, TIMEOUT)
+        ended = run_id_in(output)
+        if ended and ended != run_id:
+            await self._record.amend(mlflow_run=ended)
+        if status != 0:
+            which = "the MLflow runs that the job made" if ended else f"MLflow run {run_id}"
+            self._runtime.say(f"cannot end {which}: {_why_not(status, output)}")
 
 
 def end_command(record: dict[str, Any], job: dict[str, Any]) -> list[str]:
@@ -41,7 +85,7 @@ def run_id_in(output: str) -> str | None:
     return output.rpartition(_MARK)[2].split()[0] if _MARK in output else None
 
 
-def why_not(status: int | None, output: str) -> str:
+def _why_not(status: int | None, output: str) -> str:
     if status is None:
         return f"MLflow had not loaded and written after {text.duration(TIMEOUT)}"
     return output.rpartition("\n")[2] or f"its process ended with {status}"
@@ -49,15 +93,15 @@ def why_not(status: int | None, output: str) -> str:
 
 def main() -> None:
     try:
-        from rankguard_launcher.sinks import runs
+        from rankguard_launcher.sinks import mlflow_runs
 
         patience = _Patience()
         if sys.argv[1] == "start":
-            print(_MARK, runs.start(sys.argv[2]), flush=True)
+            print(_MARK, mlflow_runs.start(sys.argv[2]), flush=True)
         else:
-            ending = runs.Ending(**json.loads(sys.argv[2]))
-            print(_MARK, runs.end(ending), flush=True)
-            for _ in runs.end_programs_runs(ending):
+            ending = mlflow_runs.Ending(**json.loads(sys.argv[2]))
+            print(_MARK, mlflow_runs.end(ending), flush=True)
+            for _ in mlflow_runs.end_programs_runs(ending):
                 patience.renew()
     except Exception as error:
         print(f"{type(error).__name__}: {error}".replace("\n", " "), flush=True)

@@ -1,4 +1,4 @@
-"""Which MLflow runs get the job's ending. Only the process that tracker.py starts imports this.
+"""Which MLflow runs get the job's ending. Only the process that mlflow.py starts imports this.
 
 The job's own run always does. So do the runs that its programs made, which the start-up hook has
 tagged, unless a program ended one on purpose and went on. No other run is ever written to.
@@ -63,7 +63,9 @@ def end(ending: Ending) -> str:
     """
     client = MlflowClient()
     run = client.get_run(ending.run)
-    run_id = run.data.tags.get(_SUCCESSOR, ending.run)  # both the guard and the heir may come here
+    run_id = run.data.tags.get(
+        _SUCCESSOR, ending.run
+    )  # both the guard and the deputy may come here
     is_taken = run.data.tags.get(_ATTEMPT) == str(ending.attempt) and run_id == ending.run
     differs = run.info.status not in ("RUNNING", ending.status)
     if is_taken and differs and _was_followed(run, _search(client, _experiments(run), ending)):

@@ -1,0 +1,190 @@
+"""The hub's connections in one attempt: to agents, to supervisors with none, and to subcommands."""
+
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from rankguard._wire import net
+from rankguard_launcher import __version__
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.sites import tickets
+from rankguard_launcher.system import pump
+from rankguard_launcher.system.link import Link, line
+from rankguard_launcher.system.loop import Loop
+
+_SPARE_DESCRIPTORS = 40
+_SAME = "Install one release on every host, and in every container."
+
+
+class Links:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: Settings,
+        welcome: dict[str, Any],
+        post: Callable[[p.Message, int], object],
+        on_command: Callable[[Link, p.Message], object],
+    ) -> None:
+        """`welcome` is what every supervisor is told on joining."""
+        self.shares_output = False  # ranks get our own output streams
+        self.carries_input = bool(settings.stdin_rank)  # in the launcher's place
+        self.by_rank: dict[int, Link] = {}
+        self._loop, self._welcome, self._stdin_rank = loop, welcome, settings.stdin_rank or 0
+        self._post, self._on_command = post, on_command
+        key = os.urandom(32)
+        self._gate = net.Gate(key, settings.interface)
+        self.ticket = tickets.issue(self._gate.address, key)
+        self._ranks: dict[Link, set[int]] = {}
+        self._agents: set[Link] = set()
+        self._joined: set[int] = set()
+        self._input = os.dup(0)  # before a supervisor in this process gives it up
+        self._exit: p.Exit | None = None
+        self._outbox: dict[Link, list[bytes]] = defaultdict(list)
+        loop.watch(self._gate.fileno(), lambda: list(map(self.accept, self._gate.admit())))
+
+    @property
+    def flushed(self) -> bool:
+        return all(link.flushed for link in self._ranks)
+
+    def accept(self, sock: socket.socket) -> None:
+        """Take a connection that has proved itself."""
+        link = Link(self._loop, sock)
+        link.on_message = lambda data: self._hear(link, p.decode(data))
+        link.on_close = lambda: self._lose(link)
+
+    def send(self, rank: int, order: p.Message) -> None:
+        """To one rank, or with HUB to all. It goes out at `flush`."""
+        if rank == HUB:
+            self._exit = order if isinstance(order, p.Exit) else self._exit
+            data = line(p.encode(order))
+            for link in self._ranks:
+                self._outbox[link].append(data)
+        elif rank in self.by_rank:
+            self._outbox[self.by_rank[rank]].append(self._line(self.by_rank[rank], rank, order))
+
+    def flush(self) -> None:
+        for link, lines in self._outbox.items():
+            link.write(b"".join(lines))
+        self._outbox.clear()
+
+    def hang_up(self, rank: int) -> None:
+        self.send(rank, p.HangUp())
+        if link := self.by_rank.pop(rank, None):
+            self._ranks[link].remove(rank)
+            if not self._ranks[link]:
+                link.write(b"".join(self._outbox.pop(link)))
+                self._forget(link)
+
+    def hang_up_on_all(self) -> None:
+        self.flush()
+        for link in list(self._ranks):
+            self._forget(link)
+
+    def close(self) -> None:
+        self._loop.forget(self._gate.fileno())
+        self._gate.close()
+        os.close(self._input)
+
+    def address_of_rank_0(self, is_here: bool) -> str:
+        """Taken from a connection between hosts, so it is known to work."""
+        ours = (net.ip_of(link.socket.getsockname()) for link in self._ranks)
+        if is_here and (ip := next(filter(None, ours), "")):
+            return ip
+        try:
+            return net.ip_of(self.by_rank[0].socket.getpeername())
+        except (KeyError, OSError):  # it has hung up, which we are about to hear
+            return ""
+
+    def _line(self, link: Link, rank: int, order: p.Message) -> bytes:
+        return line(p.encode(p.To(rank, p.encode(order)) if link in self._agents else order))
+
+    def _hear(self, link: Link, message: p.Message) -> None:
+        if isinstance(message, p.From):
+            self._agents.add(link)
+            self._hear_from(link, message.ranks, p.decode(message.event))
+        elif link in self._ranks or isinstance(message, p.Joined):
+            self._hear_from(link, list(self._ranks.get(link, ())), message)
+        elif isinstance(message, p.Feed):
+            sock = link.socket.dup()
+            link.close()
+            sock.setblocking(True)
+            pump.start(os.dup(self._input), sock.detach())
+        else:
+            self._on_command(link, message)
+
+    def _hear_from(self, link: Link, ranks: list[int], event: p.Message) -> None:
+        if isinstance(event, p.Joined):
+            self._greet(link, event)
+            return
+        is_gone = isinstance(event, p.Lost) and not event.reachable
+        for rank in ranks:
+            if self.by_rank.get(rank) is link:
+                self._post(event, rank)
+                if is_gone:
+                    self._ranks[self.by_rank.pop(rank)].remove(rank)
+
+    def _greet(self, link: Link, member: p.Joined) -> None:
+        rank = member.rank
+        if self._exit:
+            link.write(self._line(link, rank, self._exit))
+        elif member.version != p.VERSION:
+            mismatch = p.mismatch(member.release, __version__)
+            # The first release takes leave of its launcher only once it has been welcomed.
+            if link not in self._agents:
+                link.send(["Welcome", self._welcome])
+            self._refuse(link, rank, f"rank {rank} on {member.host}: {mismatch}", _SAME)
+        elif rank in self._joined:
+            self._refuse(link, rank, f"two processes are rank {rank}")
+        else:
+            self._enrol(link, member)
+
+    def _refuse(self, link: Link, rank: int, why: str, hint: str = "") -> None:
+        self._post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, why, "", hint), HUB)
+        link.write(self._line(link, rank, p.Exit(codes.CANNOT_START)))
+
+    def _enrol(self, link: Link, member: p.Joined) -> None:
+        rank = member.rank
+        self._joined.add(rank)
+        self._ranks.setdefault(link, set()).add(rank)
+        self.by_rank[rank] = link
+        streams, feed = [1, 2] if self.shares_output else [], ""
+        if self.carries_input and rank == self._stdin_rank:
+            if link.socket.family == socket.AF_UNIX:
+                streams.append(0)
+            else:
+                feed = self.ticket
+        welcome = p.Welcome(self._welcome, tuple(streams), feed)
+        link.write(self._line(link, rank, welcome), [os.dup(fd or self._input) for fd in streams])
+        self._post(member, rank)
+        if len(self._joined) == 1:
+            self._check_room(member)
+
+    def _check_room(self, member: p.Joined) -> None:
+        """One connection for each other host, and one for each rank on this."""
+        most = os.sysconf("SC_OPEN_MAX")
+        needed = member.size // member.ranks_here + member.ranks_here + _SPARE_DESCRIPTORS
+        if needed > most:
+            why = f"{member.size} ranks need {needed} open files here, and the limit is {most}"
+            hint = "Raise it: ulimit -Hn."
+            self._post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, why, "", hint), HUB)
+
+    def _lose(self, link: Link) -> None:
+        is_agent = link in self._agents
+        loss = p.Lost(
+            "its host's agent died" if is_agent else "its supervisor died", alone=is_agent
+        )
+        for rank in sorted(self._ranks.get(link, ())):
+            self._post(loss, rank)
+        self._forget(link)
+
+    def _forget(self, link: Link) -> None:
+        for rank in self._ranks.pop(link, ()):
+            del self.by_rank[rank]
+        self._agents.discard(link)
+        link.close()

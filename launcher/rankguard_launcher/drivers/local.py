@@ -1,0 +1,120 @@
+"""Supervisors for `-n`: forks of the rankguard in front, which share most of its memory.
+
+MPI ranks still need an mpiexec to find each other. It runs a stand-in for each, which hands its
+variables and its PMI connection to the process that forks the supervisors, and then only waits.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NoReturn
+
+from rankguard._wire import net
+from rankguard_launcher.drivers.rank import joining
+from rankguard_launcher.model import text
+from rankguard_launcher.sites.launch import Launch
+from rankguard_launcher.sites.placement import Place
+from rankguard_launcher.system import forks, procfs
+
+# Signals are for supervisors. A shell waits in a tenth of Python's memory, where there is one.
+_STAND_IN = """
+import _signal, _socket, posix, sys
+for signum in _signal.valid_signals() - {9, 17, 19}: _signal.signal(signum, _signal.SIG_IGN)
+line, pmi = _socket.socket(_socket.AF_UNIX), posix.environ.get(b"PMI_FD")
+line.connect("\\0" + sys.argv[1])
+fds = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, int(pmi).to_bytes(4, sys.byteorder))] if pmi else []
+line.sendmsg([b"."], fds), line.sendall(open("/proc/self/environ", "rb").read()), line.shutdown(1)
+posix.dup2(line.fileno(), 0)
+if posix.access("/bin/sh", 1): posix.execv("/bin/sh", ["sh", "-c", "read code; exit ${code:-1}"])
+posix._exit(int(posix.read(0, 9) or 1))
+"""
+
+
+def starters(
+    launch: Launch, environ: dict[str, str], timeout: float
+) -> list[Callable[[], NoReturn]]:
+    """What to run, each in a fork."""
+    size = launch.size or 1
+    if launch.argv:
+        return [partial(_Nursery(environ, timeout).run, launch.argv)]
+    return [partial(_supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
+
+
+def _supervise(environ: Mapping[str, str], timeout: float, place: Place | None = None) -> NoReturn:
+    for name in os.environ.keys() - environ.keys():
+        del os.environ[name]
+    os.environ.update({n: v for n, v in environ.items() if os.environ.get(n) != v})
+    joining.supervise(timeout, place)
+
+
+class _Nursery:
+    def __init__(self, environ: dict[str, str], timeout: float) -> None:
+        self._environ, self._timeout = environ, timeout
+        self._stand_ins: dict[int, socket.socket] = {}  # by the pid of the supervisor's guard
+
+    def run(self, argv: list[str]) -> NoReturn:
+        """Exits as mpiexec does."""
+        listener, name = net.listen_locally()
+        exits, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        argv = [*argv, sys.executable, "-IS", "-c", _STAND_IN, name]
+        mpiexec = os.posix_spawn(argv[0], argv, self._environ, setsigmask=(), setsigdef=forks.RESET)
+        poller = select.poll()
+        poller.register(listener, select.POLLIN)
+        poller.register(exits, select.POLLIN)
+        while True:
+            poller.poll()
+            with contextlib.suppress(BlockingIOError):
+                os.read(exits, 4096)
+            with contextlib.suppress(BlockingIOError):
+                self._relieve(listener.accept()[0])
+            while (exited := os.waitpid(-1, os.WNOHANG))[0]:
+                code = os.waitstatus_to_exitcode(exited[1])
+                if exited[0] == mpiexec:
+                    os._exit(code if code >= 0 else 128 - code)
+                _pass_on(self._stand_ins.pop(exited[0]), code)
+
+    def _relieve(self, line: socket.socket) -> None:
+        if not net.peer_is_us(line):
+            line.close()
+            return
+        line.setblocking(True)
+        _, fds, _, _ = socket.recv_fds(line, 1, 1)
+        with line.makefile("rb") as stream:
+            entries = os.fsdecode(stream.read()).split("\0")
+        environ = dict(entry.partition("=")[::2] for entry in entries if entry)
+        if fds:
+            environ["PMI_FD"] = str(fds[0])
+
+        def main() -> NoReturn:
+            os.setpgid(0, 0)
+            _supervise(environ, self._timeout)
+
+        try:
+            self._stand_ins[forks.start(main, fds)] = line
+        except OSError as error:
+            os.write(2, text.prefixed(f"cannot start a process: {error.strerror}. See ulimit -u."))
+            _pass_on(line, -signal.SIGKILL)
+        for fd in fds:
+            os.close(fd)
+
+
+def _pass_on(line: socket.socket, code: int) -> None:
+    """The stand-in ends as its supervisor did, which tells mpiexec whether to wait for the rest."""
+    with line, contextlib.suppress(OSError):
+        if code >= 0:
+            line.sendall(b"%d\n" % code)
+        elif not _has_left(line) and (stand_in := procfs.find(net.peer_credentials(line)[0])):
+            stand_in.send(signal.SIGKILL)
+
+
+def _has_left(line: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(line, select.POLLHUP)
+    return bool(poller.poll(0))

@@ -1,0 +1,7 @@
+"""The rules for one rank's supervisor. table.py shows what every event does in every stage.
+
+Invariants:
+- While the hub is there, it decides. Without it, the rank still ends, and by a deadline.
+- A save that has begun keeps its time, whatever becomes of the hub.
+- No supervisor that has started a process is done before it has cleaned up.
+"""

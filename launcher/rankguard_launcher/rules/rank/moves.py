@@ -1,0 +1,230 @@
+"""The rules that table.py names."""
+
+from math import inf
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import Message
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.rank import stages
+from rankguard_launcher.rules.rank.state import State
+
+ANSWER_WAIT = 8  # for the hub's part in a signal or a notice; then this rank saves by itself
+
+
+def do(rank: State, order: Message) -> None:
+    rank.do(order)
+
+
+def report(rank: State, event: Message) -> None:
+    rank.report(event)
+
+
+# Starting
+
+
+def keep(rank: State, event: Message) -> None:
+    assert isinstance(rank.stage, stages.Calling)
+    rank.stage.early.append(event)
+
+
+def settle_in(rank: State, welcome: p.Welcome) -> None:
+    rank.job, rank.settings = welcome.job, Settings(**welcome.job["settings"])
+    rank.stage = stages.Admitted()
+    rank.do(welcome)
+
+
+def start(rank: State, order: p.Start) -> None:
+    rank.is_deputy, rank.stage = order.deputy, stages.Running()
+    rank.do(order)
+
+
+def note_spawn(rank: State, event: stages.Spawned) -> None:
+    rank.running.add(event.role)
+    rank.has_command |= event.role == _command(rank)
+
+
+def _command(rank: State) -> str:
+    return "rank" if rank.settings.each else "task"
+
+
+def report_end(rank: State, end: p.Ended) -> None:
+    if end.gone:
+        rank.running.discard(end.role)
+    rank.report(end)
+
+
+# Signals and notices
+
+
+def report_signal(rank: State, event: p.Signalled) -> None:
+    if not rank.signum:
+        rank.signum, rank.answer_by = event.signum, rank.now + ANSWER_WAIT
+    rank.report(event)
+
+
+def note_signal(rank: State, order: p.Deliver) -> None:
+    rank.signum = order.signum
+
+
+def begin_saving(rank: State, order: p.Deliver) -> None:
+    note_signal(rank, order)
+    rank.stage = stages.Saving(rank.now + rank.settings.checkpoint_timeout)
+    rank.do(order)
+
+
+def save_unbidden(rank: State, *_: object) -> None:
+    begin_saving(rank, p.Deliver(rank.signum))
+    stop_at_any_step(rank)
+
+
+def freeze(rank: State, order: p.Freeze) -> None:
+    rank.agree_by = rank.now + ANSWER_WAIT
+    rank.do(order)
+
+
+def stop_at(rank: State, order: p.StopAt) -> None:
+    rank.agree_by = inf
+    rank.do(order)
+
+
+def stop_at_any_step(rank: State, *_: object) -> None:
+    stop_at(rank, p.StopAt(None))
+
+
+def suspend(rank: State, order: p.Paused) -> None:
+    rank.is_suspended = order.paused
+    rank.do(order)
+
+
+def suspend_all(rank: State, event: p.Paused) -> None:
+    """Our own at once, since a SIGSTOP may be next."""
+    if event.paused != rank.is_suspended:
+        suspend(rank, event)
+        rank.report(event)
+
+
+# Ending
+
+
+def note_verdict(rank: State, order: p.VerdictSoFar) -> None:
+    rank.so_far = order
+
+
+def clear(rank: State, order: p.Terminate | p.Kill) -> None:
+    rank.stage, rank.heard_at = stages.Clearing(), rank.now
+    rank.do(order)
+
+
+def kill_with_guard(rank: State, event: p.Lost) -> None:
+    """Whoever killed the guard meant to kill all of this rank."""
+    rank.report(event)
+    clear(rank, p.Kill())
+
+
+def report_clean(rank: State, event: p.Clean) -> None:
+    rank.stage = stages.Cleared()
+    rank.report(event)
+
+
+def leave(rank: State, order: p.Exit) -> None:
+    rank.stage = stages.Done(stages.End(order.code))
+
+
+def clear_and_leave(rank: State, order: p.Exit) -> None:
+    """The hub has given up on this rank, or had ended the job before it joined."""
+    rank.stage = stages.ClearingAlone(stages.End(order.code))
+    rank.do(p.Terminate(stalled=True))
+
+
+# Without the hub
+
+
+def give_up_joining(rank: State, _: Message) -> None:
+    rank.do(p.Say("the job ended before this rank had joined it"))
+    rank.stage = stages.Done(stages.End(codes.LOST))
+
+
+def save_or_clear_alone(rank: State, loss: Message) -> None:
+    """In front, a served job's other ranks stay too: the task may need them for its save."""
+    end, role = _cut_off(rank, loss), _command(rank)
+    is_needed = role in rank.running or (
+        not rank.has_command and rank.job["in_front"] and "rank" in rank.running
+    )
+    if rank.signum and is_needed:
+        if not isinstance(rank.stage, stages.Saving):
+            begin_saving(rank, p.Deliver(rank.signum))
+        assert isinstance(rank.stage, stages.Saving)
+        stop_at_any_step(rank)
+        rank.stage = stages.SavingAlone(end, rank.stage.ends)
+    else:
+        rank.do(p.LoseWorld(_how(rank, loss)))
+        _clear_alone(rank, end)
+
+
+def go_on_clearing(rank: State, loss: Message) -> None:
+    rank.stage = stages.ClearingAlone(_cut_off(rank, loss))
+    rank.do(p.LoseWorld(_how(rank, loss)))
+
+
+def leave_alone(rank: State, loss: Message) -> None:
+    rank.stage = stages.Done(_cut_off(rank, loss))
+
+
+def end_save_if_over(rank: State, end: p.Ended) -> None:
+    if end.gone:
+        rank.running.discard(end.role)
+    if _command(rank) not in rank.running:
+        end_save(rank)
+
+
+def end_save(rank: State, *_: object) -> None:
+    assert isinstance(rank.stage, stages.SavingAlone)
+    _clear_alone(rank, rank.stage.end)
+
+
+def kill_if_insistent(rank: State, event: p.Signalled) -> None:
+    if event.again:
+        kill_alone(rank)
+
+
+def kill_alone(rank: State, *_: object) -> None:
+    assert isinstance(rank.stage, stages.SavingAlone | stages.ClearingAlone)
+    rank.stage = stages.ClearingAlone(rank.stage.end)
+    rank.do(p.Kill())
+
+
+def finish_alone(rank: State, _: p.Clean) -> None:
+    assert isinstance(rank.stage, stages.ClearingAlone)
+    rank.stage = stages.Done(rank.stage.end)
+
+
+def _clear_alone(rank: State, end: stages.End) -> None:
+    """If the hub may still run, its restart counts on our being gone within the TERM grace."""
+    rank.stage = stages.ClearingAlone(end)
+    rank.do(p.Terminate(rank.settings.stop_timeout if rank.signum or not end.hub_may_run else 0))
+
+
+def _cut_off(rank: State, loss: Message) -> stages.End:
+    if rank.is_suspended:
+        suspend(rank, p.Paused(False))
+    rank.do(p.HangUp())
+    if rank.so_far:
+        verdict = v.of_lost_hub(p.Cause(*rank.so_far.cause), rank.so_far.code)
+    elif rank.signum:
+        message = f"received {text.signal_name(rank.signum)}"
+        verdict = v.of_lost_hub(p.Cause(v.SIGNAL, 128 + rank.signum, message))
+    else:
+        where = None if rank.job["in_front"] else 0, rank.job["host"]
+        verdict = v.of_lost_hub(p.Cause(v.NODE_LOST, codes.LOST, _how(rank, loss), *where))
+    must_record = rank.is_deputy and not isinstance(loss, stages.AgentDied)
+    cause = verdict.causes[0] if must_record else None
+    return stages.End(verdict.code, cause, hub_may_run=not isinstance(loss, p.HangUp))
+
+
+def _how(rank: State, loss: Message) -> str:
+    who = "the process in front" if rank.job["in_front"] else "its supervisor"
+    if isinstance(loss, stages.Silence):
+        return f"no word from {who} for {text.duration(rank.settings.peer_timeout)}"
+    return "this host's agent died" if isinstance(loss, stages.AgentDied) else f"{who} died"

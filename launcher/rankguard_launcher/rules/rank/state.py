@@ -1,0 +1,32 @@
+"""What the rules know of a rank, beside its stage."""
+
+from math import inf
+from typing import Any
+
+from rankguard_launcher.model.protocol import HERE, HUB, Message, VerdictSoFar
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.rank import stages
+from rankguard_launcher.rules.table import Messages
+
+
+class State:
+    def __init__(self, has_hub: bool, now: float) -> None:
+        """With `has_hub`, the hub is in this very process, and cannot be lost."""
+        self.has_hub, self.now = has_hub, now
+        self.stage: stages.Stage = stages.Calling([])
+        self.orders: Messages = []
+        self.settings = Settings()
+        self.job: dict[str, Any] = {}  # from the welcome
+        self.is_deputy = self.is_suspended = False
+        self.so_far: VerdictSoFar | None = None
+        self.signum = 0  # the first that was to end the job
+        self.running: set[str] = set()  # roles
+        self.has_command = False  # the task, or an --each command, was started here
+        self.heard_at = now
+        self.answer_by = self.agree_by = inf
+
+    def do(self, order: Message) -> None:
+        self.orders.append((HERE, order))
+
+    def report(self, event: Message) -> None:
+        self.orders.append((HUB, event))

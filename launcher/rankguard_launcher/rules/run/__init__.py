@@ -1,0 +1,7 @@
+"""The rules for a run of attempts. table.py shows what every event does in every stage.
+
+Invariants:
+- An attempt begins only once the last one's processes are gone, or have had the time to end.
+- After a signal or a notice, in whatever stage it comes, no attempt follows.
+- The last attempt's verdict is the job's, and is recorded once.
+"""

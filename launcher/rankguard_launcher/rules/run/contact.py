@@ -1,0 +1,70 @@
+"""Which supervisors the hub still hears from."""
+
+from collections.abc import Sequence
+from math import inf
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.table import Messages
+
+_ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
+
+
+class Contact:
+    def __init__(self, settings: Settings, machine: str, in_front: bool, now: float) -> None:
+        self.beat_at = now + settings.beat_interval
+        self.lost_in_silence = self.left_alone = False
+        self._settings, self._machine, self._in_front = settings, machine, in_front
+        self._interval = settings.beat_interval
+        self._heard: dict[int, float] = {}
+        self._machines: dict[int, str] = {}
+
+    def hear(self, now: float, events: Sequence[tuple[int, Message]]) -> Messages:
+        """Returns them without beats, and without the words of ranks that we have given up."""
+        news = []
+        for rank, event in events:
+            if isinstance(event, p.Joined):
+                self._machines[rank] = event.machine
+            elif rank != HUB and rank not in self._heard:
+                continue
+            if isinstance(event, p.Lost) and not event.reachable:
+                self._heard.pop(rank, None)
+                self.lost_in_silence |= event.silent
+                self.left_alone |= event.alone
+            elif rank != HUB:
+                self._heard[rank] = now
+            if not isinstance(event, p.Beat):
+                news.append((rank, event))
+        return news
+
+    def hasten(self, now: float) -> None:
+        """The job is ending."""
+        self._interval = min(self._interval, _ENDING_BEAT)
+        self.beat_at = min(self.beat_at, now + self._interval)
+
+    def close(self) -> None:
+        self.beat_at = inf
+
+    def beat(self, now: float) -> Messages:
+        """Returns what the silence says."""
+        self.beat_at = now + self._interval
+        timeout, machines = self._settings.peer_timeout, self._machines
+        lost = {machines[rank] for rank, at in self._heard.items() if now - at > timeout}
+        if not lost:
+            return []
+        # The ranks of a lost host were not all last heard at the same instant.
+        quiet = {rank for rank, at in self._heard.items() if now - at > timeout / 2}
+        others = {machines[rank] for rank in self._heard} - {self._machine}
+        fine = {machines[rank] for rank in self._heard.keys() - quiet}
+        events: Messages = []
+        if len(others) > 1 and not others & fine:
+            lost = others
+            why = f"cut off: no word from any other host for {text.duration(timeout)}"
+            failure = p.Failed(v.NODE_LOST, codes.LOST, why, "", "Check this host's network.")
+            events.append((HUB if self._in_front else 0, failure))
+        why = f"no word from its supervisor for {text.duration(timeout)}"
+        loss = p.Lost(why, silent=True, alone=True)
+        return events + [(rank, loss) for rank in sorted(quiet) if machines[rank] in lost]

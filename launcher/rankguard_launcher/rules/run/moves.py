@@ -1,0 +1,202 @@
+"""The rules that table.py names, in the order in which a run meets them."""
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.model.settings import OFF
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.state import State
+
+_TRACKER_WAIT = 5.0  # after a signal, for a run that is being created and would else stay RUNNING
+LAUNCHER_WAIT = 0.2  # once the code is known and a rank is missing
+_SHORTEST_PATIENCE = 3.0
+
+# An attempt
+
+
+def begin_attempt(run: State, *_: object) -> None:
+    run.renew()
+    run.stage = stages.Attempting(
+        run.stage.events if isinstance(run.stage, stages.Preparing) else []
+    )
+    run.do(stages.BeginAttempt())
+    if run.form.in_front and not run.form.may_queue:
+        run.job.expect_ranks(run.now)
+
+
+def to_job(run: State, rank: int, event: Message) -> None:
+    assert isinstance(run.stage, stages.Preparing | stages.Attempting)
+    run.stage.events.append((rank, event))
+
+
+def admit(run: State, rank: int, member: p.Joined) -> None:
+    """Our own notices count from when rank 0 is there, as a launcher may have waited in a queue."""
+    to_job(run, rank, member)
+    if rank == 0 and run.notices is None:
+        after = run.settings.exit_after
+        run.notices = [(run.now + after, f"it had run {text.duration(after)} (--exit-after)")]
+        if run.settings.exit_margin < OFF:
+            run.do(stages.AskTimeLeft())
+
+
+def note_launcher_gone(run: State, *_: object) -> None:
+    run.stage = run.stage.replace(launcher_runs=False)
+
+
+def step_job(run: State, stage: stages.Attempting) -> None:
+    run.orders += run.job.step(run.now, stage.events)
+    stage.events.clear()
+    _share_findings(run)
+    if run.job.is_ending:
+        run.contact.hasten(run.now)
+    if run.job.is_done and run.form.in_front:
+        _dismiss(run, stage.launcher_runs)
+    elif run.job.is_done:
+        record(run)  # first, since a launcher may kill us as soon as one rank exits
+
+
+def _share_findings(run: State) -> None:
+    verdict = run.job.findings.verdict()
+    if verdict.causes and run.noted != (verdict.causes, verdict.code):
+        run.noted = verdict.causes, verdict.code
+        run.do(stages.Note(verdict))
+        so_far = p.VerdictSoFar(verdict.causes[0].replace(detail="").values(), verdict.code)
+        if so_far != run.so_far:
+            run.so_far = so_far
+            run.orders.append((HUB, so_far))
+
+
+# Signals and notices
+
+
+def forbid_restart(run: State, rank: int, event: Message) -> None:
+    """A rank's loss is a failure like any other, and once ranks are dismissed, their launcher may
+    send them a TERM of its own."""
+    is_heard = isinstance(run.stage, stages.Attempting) and not isinstance(event, p.Lost)
+    run.is_told_to_stop |= rank == HUB or is_heard
+
+
+def stop_job(run: State, rank: int, event: Message) -> None:
+    forbid_restart(run, rank, event)
+    to_job(run, rank, event)
+
+
+def stop_preparing(run: State, rank: int, event: Message) -> None:
+    assert isinstance(run.stage, stages.Preparing)
+    stop_job(run, rank, event)
+    run.stage = run.stage.replace(until=min(run.stage.until, run.now + _TRACKER_WAIT))
+
+
+def cancel_restart(run: State, rank: int, _: Message) -> None:
+    if rank == HUB:
+        record(run)
+
+
+def hurry(run: State, *_: object) -> None:
+    run.do(stages.Hurry())
+
+
+def note_stop_command(run: State, *_: object) -> None:
+    run.is_stopped_by_user = True
+
+
+def suspend(run: State, _: int, event: p.Paused) -> None:
+    if event.paused != run.is_suspended:
+        run.is_suspended = event.paused
+        run.orders.append((HUB, event))
+
+
+def time_margin(run: State, _: int, event: stages.TimeLeft) -> None:
+    margin = run.settings.exit_margin
+    if isinstance(event.answer, str):
+        run.do(p.Say(f"--exit-margin does nothing: the time limit is unknown ({event.answer})"))
+    else:
+        reason = f"the time limit was {text.duration(margin)} away (--exit-margin)"
+        run.notices = sorted([*(run.notices or ()), (run.now + event.answer - margin, reason)])
+
+
+# From one attempt to the next
+
+
+def _is_whole(run: State) -> bool:
+    return len(run.job.roster.reachable) == run.job.roster.size and not run.job.findings.left
+
+
+def _dismiss(run: State, launcher_runs: bool) -> None:
+    verdict, grace = run.job.verdict(), run.settings.term_grace
+    # Nobody sees the codes under our own mpiexec, which would only complain and linger.
+    _give_code(run, 0 if run.form.size else verdict.code)
+    most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if _is_whole(run) else 0
+    most = max(most, LAUNCHER_WAIT)
+    patience = max(grace, _SHORTEST_PATIENCE) if verdict.causes else most
+    run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
+    if not launcher_runs:
+        sweep(run)
+
+
+def _give_code(run: State, code: int) -> None:
+    run.orders.append((HUB, p.Exit(code)))
+    run.contact.close()
+
+
+def wait_for_reader(run: State, *_: object) -> None:
+    stage = run.stage
+    assert isinstance(stage, stages.Dismissing)
+    run.stage = stage.replace(until=min(run.now + stage.patience, stage.limit))
+
+
+def launcher_is_late(run: State, *_: object) -> None:
+    name = run.form.launcher
+    if not run.job.verdict().causes:
+        message = f"{name} had not exited by the shutdown deadline, though all ranks had"
+        hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
+        run.job.findings.add(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint))
+    elif _is_whole(run) and not run.form.size:
+        run.do(p.Say(f"{name} outlasted its ranks and is being ended; output may be lost"))
+    sweep(run)
+
+
+def sweep(run: State, *_: object) -> None:
+    run.stage = stages.Sweeping()
+    run.do(stages.Sweep(_is_whole(run)))
+
+
+def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
+    findings = run.job.findings
+    findings.left += event.left
+    may_help = run.job.verdict().status == "FAILED" and not findings.has(v.SETUP_FAILED)
+    is_allowed = run.restarts < run.settings.max_restarts and not run.is_told_to_stop
+    if may_help and is_allowed and not findings.left:
+        run.stage = stages.Pausing(run.now + run.settings.parting_time * run.contact.left_alone)
+    else:
+        record(run)
+
+
+def restart(run: State, *_: object) -> None:
+    run.restarts += 1
+    run.do(stages.EndAttempt(run.job.verdict(), run.restarts))
+    begin_attempt(run)
+
+
+# The end
+
+
+def record(run: State) -> None:
+    run.stage = stages.Recording()
+    run.do(stages.Record(run.job.verdict()))
+
+
+def requeue_or_finish(run: State, *_: object) -> None:
+    stop = run.job.stop
+    if run.settings.requeue and run.job.verdict().status == "KILLED" and not run.is_stopped_by_user:
+        run.stage = stages.Requeueing()
+        run.do(stages.Requeue(left_early=stop.is_heeded and bool(stop.notice)))
+    else:
+        finish(run)
+
+
+def finish(run: State, *_: object) -> None:
+    run.stage = stages.Done(run.job.verdict().code)
+    if not run.form.in_front:
+        _give_code(run, run.stage.code)

@@ -1,0 +1,58 @@
+"""A run of attempts, as the hub sees it: events and the time go in, and orders come out."""
+
+from collections.abc import Sequence
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.rules.run import moves, stages
+from rankguard_launcher.rules.run.state import State
+from rankguard_launcher.rules.run.table import TABLE
+from rankguard_launcher.rules.table import Messages
+
+
+class Run(State):
+    def step(
+        self, now: float, events: Sequence[tuple[int, Message]] = ()
+    ) -> tuple[Messages, Messages]:
+        """Returns the events that counted, which are all that a replay needs, and the orders."""
+        self.now = now
+        news = self.contact.hear(now, events)
+        if self.contact.beat_at <= now:
+            self.orders.append((HUB, p.Beat()))
+            losses = self.contact.hear(now, self.contact.beat(now))
+            self.orders += [(rank, p.HangUp()) for rank, e in losses if isinstance(e, p.Lost)]
+            news += losses
+        if not news and self._work_at <= now:
+            news.append((HUB, stages.Tick()))
+        for rank, event in news:
+            self._apply(rank, event)
+        while self.notices and self.notices[0][0] <= now:
+            self._apply(HUB, p.Noticed(self.notices.pop(0)[1]))
+        if self._stage_ends <= now:
+            self._apply(HUB, stages.StageTimeUp())
+        if news and isinstance(self.stage, stages.Attempting):
+            moves.step_job(self, self.stage)
+        orders, self.orders = self.orders, []
+        return news, orders
+
+    @property
+    def deadline(self) -> float:
+        """When `step` must be called, even if nothing has happened."""
+        return (
+            inf if isinstance(self.stage, stages.Done) else min(self._work_at, self.contact.beat_at)
+        )
+
+    @property
+    def _work_at(self) -> float:
+        of_job = self.job.deadline if isinstance(self.stage, stages.Attempting) else inf
+        return min(of_job, self._stage_ends, self.notices[0][0] if self.notices else inf)
+
+    @property
+    def _stage_ends(self) -> float:
+        return getattr(self.stage, "until", inf)
+
+    def _apply(self, rank: int, event: Message) -> None:
+        if self.is_suspended and isinstance(event, p.Signalled | p.Lost | p.LauncherExited):
+            self._apply(HUB, p.Paused(False))
+        TABLE.rule(event, "", self.stage)(self, rank, event)

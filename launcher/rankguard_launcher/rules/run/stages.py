@@ -1,0 +1,140 @@
+"""The stages of a run, and what its rules and the hub's driver say to each other."""
+
+from math import inf
+
+from rankguard_launcher.model.data import Data
+from rankguard_launcher.model.protocol import Message
+from rankguard_launcher.model.verdict import Verdict
+from rankguard_launcher.rules.table import Messages
+
+
+class Preparing(Data):
+    """The tracker makes its run."""
+
+    events: Messages  # for the first attempt
+    until: float = inf
+
+
+class Attempting(Data):
+    """The job's rules decide."""
+
+    events: Messages  # of this instant, which the job takes together
+    launcher_runs: bool = True
+
+
+class Dismissing(Data):
+    """In front: supervisors have the exit code, and the launcher has time to exit."""
+
+    until: float
+    patience: float  # anew, while it passes the job's output on to a slow reader
+    limit: float
+
+
+class Sweeping(Data):
+    """In front: the launcher, if it hangs, and whatever has fallen to us are ended."""
+
+
+class Pausing(Data):
+    """Before a restart, ranks that were cut off have time to end by themselves."""
+
+    until: float
+
+
+class Recording(Data):
+    """The verdict goes to the record, the summary and the tracker."""
+
+
+class Requeueing(Data):
+    """The scheduler is asked to run the job again."""
+
+
+class Done(Data):
+    """The process exits."""
+
+    code: int
+
+
+Stage = Preparing | Attempting | Dismissing | Sweeping | Pausing | Recording | Requeueing | Done
+
+
+# From the driver.
+
+
+class Prepared(Message):
+    pass
+
+
+class StopCommand(Message):
+    """The signal or notice that follows is from `rankguard stop`."""
+
+
+class TimeLeft(Message):
+    answer: float | str  # seconds to the scheduler's time limit, or why they are unknown
+
+
+class LauncherGone(Message):
+    """Every process that we started for this attempt has exited."""
+
+
+class OutputBlocked(Message):
+    pass
+
+
+class Swept(Message):
+    left: list[str]
+
+
+class Recorded(Message):
+    pass
+
+
+class RequeueSettled(Message):
+    pass
+
+
+class StageTimeUp(Message):
+    pass
+
+
+class Tick(Message):
+    """Some deadline has passed. It is there for the trace."""
+
+
+# To the driver.
+
+
+class BeginAttempt(Message):
+    pass
+
+
+class AskTimeLeft(Message):
+    pass
+
+
+class Note(Message):
+    """Write the causes so far, in case we are killed before the end."""
+
+    verdict: Verdict
+
+
+class Sweep(Message):
+    is_whole: bool  # every supervisor has cleaned up after its rank
+
+
+class EndAttempt(Message):
+    """Another follows."""
+
+    verdict: Verdict
+    restarts: int
+
+
+class Record(Message):
+    verdict: Verdict
+
+
+class Requeue(Message):
+    left_early: bool
+
+
+class Hurry(Message):
+    """Requeue without waiting for the allocation's other jobs."""
