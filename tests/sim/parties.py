@@ -1,8 +1,8 @@
 """The second driver: the real rules of the hub, the agents and the supervisors, on fake lines."""
 
 from kernel import CLOSED, Line, Process
-from programs import Programs
 
+from programs import Programs
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules.agent import Agent

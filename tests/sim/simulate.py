@@ -45,7 +45,9 @@ def main():
         return
     seeds, counts, first = range(options.seed, options.seed + options.runs), Counter(), {}
     with ProcessPoolExecutor(options.jobs) as pool:
-        for some, their in pool.map(survey, (seeds[n : n + 1000] for n in range(0, len(seeds), 1000))):
+        for some, their in pool.map(
+            survey, (seeds[n : n + 1000] for n in range(0, len(seeds), 1000))
+        ):
             counts, first = counts + some, their | first
     for ending, count in counts.most_common():
         print(f"{count:8}  {ending} (seed {first[ending]})")

@@ -40,7 +40,7 @@ class Attempt:
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
         self.supervisors, self.agents, self.faults = {}, {}, []
-        self.is_broken = self.is_killed = self.launcher_is_gone = False
+        self.has_succeeded = self.is_broken = self.is_killed = self.launcher_is_gone = False
         self.failed_at = self.signalled_at = inf
         self.began_at, self.first_kind, self.save_ends = self.kernel.now, None, inf
         for rank in range(world.size):
@@ -66,7 +66,7 @@ class Attempt:
     def supervisor_left(self, supervisor):
         end = supervisor.rules.stage.end
         check(not supervisor.programs.alive, f"{supervisor} left a process running")
-        self.world.codes.append(end.code)
+        check(end.code or self.has_succeeded, f"{supervisor} exited 0 of its own accord")
         self._remove(supervisor)
 
     def kill(self, supervisor, why):
@@ -125,16 +125,18 @@ class World:
         self.habit = rng.choice(["saves", "saves", "dies", "is deaf"])
         self.work_takes, self.time_left = rng.choice([0.1, 2, 2, 5]), 5 + rng.random() * 4
         self.tracker_takes = rng.choice([0, 0, 0.5])
-        self.attempts, self.codes, self.verdicts, self.struck = [], [], [], []
+        self.attempts, self.verdicts, self.struck = [], [], []
         self.hubs, self.waiting, self.stage = [], [], None
         self.is_told_to_stop = self.is_stopped_by_user = self.was_requeued = False
         self.kernel.tell("the job", self.form, f"{self.size} ranks that {self.habit}")
         self.kernel.tell("the job", vars(self.settings))
-        for fault in rng.choices(FAULTS, k=rng.choice([0, 1, 1, 2, 2, 3, 4])):
+        for number, fault in enumerate(rng.choices(FAULTS, k=rng.choice([1, 2, 2, 3, 4, 5]))):
             if fault == "hang" and self.settings.stall_timeout == inf:
                 continue  # nothing would end that job
-            if rng.random() < 0.5:
-                self.kernel.after(rng.random() * self.work_takes * 1.6, self.strike, fault)
+            if number == 0 or rng.random() < 0.4:
+                self.kernel.after(
+                    self.tracker_takes + rng.random() * (self.work_takes + 0.4), self.strike, fault
+                )
             else:
                 self.waiting.append((rng.choice(MOMENTS), fault))
         self.hubs.append(Hub(self, self.form))
@@ -152,7 +154,6 @@ class World:
                 check(not process.is_alive, f"{process} is left")
         if len(self.verdicts) < len(self.hubs):
             check({"kill hub", "kill supervisor"} & set(self.struck), "there is no verdict")
-            check(self.was_requeued or 0 not in self.codes, "a rank exited 0 with no verdict")
             return "hub killed"
         verdict = self.verdicts[-1]
         if set(self.struck) <= set(HARMLESS):
@@ -204,7 +205,9 @@ class World:
 
     def raise_(self, victim):
         command = victim.programs.command
-        return bool(command and command is self._working(victim)) and victim.programs.raise_in(command)
+        return bool(command and command is self._working(victim)) and victim.programs.raise_in(
+            command
+        )
 
     def hang_(self, victim):
         return victim.programs.command is not None and victim.attempt.break_world(in_silence=True)
@@ -216,7 +219,11 @@ class World:
         first = victim.attempt.supervisors.get(0)
         if self.settings.each or victim.programs.proceeds < 2 or not first.programs.proceeds == 2:
             return False
-        if first.programs.command.state != "working" or self.work_takes < 2 or "handled batch" in self.struck:
+        if (
+            first.programs.command.state != "working"
+            or self.work_takes < 2
+            or "handled batch" in self.struck
+        ):
             return False
         first.hear(p.BatchSeen("1.1")), victim.hear(p.BatchFailed("1.1", "Error", True))
         return first.hear(p.BatchDrained("1.1"))
@@ -284,7 +291,9 @@ class World:
         self._cut(victim.host, self.rng.random() * BRIEFLY)
 
     def long_cut_(self, victim):
-        self._cut(victim.host, self.rng.choice([inf, self.settings.peer_timeout * self.rng.random() * 2]))
+        self._cut(
+            victim.host, self.rng.choice([inf, self.settings.peer_timeout * self.rng.random() * 2])
+        )
 
     def _cut(self, host, seconds):
         cut = self.kernel.cut_until
@@ -305,6 +314,8 @@ class World:
                     attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
                 case stages.EndAttempt(verdict) | stages.Record(verdict):
                     self._judge(attempt, verdict, is_last=isinstance(order, stages.Record))
+                case p.Exit(code):
+                    attempt.has_succeeded = code == 0
                 case stages.Requeue():
                     is_due = self.verdicts[-1].status == "KILLED" and not self.is_stopped_by_user
                     check(is_due, "it was requeued after a failure, a success or a stop command")
@@ -320,7 +331,11 @@ class World:
             attempt.busy_at = self.kernel.now
 
     def observe_rank(self, supervisor, events, orders):
-        self._tell(supervisor, [pair for pair in events if pair[0] != HUB], [pair for pair in orders if pair[0] != HUB])
+        self._tell(
+            supervisor,
+            [pair for pair in events if pair[0] != HUB],
+            [pair for pair in orders if pair[0] != HUB],
+        )
 
     def observe_start(self, programs):
         for earlier in self.attempts[:-1]:
@@ -353,7 +368,7 @@ class World:
     def _run_again(self):
         self.kernel.tell("the scheduler", "runs the job again")
         self.kernel.cut_until.clear()
-        self.is_told_to_stop, self.stage, self.codes, self.struck = False, None, [], []
+        self.is_told_to_stop, self.stage, self.struck = False, None, []
         self.hubs.append(Hub(self, self.form))
 
     def _judge(self, attempt, verdict, is_last):
@@ -375,7 +390,9 @@ class World:
         waits = settings.stop_timeout + settings.term_grace + 1 + NETWORK
         waits += settings.checkpoint_timeout * (attempt.signalled_at < inf)
         waits += BRIEFLY * (faults.count("brief freeze") + faults.count("brief cut"))
-        waits += 2 * settings.peer_timeout * (faults.count("long freeze") + faults.count("long cut"))
+        waits += (
+            2 * settings.peer_timeout * (faults.count("long freeze") + faults.count("long cut"))
+        )
         if {"hang", "long freeze", "long cut"} & set(faults):
             waits += max(settings.checkpoint_timeout, 8) * 1.1 + 2
         if len(attempt.supervisors) < self.size or not attempt.hub.run.job.roster.all_joined:

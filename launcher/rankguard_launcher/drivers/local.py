@@ -17,6 +17,7 @@ from typing import NoReturn
 from rankguard._wire import net
 from rankguard_launcher.drivers.rank import joining
 from rankguard_launcher.model import text
+from rankguard_launcher.sites import tickets
 from rankguard_launcher.sites.launch import Launch
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import forks, procfs
@@ -41,7 +42,7 @@ def starters(
     """What to run, each in a fork."""
     size = launch.size or 1
     if launch.argv:
-        return [partial(_Nursery(environ, timeout).run, launch.argv)]
+        return [partial(_Nursery(environ, timeout, size).run, launch.argv)]
     return [partial(_supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
 
 
@@ -53,8 +54,8 @@ def _supervise(environ: Mapping[str, str], timeout: float, place: Place | None =
 
 
 class _Nursery:
-    def __init__(self, environ: dict[str, str], timeout: float) -> None:
-        self._environ, self._timeout = environ, timeout
+    def __init__(self, environ: dict[str, str], timeout: float, size: int) -> None:
+        self._environ, self._timeout, self._to_come = environ, timeout, size
         self._stand_ins: dict[int, socket.socket] = {}  # by the pid of the supervisor's guard
 
     def run(self, argv: list[str]) -> NoReturn:
@@ -72,8 +73,12 @@ class _Nursery:
             poller.poll()
             with contextlib.suppress(BlockingIOError):
                 os.read(exits, 4096)
-            with contextlib.suppress(BlockingIOError):
-                self._relieve(listener.accept()[0])
+            if self._to_come:
+                with contextlib.suppress(BlockingIOError):
+                    self._relieve(listener.accept()[0])
+                if not self._to_come:
+                    poller.unregister(listener)
+                    listener.close()
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 code = os.waitstatus_to_exitcode(exited[1])
                 if exited[0] == mpiexec:
@@ -89,6 +94,10 @@ class _Nursery:
         with line.makefile("rb") as stream:
             entries = os.fsdecode(stream.read()).split("\0")
         environ = dict(entry.partition("=")[::2] for entry in entries if entry)
+        if environ.get(tickets.VARIABLE) != self._environ[tickets.VARIABLE]:
+            line.close()
+            return
+        self._to_come -= 1
         if fds:
             environ["PMI_FD"] = str(fds[0])
 

@@ -1,6 +1,5 @@
 """How a job ended. The exit code, summary, record and tracker are all views of this."""
 
-
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import Cause
 

@@ -100,13 +100,14 @@ def ranks_here(place: Place, environ: Mapping[str, str]) -> int:
 def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
     """The place that a launcher gave us, if `detect` has missed it. An untold size is 0."""
     for other in _others(environ):
+        has_id = _OTHERS[other.launcher][2] in environ
         if not other.size:  # the launchers that we know set such variables too
             in_step = "SLURM_STEP_ID" in environ and environ.get("SLURM_PROCID") == str(other.rank)
             missed = not in_step and place.launcher not in ("openmpi", "pmi")
+            missed &= has_id or other.rank > 0
         elif place.size == 1:
             missed = other.size > 1
         else:  # it may stand between srun and us. Without its id, a script has set the variables
-            has_id = _OTHERS[other.launcher][2] in environ
             missed = place.launcher == "slurm" and has_id and other.size > place.size
         if missed:
             return other

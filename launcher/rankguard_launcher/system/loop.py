@@ -8,8 +8,10 @@ import contextlib
 import heapq
 import itertools
 import math
+import os
 import select
 import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from typing import Any, NoReturn
 
@@ -69,6 +71,9 @@ class Loop:
         self._order = itertools.count()
         self._soon: list[Callback] = []
         self._tasks: dict[Task, _Wait] = {}
+        self._posted: deque[Callback] = deque()
+        self._rung, self._bell = os.pipe()
+        self.watch(self._rung, self._take_posted)
 
     def watch(self, fd: int, read: Callback | None, write: Callback | None = None) -> None:
         mask = (select.EPOLLIN if read else 0) | (select.EPOLLOUT if write else 0)
@@ -91,6 +96,11 @@ class Loop:
     def soon(self, callback: Callback) -> None:
         """Call back at the end of this turn, once everything that is ready has been read."""
         self._soon.append(callback)
+
+    def from_thread(self, callback: Callback) -> None:
+        """The one method that another thread may call."""
+        self._posted.append(callback)
+        os.write(self._bell, b"!")
 
     @contextlib.contextmanager
     def blocking(self) -> Iterator[None]:
@@ -121,6 +131,10 @@ class Loop:
                     break
             else:
                 self._turn(min((wait.deadline for wait in self._tasks.values()), default=math.inf))
+
+    def _take_posted(self) -> None:
+        for _ in os.read(self._rung, 4096):
+            self._posted.popleft()()
 
     def _turn(self, deadline: float) -> None:
         while self._timers and not self._timers[0][2].callback:

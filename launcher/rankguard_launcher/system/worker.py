@@ -1,7 +1,6 @@
 """Blocking writes, kept off the loop: a full pipe or a dead file server must not stop it."""
 
 import _thread
-import os
 from collections import deque
 from collections.abc import Callable
 
@@ -17,8 +16,6 @@ class Worker:
         self._loop = loop
         self._chores: deque[Callable[[], object]] = deque()
         self._running = False
-        self._done, self._ring = os.pipe()
-        loop.watch(self._done, self._thread_finished)
 
     @property
     def backlog(self) -> int:
@@ -51,10 +48,9 @@ class Worker:
             while self._chores:
                 self._chores.popleft()()
         finally:
-            os.write(self._ring, b"!")
+            self._loop.from_thread(self._thread_finished)
 
     def _thread_finished(self) -> None:
-        os.read(self._done, 1)
         self._running = False
         self._start()
         self.on_idle()
