@@ -1,11 +1,17 @@
 import fcntl
 import os
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "lab")
 
 from harness import BUILDS, Sandbox, mpirun  # noqa: E402
+
+# Under nohup or in a script's background these are ignored, which jobs would inherit.
+for signum in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(signum) == signal.SIG_IGN:
+        signal.signal(signum, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

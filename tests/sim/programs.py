@@ -5,7 +5,6 @@ from math import inf
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.rank.stages import Spawned
 
-EXIT_HANDLER_TAKES = 2.0  # at most
 
 
 class Program:
@@ -70,7 +69,7 @@ class Programs:
             self.say(p.Ended("task", 1, "raised", gone=False))
         else:
             self.say(p.Failing(1, "raised", "", echo=False, own=True))
-        self.kernel.after(self.rng.choice([0.01, EXIT_HANDLER_TAKES]), finalize)
+        self.kernel.after(self.rng.choice([0.01, 0.01, 2, 45]), finalize)
 
     def stumble(self):
         """A program fails behind its wrapper, which tries again."""

@@ -386,7 +386,7 @@ class World:
 
     def _bound(self, attempt):
         settings, faults = self.settings, attempt.faults
-        begins = min(attempt.failed_at, attempt.signalled_at)
+        begins = attempt.signalled_at if attempt.signalled_at < inf else attempt.failed_at
         waits = settings.stop_timeout + settings.term_grace + 1 + NETWORK
         waits += settings.checkpoint_timeout * (attempt.signalled_at < inf)
         waits += BRIEFLY * (faults.count("brief freeze") + faults.count("brief cut"))

@@ -23,10 +23,12 @@ class Data:
         type.__setattr__(cls, "__match_args__", cls.FIELDS)
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        fields = vars(self)
+        fields, names = self.__dict__, self.FIELDS
         fields.update(self._defaults)
-        fields.update(zip(self.FIELDS, values, strict=False), **named)
-        if len(values) > len(self.FIELDS) or fields.keys() != set(self.FIELDS):
+        fields.update(zip(names, values))  # noqa: B905
+        fields.update(named)
+        is_odd = len(values) > len(names) or (named and named.keys() - names)
+        if is_odd or len(fields) != len(names):
             raise TypeError(f"{type(self).__name__} has the fields {self.FIELDS}")
 
     def values(self) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
+from operator import itemgetter
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
@@ -13,30 +14,29 @@ from rankguard_launcher.rules.table import Messages
 
 
 class Job(State):
+    deadline = inf  # when `step` must be called, even if nothing has happened
+
     def expect_ranks(self, now: float) -> None:
         """Start the start-up timeout, unless a launcher may still be waiting in a queue."""
         startup.expect_ranks(self, now)
+        self.deadline = self.roster.ready_by
 
     def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
         self.now = now
-        has_moved = any(isinstance(event, p.Progress | p.Phases) for _, event in events)
-        if self.stall.deadline <= now and not has_moved:
+        moves = (isinstance(event, p.Progress | p.Phases) for _, event in events)
+        if self.stall.deadline <= now and not any(moves):
             self._apply(HUB, stages.Stalled())  # before another cause of this instant
         for rank, event in events:
             self._apply(rank, event)
-        exits.watch_while_awaited(self)
-        while due := [pair for pair in self._deadlines() if pair[0] <= now]:
-            _, kind = min(due, key=lambda pair: (pair[1] is not stages.Stalled, pair[0]))
-            self._apply(HUB, kind())
+        while True:
             exits.watch_while_awaited(self)
+            self.deadline, kind = min(self._deadlines(), key=itemgetter(0), default=(inf, Message))
+            if self.deadline > now:
+                break
+            self._apply(HUB, kind())
         self.findings.settle()
         orders, self.orders = self.orders, []
         return orders
-
-    @property
-    def deadline(self) -> float:
-        """When `step` must be called, even if nothing has happened."""
-        return min((at for at, _ in self._deadlines()), default=inf)
 
     @property
     def is_done(self) -> bool:
@@ -75,5 +75,5 @@ class Job(State):
                 yield self.stop.agreement.until, stages.AgreementTimeUp
             if awaited := exits.awaited(self):
                 yield self.departures.first_stuck(awaited, self.roster)[0], stages.Stuck
-        if not isinstance(self.stage, stages.Joining | stages.Done):
+        if not isinstance(self.stage, (stages.Joining, stages.Done)):
             yield self.stage.until, stages.StageTimeUp

@@ -15,6 +15,7 @@ def note_loss(job: State, rank: int, event: p.Lost) -> None:
         job.roster.lose(rank)
         signals.hear_step(job, rank, p.Frozen(None, False))
         if isinstance(job.stage, stages.Ending):
+            job.roster.one_lingers |= rank in job.stage.finishing & job.stage.unclean
             job.stage.unclean.discard(rank)
     ending.finish_if_clean(job)
 

@@ -20,6 +20,7 @@ class Roster:
         self.fates: dict[int, str] = {}
         self.ready_by = inf
         self.one_finalized = False  # and so all have come to MPI_Finalize
+        self.one_lingers = False  # it was lost, with time for its work on its way out
 
     def add(self, member: Joined) -> None:
         self.size = self.size or member.size

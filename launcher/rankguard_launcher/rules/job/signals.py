@@ -56,8 +56,10 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
 
 
 def _begin_saving(job: State) -> None:
-    job.stage = stages.Saving(job.now + job.settings.checkpoint_timeout)
+    job.stop.save_ends = job.now + job.settings.checkpoint_timeout
+    job.stage = stages.Saving(job.stop.save_ends)
     job.launcher.orphaned_at = inf
+    job.roster.ready_by = max(job.roster.ready_by, job.stop.save_ends)
     if job.settings.each:
         blaming.suspects(job)
     if not job.task.end:

@@ -49,6 +49,7 @@ class Stop:
         self.signum: int | None = None
         self.notice: p.Noticed | None = None
         self.is_heeded = False
+        self.save_ends = -inf
         self.agreement: Agreement | None = None
         self.relayed_at: dict[int, float] = {}
 
@@ -82,7 +83,7 @@ class State:
 
     @property
     def is_ending(self) -> bool:
-        return isinstance(self.stage, stages.Ending | stages.Done)
+        return isinstance(self.stage, (stages.Ending, stages.Done))
 
     @property
     def serves_batches(self) -> bool:

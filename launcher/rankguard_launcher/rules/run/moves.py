@@ -47,7 +47,8 @@ def note_launcher_gone(run: State, *_: object) -> None:
 def step_job(run: State, stage: stages.Attempting) -> None:
     run.orders += run.job.step(run.now, stage.events)
     stage.events.clear()
-    _share_findings(run)
+    if run.job.findings.causes:
+        _share_findings(run)
     if run.job.is_ending:
         run.contact.hasten(run.now)
     if run.job.is_done and run.form.in_front:
@@ -58,7 +59,7 @@ def step_job(run: State, stage: stages.Attempting) -> None:
 
 def _share_findings(run: State) -> None:
     verdict = run.job.findings.verdict()
-    if verdict.causes and run.noted != (verdict.causes, verdict.code):
+    if run.noted != (verdict.causes, verdict.code):
         run.noted = verdict.causes, verdict.code
         run.do(stages.Note(verdict))
         so_far = p.VerdictSoFar(verdict.causes[0].replace(detail="").values(), verdict.code)
@@ -130,6 +131,10 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
     most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if _is_whole(run) else 0
     most = max(most, LAUNCHER_WAIT)
     patience = max(grace, _SHORTEST_PATIENCE) if verdict.causes else most
+    if run.contact.left_alone and not run.contact.lost_in_silence:
+        # Ranks whose agent died may still be saving, and the launcher exits when they have.
+        saving = run.job.stop.save_ends + grace - run.now
+        patience, most = max(patience, saving), max(most, saving)
     run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
     if not launcher_runs:
         sweep(run)
@@ -168,7 +173,9 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
     may_help = run.job.verdict().status == "FAILED" and not findings.has(v.SETUP_FAILED)
     is_allowed = run.restarts < run.settings.max_restarts and not run.is_told_to_stop
     if may_help and is_allowed and not findings.left:
-        run.stage = stages.Pausing(run.now + run.settings.parting_time * run.contact.left_alone)
+        since = max(run.now, run.job.shutdown_by) if run.job.roster.one_lingers else run.now
+        until = since + run.settings.parting_time if run.contact.left_alone else run.now
+        run.stage = stages.Pausing(until)
     else:
         record(run)
 
