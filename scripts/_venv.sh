@@ -40,7 +40,7 @@ venv_on() {
 # The MPICH build also has everything that tests, examples and benchmarks use.
 dev_venv() {
     venv mpich '.[mpich,mlflow]' pytest pytest-xdist numpy torch==2.13.0 transformers \
-        lightning submitit coverage matplotlib build ruff mypy types-psutil
+        lightning submitit coverage matplotlib build ruff import-linter mypy types-psutil
 }
 
 all_venvs() {

@@ -1,8 +1,8 @@
-"""Drives a real rank 0 supervisor over TCP with simulated peers, from a few processes.
+"""Drives a real rank 0 supervisor over TCP with simulated agents, from a few processes.
 
-    .venvs/mpich/bin/python tests/crowd.py 1000 10000
+    .venvs/mpich/bin/python tests/crowd.py 10000 100000
 
-The peers speak the real protocol with the real handshake, and start no children.
+Each agent speaks for eight ranks, in the real protocol and with the real handshake.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import select
 import sys
 import tempfile
 import time
+from collections import Counter
 
 import psutil
 
@@ -22,49 +23,54 @@ from rankguard._wire import net
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.system.link import line
 
-PROCESSES = 2
+PROCESSES, PER_HOST = 2, 8
 
 
-def simulate(ticket, ranks, size, pipe):
-    """Reports the time at which the last of these ranks got each order, and obeys `pipe`."""
+def simulate(ticket, hosts, size, pipe):
+    """Reports the time at which the last of these hosts got each order, and obeys `pipe`."""
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     address = ticket["address"] | {"namespace": "elsewhere", "ips": ["127.0.0.1"]}
-    poller, peers, counts = select.epoll(), {}, {}
+    poller, agents, counts = select.epoll(), {}, Counter()
     poller.register(pipe, select.EPOLLIN)
-    for rank in ranks:
+    answers = {b"Start": p.Ready(), b"Beat": p.Beat(), b"RollCall": p.Present()}
+    answers |= {b"Terminate": p.Clean([]), b"fail": p.Ended("rank", 7, "exited with 7")}
+    for host in hosts:
+        ranks = list(range(host * PER_HOST or 1, min((host + 1) * PER_HOST, size)))
         sock = net.dial(address, bytes.fromhex(ticket["key"]), 60)
-        joined = p.Joined(rank, size, f"host{rank // 8}", f"m{rank // 8}", version=p.VERSION)
-        sock.sendall(line(p.encode(joined)))
-        peers[sock.fileno()] = [sock, b""]
+        names = size, f"host{host}", f"m{host}"
+        joined = (p.Joined(rank, *names, version=p.VERSION, ranks_here=PER_HOST) for rank in ranks)
+        sock.sendall(b"".join(said([member.rank], member) for member in joined))
+        replies = {name: said(ranks, answer) for name, answer in answers.items()}
+        replies[b"fail one"] = said(ranks[:1], answers[b"fail"])
+        agents[sock.fileno()] = [sock, b"", replies, b'"To", %d, ["Start"' % ranks[-1]]
         poller.register(sock, select.EPOLLIN)
-    answers = {
-        b"Start": p.Ready(),
-        b"Beat": p.Beat(),
-        b"RollCall": p.Present(),
-        b"Terminate": p.Clean([]),
-    }
-    answers = {name: line(p.encode(answer)) for name, answer in answers.items()}
-    while counts.get(b"Exit") != len(ranks):
+    while counts[b"Exit"] != len(hosts):
         for fd, _ in poller.poll(-1, 4096):
             if fd == pipe.fileno():
-                failure = line(p.encode(p.Ended("rank", 7, "exited with 7")))
-                for sock, _ in list(peers.values())[: pipe.recv()]:
-                    sock.sendall(failure)
+                what = pipe.recv()
+                for sock, _, replies, _ in list(agents.values())[: None if what == b"fail" else 1]:
+                    sock.sendall(replies[what])
                 continue
-            sock, rest = peers[fd]
+            sock, rest, replies, last_start = agents[fd]
             if not (data := sock.recv(1 << 16)):
                 poller.unregister(fd)
-            *orders, peers[fd][1] = (rest + data).split(b"\n")
-            for name in (order.split(b'"')[1] for order in orders):
+            *orders, agents[fd][1] = (rest + data).split(b"\n")
+            for order in orders:
+                name = b"Start" if last_start in order else order.split(b'"', 2)[1]
                 with contextlib.suppress(OSError):
-                    sock.sendall(answers[name]) if name in answers else None
-                counts[name] = counts.get(name, 0) + 1
-                if counts[name] == len(ranks) and name in (b"Start", b"Terminate", b"Exit"):
+                    sock.sendall(replies[name]) if name in replies else None
+                counts[name] += 1
+                if counts[name] == len(hosts) and name in (b"Start", b"Terminate", b"Exit"):
                     pipe.send(time.monotonic())
+
+
+def said(ranks, event):
+    return line(p.encode(p.From(ranks, p.encode(event))))
 
 
 def drive(box, size, all_fail, idle=0):
     env = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": str(size), "SLURM_STEP_ID": "0"}
+    env["SLURM_GTIDS"] = ",".join(map(str, range(PER_HOST)))
     job = box.spawn(["rankguard", "--each", "sleep", "1000"], env=env)
     launches = box.dir / "state/rankguard/launches"
     ticket = json.loads(until(lambda: list(launches.glob("*-0")), "the ticket")[0].read_text())
@@ -72,7 +78,7 @@ def drive(box, size, all_fail, idle=0):
     context, pipes, helpers, began = multiprocessing.get_context("fork"), [], [], time.monotonic()
     for number in range(PROCESSES):
         ours, theirs = context.Pipe()
-        arguments = ticket, range(1 + number, size, PROCESSES), size, theirs
+        arguments = ticket, range(number, -(-size // PER_HOST), PROCESSES), size, theirs
         helpers.append(context.Process(target=simulate, args=arguments, daemon=True))
         helpers[-1].start()
         pipes.append(ours)
@@ -90,8 +96,8 @@ def drive(box, size, all_fail, idle=0):
     figures["memory, MiB"] = hub.memory_info().rss / 2**20
     fault = time.monotonic()
     for pipe in pipes if all_fail else pipes[:1]:
-        pipe.send(size if all_fail else 1)
-    figures["fault to last peer told, s"] = last_told() - fault
+        pipe.send(b"fail" if all_fail else b"fail one")
+    figures["fault to last rank told, s"] = last_told() - fault
     figures["fault to last exit code, s"] = last_told() - fault
     for helper in helpers:
         helper.join()

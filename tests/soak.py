@@ -1,10 +1,11 @@
-"""Seeded random jobs with one or two faults at random moments, checked from outside.
+"""Seeded random jobs with faults at random moments, restarts and requeues, checked from outside.
 
 A seed fixes the job, its faults and their moments; the machine's timing still varies.
 """
 
 import argparse
 import contextlib
+import os
 import random
 import signal
 import subprocess
@@ -13,21 +14,22 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from datetime import datetime
 
 import psutil
 
 from harness import BUILDS, Sandbox, until
-from lab import Lab, is_possible
+from lab import PMI, Lab, is_possible
 
 TIMEOUTS = {"stop": 20, "checkpoint": 4, "startup": 15, "peer": 5, "stall": 6}
 FLAGS = [word for name, limit in TIMEOUTS.items() for word in (f"--{name}-timeout", str(limit))]
 FLAGS += ["--shutdown-grace", "3", "--term-grace", "1"]
 DEADLINE = sum(TIMEOUTS.values()) + 10
 PROGRAM = """
-    faults = FAULTS
+    faults, attempt = FAULTS, os.environ["RANKGUARD_ATTEMPT"]
     def step(number):
-        if fault := faults.get((me(), number)):
-            mark("fired")
+        if (fault := faults.get((me(), number))) and attempt in FAULTY:
+            mark(f"fired{attempt}"), mark("fired")
             raise ValueError("soak") if fault == "raise" else SystemExit(7)
         time.sleep(0.02), barrier(), mark("working")
     with rankguard.phase("work"):
@@ -35,7 +37,14 @@ PROGRAM = """
         for number in range(10):
             if rankguard.should_stop(number): break
             world.run(step, number) if world else step(number)
-    mark(f"done{me()}")
+    mark(f"done{me()}.{attempt}"), mark(f"done{me()}")
+    """
+REQUEUED = """
+    is_first, step = "SLURM_RESTART_COUNT" not in os.environ, 0
+    while (is_first or step < 5) and not rankguard.should_stop(step):
+        time.sleep(0.02), barrier(), mark("working")
+        step += 1
+    log(f"{is_first} {step}")
     """
 # What each fault does from outside, to which kind of process, and the codes that it may give.
 OUTSIDE = {
@@ -47,28 +56,48 @@ OUTSIDE = {
     "notice": (signal.SIGUSR1, "guard", {0}),
     "kill guard": (signal.SIGKILL, "guard", {122}),
     "kill worker": (signal.SIGKILL, "worker", {122}),
+    "kill agent": (signal.SIGKILL, "agent", {122}),
 }
 CODES = {name: codes for name, (_, _, codes) in OUTSIDE.items()}
-CODES |= {"raise": {1}, "exit": {1, 7}, "partition": {122, 123, 124}}
-RAISED, AGAINST_US = {"raise", "exit"}, {"kill guard", "kill worker", "partition"}
+CODES |= {"raise": {1}, "exit": {1, 7}, "partition": {122, 123, 124}, "term between": {143}}
+RAISED, AGAINST_US = {"raise", "exit"}, {"kill guard", "kill worker", "kill agent", "partition"}
 
 
 def targets(job, kind):
     """A rankguard counts from when it has forked: before that it is Python starting up."""
-    ours, ranks = [], []
+    found = {"rank": [], "agent": [], "worker": [], "guard": []}
     for process in job.survivors():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.name() == "rankguard-agent":
+                found["agent"].append(process)
+            elif "python" in process.exe() and "_RANKGUARD_JOB" in process.environ():
+                found["rank"] += [process] if "RANK" in process.environ() else []
+            elif is_ours(process) and os.getsid(process.pid) == process.pid:
+                if is_ours(guard := process.parent()):
+                    found["worker"].append(process), found["guard"].append(guard)
+    return found[kind]
+
+
+def is_ours(process):
+    return process and "python" in process.exe() and "rankguard" in " ".join(process.cmdline())
+
+
+def signal_between_attempts(job, rng):
+    """To the rankguard in front, about when it is clearing a failed attempt away."""
+    until(lambda: job.box.has("fired") or job.process.poll() is not None, patience=DEADLINE)
+    time.sleep(rng.uniform(0, 0.6))
+    for guard in sorted(targets(job, "guard"), key=psutil.Process.create_time)[:1]:
         with contextlib.suppress(psutil.Error):
-            line, is_python = " ".join(process.cmdline()), "python" in process.exe()
-            if is_python and "_RANKGUARD_JOB" in process.environ():
-                ranks += [process] if "RANK" in process.environ() else []
-            elif is_python and "rankguard" in line:
-                ours.append((process, process.parent()))
-    pairs = [(worker, guard) for worker, guard in ours if any(guard == each for each, _ in ours)]
-    return ranks if kind == "rank" else [pair[kind == "guard"] for pair in pairs]
+            guard.terminate()
+            job.signalled_at = time.time()
+            return True
+    return False
 
 
 def inject(job, lab, fault, rng):
     """Strike a random while after the start, the first step or the last. False if too late."""
+    if fault == "term between":
+        return signal_between_attempts(job, rng)
     after, most = rng.choice([("task.py", 2), ("working", 0.3), ("done0", 0.2)])
     until(lambda: job.box.has(after) or job.process.poll() is not None, patience=DEADLINE)
     time.sleep(rng.uniform(0, most))
@@ -91,17 +120,24 @@ def soak(seed):
     build, each = rng.choice(BUILDS), rng.random() < 0.5
     form = rng.choice(["alone", "local", "inside", "front", "srun inside", "srun front"])
     form = form if is_possible() else form.removeprefix("srun ")
-    size = 1 if form == "alone" else 3
-    menu = [name for name in CODES if name != "partition" or "srun" in form]
-    faults = rng.choices(menu, k=rng.choice([1, 2]))
+    if "srun" in form and rng.random() < 0.1:
+        return soak_requeue(seed, rng, build, form)
+    nodes, size = rng.choice([(3, 3), (2, 4)]) if "srun" in form else (1, 3 - 2 * (form == "alone"))
+    restarts = int("inside" not in form and rng.random() < 0.5)
+    possible = {"partition": nodes > 1, "kill agent": nodes == 2, "term between": False}
+    faults = rng.choices([name for name in CODES if possible.get(name, True)], k=rng.choice([1, 2]))
+    if restarts and rng.random() < 0.3:
+        faults = [rng.choice(sorted(RAISED)), "term between"]
     raised = {(rng.randrange(size), rng.randrange(10)): f for f in faults if f in RAISED}
-    flags, source = [*FLAGS, *["--each"] * each], PROGRAM.replace("FAULTS", repr(raised))
+    flags = [*FLAGS, "--max-restarts", str(restarts), *["--each"] * each]
+    source = PROGRAM.replace("FAULTS", repr(raised)).replace("FAULTY", rng.choice(["'1'", "'12'"]))
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         box, lab = stack.enter_context(contextlib.closing(Sandbox(folder, build))), None
         if "srun" in form:
-            lab = stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"])))
-            job = lab.start(box, source, *flags, form=form.split()[1], srun=("-N3", "-W8"))
+            lab = stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"]), nodes))
+            srun = (f"-N{nodes}", f"-n{size}", "-W8")
+            job = lab.start(box, source, *flags, form=form.split()[1], srun=srun)
         else:
             job = box.start(source, *flags, n=size, form=form)
         landed = []
@@ -111,10 +147,36 @@ def soak(seed):
             landed += list(raised.values()) * box.has("fired")
             return judge(job, form, landed, finishers=size if each else 1), None
         except AssertionError as error:
-            story = f"seed {seed}: {build}, {form}, {each=}, {faults=}, {landed=}"
+            story = f"seed {seed}: {build}, {form}, {each=}, {restarts=}, {faults=}, {landed=}"
             return "BROKEN", "\n".join(
                 [story, str(error).partition("\n")[0], job.err[-3000:], *remains(job)]
             )
+
+
+def soak_requeue(seed, rng, build, form):
+    """A notice makes a batch job leave at one step, and its second run goes to the end."""
+    words = ["rankguard --each --requeue 1", f"srun {PMI[build]}"][:: 1 if "front" in form else -1]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Sandbox(folder, build)) as box,
+        Lab(rng.choice(["pgid", "linuxproc"]), nodes=2) as lab,
+    ):
+        line = f"exec {' '.join(words)} python {box.write(REQUEUED)}"
+        job, number = lab.submit(box, line, "-N2", "-n4", "--open-mode=append")
+        try:
+            until(lambda: box.has("working"), patience=DEADLINE)
+            time.sleep(rng.uniform(0, 0.5))
+            rng.choice(targets(job, "guard")).send_signal(signal.SIGUSR1)
+            assert lab.await_end(number) == "PENDING", "it was not requeued"
+            lab.do("run", "scontrol", "update", f"JobId={number}", "StartTime=now")
+            until(lambda: lab.field(number, "JobState") == "COMPLETED", "the second run", DEADLINE)
+            job.finish(linger=15), lab.assert_no_shared_memory()
+            assert [record["status"] for record in box.records()] == ["KILLED", "FINISHED"]
+            assert len({(box.dir / f"log{rank}").read_text() for rank in range(4)}) == 1
+            return "requeued", None
+        except AssertionError as error:
+            story = f"seed {seed}: {build}, {form}, requeue: {error}"
+            return "BROKEN", "\n".join([story, (box.dir / "output").read_text(), *remains(job)])
 
 
 def remains(job):
@@ -144,13 +206,18 @@ def await_end(job, lab, faults):
 def judge(job, form, faults, finishers):
     """It tells the truth."""
     box, code, was_hit = job.box, job.code, bool(AGAINST_US & set(faults))
-    if code == 0:
-        assert all(box.has(f"done{rank}") for rank in range(finishers)), "0 for unfinished work"
-        assert not box.has("fired"), "0 for a failed rank"
     if not box.records():
         assert was_hit and code, "no record"
         return "killed before it began"
     (record,) = box.records()
+    last = len(record["attempts"])
+    if code == 0:
+        finished = (box.has(f"done{rank}.{last}") for rank in range(finishers))
+        assert all(finished), "0 for unfinished work"
+        assert not box.has(f"fired{last}"), "0 for a failed rank"
+    if "term between" in faults:
+        began = datetime.fromisoformat(record["attempts"][-1]["started_at"]).timestamp()
+        assert began < job.signalled_at + 1, "it restarted after a signal"
     recorded, allowed = record["exit_code"], {0}.union(*(CODES[fault] for fault in faults))
     if "int" in faults and "Fatal Python error: init_" in job.err:
         allowed.add(1)  # Python's own status, when INT reaches it while it starts
@@ -165,7 +232,8 @@ def judge(job, form, faults, finishers):
         assert code == recorded, f"{code}, but the record says {recorded}"
     assert recorded in allowed, f"{recorded} is not one of {allowed}"
     assert (record["status"] == "FINISHED") == (record["cause"] is None)
-    return record["cause"]["kind"] if record["cause"] else "finished"
+    ending = record["cause"]["kind"] if record["cause"] else "finished"
+    return f"{ending} after a restart" if last > 1 else ending
 
 
 def main():

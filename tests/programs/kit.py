@@ -25,8 +25,8 @@ def mark(name):
 
 
 def await_file(*names):
-    while not all(map(os.path.exists, names)):
-        time.sleep(0.01)
+    """On one line and in C, so that ranks that wait here have equal stacks."""
+    while not all(map(os.access, names, [os.F_OK] * len(names))): time.sleep(0.01)  # noqa: E701  # fmt: skip
 
 
 def log(text):

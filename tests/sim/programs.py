@@ -6,7 +6,6 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.rank.stages import Spawned
 
 
-
 class Program:
     def __init__(self, role):
         self.role, self.state = role, "working"  # or saving, leaving, finalizing, or gone

@@ -10,7 +10,7 @@ import socket
 from functools import partial
 from typing import NoReturn
 
-from rankguard._wire import net
+from rankguard._wire import peer
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.agent import Agent
@@ -39,7 +39,7 @@ def dial(guard: Guard, ticket: str, timeout: float) -> socket.socket | None:
         sock.settimeout(timeout)
         if sock.connect_ex(name):
             raise ConnectionResetError(0, "this host's agent is not up")
-        if not net.peer_is_us(sock):
+        if not peer.is_us(sock):
             return None
         if sock.recv(1) != _HELLO:
             raise ConnectionResetError(0, "this host's agent has left")
@@ -47,6 +47,8 @@ def dial(guard: Guard, ticket: str, timeout: float) -> socket.socket | None:
 
 
 def _serve(listener: socket.socket, hub: socket.socket) -> NoReturn:
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps and top
+        name.write("rankguard-agent")
     loop = Loop()
     loop.start(_Relay(loop, listener, hub).serve())
     loop.run()
@@ -75,7 +77,7 @@ class _Relay:
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             sock, _ = self._listener.accept()
-            if not net.peer_is_us(sock):
+            if not peer.is_us(sock):
                 sock.close()
                 return
             link = Link(self._loop, sock)

@@ -14,8 +14,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NoReturn
 
-from rankguard._wire import net
-from rankguard_launcher.drivers.rank import joining
+from rankguard._wire import net, peer
 from rankguard_launcher.model import text
 from rankguard_launcher.sites import tickets
 from rankguard_launcher.sites.launch import Launch
@@ -43,14 +42,22 @@ def starters(
     size = launch.size or 1
     if launch.argv:
         return [partial(_Nursery(environ, timeout, size).run, launch.argv)]
+    _load_supervisor()
     return [partial(_supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
+
+
+def _load_supervisor() -> Callable[[float, Place | None], NoReturn]:
+    """To be called before the forks, so that they share it."""
+    from rankguard_launcher.drivers.rank import joining
+
+    return joining.supervise
 
 
 def _supervise(environ: Mapping[str, str], timeout: float, place: Place | None = None) -> NoReturn:
     for name in os.environ.keys() - environ.keys():
         del os.environ[name]
     os.environ.update({n: v for n, v in environ.items() if os.environ.get(n) != v})
-    joining.supervise(timeout, place)
+    _load_supervisor()(timeout, place)
 
 
 class _Nursery:
@@ -66,6 +73,7 @@ class _Nursery:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         argv = [*argv, sys.executable, "-IS", "-c", _STAND_IN, name]
         mpiexec = os.posix_spawn(argv[0], argv, self._environ, setsigmask=(), setsigdef=forks.RESET)
+        _load_supervisor()  # while mpiexec starts
         poller = select.poll()
         poller.register(listener, select.POLLIN)
         poller.register(exits, select.POLLIN)
@@ -86,7 +94,7 @@ class _Nursery:
                 _pass_on(self._stand_ins.pop(exited[0]), code)
 
     def _relieve(self, line: socket.socket) -> None:
-        if not net.peer_is_us(line):
+        if not peer.is_us(line):
             line.close()
             return
         line.setblocking(True)
@@ -119,7 +127,7 @@ def _pass_on(line: socket.socket, code: int) -> None:
     with line, contextlib.suppress(OSError):
         if code >= 0:
             line.sendall(b"%d\n" % code)
-        elif not _has_left(line) and (stand_in := procfs.find(net.peer_credentials(line)[0])):
+        elif not _has_left(line) and (stand_in := procfs.find(peer.credentials(line)[0])):
             stand_in.send(signal.SIGKILL)
 
 

@@ -53,7 +53,8 @@ class Guard:
         try:
             if not (middle := os.fork()):
                 try:
-                    self.note(companion=forks.start(main, keep, streams=False))
+                    pid = forks.start(main, keep, streams=False)
+                    self.note(companions=[*self._notes.get("companions", ()), pid])
                 finally:
                     os._exit(0)
             os.waitpid(middle, 0)
@@ -130,7 +131,8 @@ def _await_worker(worker: int, pipe: int) -> int:
 def _finish(
     status: int, notes: dict[str, Any], bystanders: list[procfs.Process], after_kill: AfterKill
 ) -> int:
-    companions = [child for child in procfs.own_children() if child.pid == notes.get("companion")]
+    companions = list(filter(None, map(procfs.find, notes.get("companions", ()))))
+    companions = [process for process in companions if process.parent == os.getpid()]
     if os.WIFEXITED(status):
         code = os.WEXITSTATUS(status)
     else:

@@ -23,7 +23,7 @@ class Stream:
         self.closed = False
         self._loop = loop
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
-        self._blocked = False
+        self._blocked, self._is_local = False, sock.family == socket.AF_UNIX
         sock.setblocking(False)
         loop.watch(sock.fileno(), self.read)
 
@@ -44,7 +44,7 @@ class Stream:
         if self.closed:
             return False
         try:
-            data, fds, _, _ = socket.recv_fds(self.socket, 1 << 16, 4)
+            data, fds = self._receive()
         except BlockingIOError:
             return False
         except OSError:
@@ -77,6 +77,11 @@ class Stream:
             self._discard()
             while self.fds:
                 os.close(self.fds.pop())
+
+    def _receive(self) -> tuple[bytes, list[int]]:
+        if self._is_local:
+            return socket.recv_fds(self.socket, 1 << 16, 4)[:2]
+        return self.socket.recv(1 << 16), []
 
     def _flush(self) -> None:
         while self._outbox:
@@ -125,7 +130,7 @@ class Link(Stream):
         self._buffer += data
         while not self.closed and (end := self._buffer.find(b"\n")) >= 0:
             try:
-                message = json.loads(self._buffer[:end])
+                message = json.loads(self._buffer[:end].decode())
             except (ValueError, RecursionError):
                 self.fail()
                 return

@@ -6,8 +6,7 @@ import json
 import os
 import socket
 
-from rankguard._wire import job
-from rankguard._wire.net import peer_is_us
+from rankguard._wire import job, peer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +34,7 @@ class Channel:
         try:
             self.socket.settimeout(None)  # whatever default the program has set
             self.socket.connect("\0" + job.address)
-            if not peer_is_us(self.socket):
+            if not peer.is_us(self.socket):
                 raise ConnectionRefusedError("the supervisor's socket belongs to another user")
             hello = json.dumps([job.token, purpose, *details]) + "\n"
             socket.send_fds(self.socket, [hello.encode()], fds)

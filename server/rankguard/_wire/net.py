@@ -37,16 +37,6 @@ _NONCE, _PROOF = 16, 32
 _SIOCGIFADDR = 0x8915
 
 
-def peer_credentials(sock: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end of a Unix socket."""
-    pid, uid, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return pid, uid
-
-
-def peer_is_us(sock: socket.socket) -> bool:
-    return peer_credentials(sock)[1] == os.geteuid()
-
-
 def network_namespace() -> str:
     with open("/proc/sys/kernel/random/boot_id") as boot:
         return f"{boot.read().strip()}/{os.stat('/proc/self/ns/net').st_ino}"

@@ -1,5 +1,6 @@
 """Drives the rules for a run: events go in at the end of each turn, and orders are carried out."""
 
+import gc
 import os
 import socket
 from typing import Any
@@ -24,6 +25,8 @@ from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Runtime
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
+
+_OF_RECORD = (p.Snapshot, p.Phases, p.Joined)
 
 
 class Hub:
@@ -51,6 +54,7 @@ class Hub:
         raise NotImplementedError
 
     def all_have_joined(self) -> None:
+        gc.freeze()  # or a collection would walk every rank's objects just as one fails
         self.record.write()
         self.record.keep(store.TRACE, self._trace.snapshot())
 
@@ -77,7 +81,7 @@ class Hub:
 
     def _step(self) -> None:
         events, self._events = self._events, []
-        events = [(rank, event) for rank, event in events if not self._take_aside(rank, event)]
+        events = [e for e in events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)]
         events, orders = self.run.step(self.loop.now, events)
         self._trace.add(self.loop.now, events, orders)
         for rank, order in orders:

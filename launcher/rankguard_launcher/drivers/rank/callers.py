@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from rankguard._wire import net
+from rankguard._wire import net, peer
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop
 
@@ -41,7 +41,7 @@ class Callers:
                 sock, _ = self._listener.accept()
             except OSError:
                 return
-            pid, uid = net.peer_credentials(sock)
+            pid, uid = peer.credentials(sock)
             # A caller that is turned away goes on alone; one that is left waiting would hang.
             if uid != os.geteuid() or sock.fileno() > os.sysconf("SC_OPEN_MAX") - _SPARE_FILES:
                 sock.close()

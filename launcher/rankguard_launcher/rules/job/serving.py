@@ -30,6 +30,8 @@ def task_ended(job: State, rank: int, end: p.Ended) -> None:
         return
     job.begin_shutdown(job.now)
     if not end.gone:
+        if isinstance(job.stage, stages.Reacting) and job.serves_batches and job.task.is_blamed:
+            ending.begin(job)  # which spares its exit handlers; they have no world to use
         return
     if not job.task.has_connected and (job.roster.size or 0) > 1 and job.serves_batches:
         job.order(p.Say("the task never connected; to run it on every rank, use --each"))

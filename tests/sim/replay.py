@@ -1,0 +1,44 @@
+"""Feeds a real job's trace through today's rules, and says where their orders differ.
+
+.venvs/mpich/bin/python tests/sim/replay.py ~/.local/state/rankguard/jobs/ID.trace
+"""
+
+import sys
+from itertools import groupby
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.run import Run
+from rankguard_launcher.rules.run.state import Form
+from rankguard_launcher.sinks import trace
+
+
+def replay(document):
+    """Returns the rules as the trace leaves them, and the differences."""
+    run = Run(Settings(**document["settings"]), Form(**document["form"]), document["at"])
+    differences = []
+    for _, entries in groupby(document["first"] + document["last"], key=lambda e: e["step"]):
+        entries = list(entries)
+        now, events = entries[0]["at"], [event_of(e) for e in entries if "from" in e]
+        run.contact.beat_at = inf  # the trace has no beats, but what their silence said
+        orders = [(rank, type(order).__name__) for rank, order in run.step(now, events)[1]]
+        then = [(e["to"], e["kind"]) for e in entries if "to" in e and e["kind"] != "HangUp"]
+        if orders != then:
+            differences.append(f"at {now:.3f} the job had {then}, and the rules give {orders}")
+    return run, differences
+
+
+def event_of(entry):
+    kind = getattr(p, entry["kind"], None) or getattr(stages, entry["kind"])
+    return entry["from"], kind(**entry["fields"])
+
+
+if __name__ == "__main__":
+    document = trace.load(sys.argv[1])
+    run, differences = replay(document)
+    if document["omitted"]:
+        print(f"{document['omitted']} entries are left out, so what follows them may differ")
+    print(*differences, run.job.verdict(), sep="\n")
+    sys.exit(bool(differences))
