@@ -72,9 +72,10 @@ def targets(job, kind):
                 found["agent"].append(process)
             elif "python" in process.exe() and "_RANKGUARD_JOB" in process.environ():
                 found["rank"] += [process] if "RANK" in process.environ() else []
-            elif is_ours(process) and os.getsid(process.pid) == process.pid:
-                if is_ours(guard := process.parent()):
-                    found["worker"].append(process), found["guard"].append(guard)
+            elif os.getsid(process.pid) == process.pid and is_ours(process):
+                guard = process.parent()
+                found["worker"] += [process] if is_ours(guard) else []
+                found["guard"] += [guard] if is_ours(guard) else []
     return found[kind]
 
 
@@ -136,7 +137,7 @@ def soak(seed):
         box, lab = stack.enter_context(contextlib.closing(Sandbox(folder, build))), None
         if "srun" in form:
             lab = stack.enter_context(Lab(rng.choice(["pgid", "linuxproc"]), nodes))
-            srun = (f"-N{nodes}", f"-n{size}", "-W8")
+            srun = (f"-N{nodes}", f"--ntasks-per-node={size // nodes}", "-W8")
             job = lab.start(box, source, *flags, form=form.split()[1], srun=srun)
         else:
             job = box.start(source, *flags, n=size, form=form)
@@ -162,7 +163,7 @@ def soak_requeue(seed, rng, build, form):
         Lab(rng.choice(["pgid", "linuxproc"]), nodes=2) as lab,
     ):
         line = f"exec {' '.join(words)} python {box.write(REQUEUED)}"
-        job, number = lab.submit(box, line, "-N2", "-n4", "--open-mode=append")
+        job, number = lab.submit(box, line, "-N2", "--ntasks-per-node=2", "--open-mode=append")
         try:
             until(lambda: box.has("working"), patience=DEADLINE)
             time.sleep(rng.uniform(0, 0.5))

@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.xdist_group("agents"),
 ]
 forms = pytest.mark.parametrize("form", ["inside", "front"])
-SRUN = ("-N2", "-n4", "--distribution=block")
+SRUN = ("-N2", "--ntasks-per-node=2")
 WAIT = "subprocess.Popen(['setsid', 'sleep', '999']), mark(f'up{me()}'), await_file('go')"
 
 

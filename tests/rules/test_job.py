@@ -4,35 +4,12 @@ import math
 import random
 
 import pytest
+from story import PROBE, kinds, run_out, running
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Diagnose, Say
-from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.blame import diagnose_stall
-from rankguard_launcher.rules.job.attempt import Job
 from rankguard_launcher.rules.job.stages import Done, Ending, Stopping
-
-PROBE = p.Failed("probe-failed", 122, "ill")
-
-
-def running(size=3, **settings):
-    job = Job(Settings(**settings), size, "here", False, 0)
-    job.step(0, [(rank, p.Joined(rank, size, f"host{rank}", f"m{rank}")) for rank in range(size)])
-    job.step(0, [(rank, p.Ready()) for rank in range(size)])
-    return job
-
-
-def run_out(job, now=0.0):
-    """Nothing more is heard. Returns when the job ended."""
-    while not job.is_done:
-        assert job.deadline < math.inf, f"it waits for ever in {job.stage}"
-        now = max(now, job.deadline)
-        job.step(now)
-    return now
-
-
-def kinds(job):
-    return [cause.kind for cause in job.verdict().causes]
 
 
 def any_event(rng, size, each):

@@ -41,7 +41,7 @@ class Process:
         self.kernel, self.name, self.host = kernel, name, host
         self.is_alive, self.lines = True, []
         self.twin = None  # another part of the same process
-        self._inbox, self._thaws_at, self._lag, self._wakes_at = [], 0.0, 0.0, inf
+        self._inbox, self._thaws_at, self.lag, self._wakes_at = [], 0.0, 0.0, inf
 
     def __str__(self):
         return self.name
@@ -61,7 +61,7 @@ class Process:
     def freeze(self, seconds):
         for part in filter(None, (self, self.twin)):
             if not part.is_frozen:
-                part._thaws_at, part._lag = self.kernel.now + seconds, part._lag + seconds
+                part._thaws_at, part.lag = self.kernel.now + seconds, part.lag + seconds
                 part._wakes_at = inf
                 part._wake_at(part._thaws_at)
 
@@ -80,8 +80,8 @@ class Process:
     def _wake(self, moment):
         if moment == self._wakes_at and self.is_alive:
             events, self._inbox, self._wakes_at = self._inbox, [], inf
-            deadline = self.step(moment - self._lag + 1e-9, events)
-            self._wake_at(max(deadline + self._lag, moment + 1e-6))
+            deadline = self.step(moment - self.lag + 1e-9, events)
+            self._wake_at(max(deadline + self.lag, moment + 1e-6))
 
 
 class Line:

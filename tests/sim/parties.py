@@ -28,7 +28,7 @@ class Hub(Process):
         for line, message in inbox:
             events += self._unpack(line, message) if line else [(HUB, message)]
         events, orders = self.run.step(now, events)
-        self.world.observe_hub(self, events, orders)
+        self.world.promises.hub_steps(self, events, orders)
         for rank, order in orders:
             if rank == HERE or isinstance(order, (p.Say, p.Diagnose)):
                 self._do(order)
@@ -42,8 +42,7 @@ class Hub(Process):
                     del self.by_rank[rank]
                     if line not in self.by_rank.values():
                         line.close(self)
-        if isinstance(self.run.stage, stages.Done):
-            self.world.hub_is_done(self)
+        self.world.hub_has_stepped(self.run)
         return self.run.deadline
 
     def _send(self, line, rank, order):
@@ -94,6 +93,7 @@ class Hub(Process):
             case stages.Record():
                 after(self.world.tracker_takes, self.hear, stages.Recorded())
             case stages.Requeue():
+                self.world.requeue()
                 after(0.1, self.hear, stages.RequeueSettled())
 
 
@@ -161,7 +161,9 @@ class Supervisor(Process):
             for line, message in inbox
         ]
         orders = self.rules.step(now, events)
-        self.attempt.world.observe_rank(self, events, orders)
+        promises = self.attempt.world.promises
+        if self.kernel.story is not None:  # the hub tells of what passes between the two
+            promises.tell(self, *([m for m in some if m[0] == HERE] for some in (events, orders)))
         for party, order in orders:
             if party == HUB:
                 self.line.send(self, order)
@@ -170,5 +172,6 @@ class Supervisor(Process):
             else:
                 self.programs.obey(order)
         if isinstance(self.rules.stage, rank_stages.Done):
-            self.attempt.supervisor_left(self)
+            promises.supervisor_leaves(self)
+            self.attempt.remove(self)
         return self.rules.deadline

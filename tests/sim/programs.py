@@ -39,7 +39,6 @@ class Programs:
     def end(self, program, code, only_if=None, **facts):
         if program.state == "gone" or (only_if and program.state != only_if):
             return
-        self.world.observe_end(self, program, code)
         program.state, program.code = "gone", code
         self.say(p.Ended(program.role, code, f"ended with {code}", ours=program.is_ours, **facts))
         if code and program.role == "rank":
@@ -82,7 +81,7 @@ class Programs:
 
     def kill(self, why):
         for program in self.alive:
-            self.world.observe_kill(self, program, why)
+            self.world.promises.program_is_ended(self, program, why)
             self.end(program, 137)
 
     def _die_of_peer(self):
@@ -115,7 +114,7 @@ class Programs:
     # Orders
 
     def on_Start(self, _):
-        self.world.observe_start(self)
+        self.world.promises.rank_starts()
         each = self.settings.each
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)
@@ -192,7 +191,7 @@ class Programs:
                 self.say(p.Finishing())
                 self.kernel.after(order.patience + grace, self.kill, "our TERM")
             else:
-                self.world.observe_kill(self, program, "our TERM")
+                self.world.promises.program_is_ended(self, program, "our TERM")
                 is_deaf = self.world.habit == "is deaf" and program is self.command
                 self.kernel.after(grace if is_deaf else 0.01, self.end, program, 143)
         self._report_clean()

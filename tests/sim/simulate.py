@@ -6,7 +6,8 @@ import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from world import Broken, World
+from promises import Broken
+from world import World
 
 
 def outcome(seed, story=None):

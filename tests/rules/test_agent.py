@@ -1,0 +1,23 @@
+"""An agent says once what several ranks have said."""
+
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.agent import Agent
+
+
+def test_it_waits_a_moment_for_what_every_rank_will_say():
+    agent = Agent()
+    assert agent.deadline == inf
+    agent.hear(10, 4, p.Beat(), 3), agent.hear(10.001, 5, p.Beat(), 3)
+    assert agent.deadline == 10.005
+    agent.hear(10.002, 6, p.Beat(), 3)
+    assert agent.deadline == 10.002
+    assert (agent.take(), agent.deadline, agent.take()) == ([(p.Beat(), [4, 5, 6])], inf, [])
+
+
+def test_a_failure_waits_for_nothing_and_keeps_its_place():
+    agent, said = Agent(), [(4, p.Present()), (5, p.Ended("rank", 1)), (5, p.Present())]
+    for rank, event in said:
+        agent.hear(10, rank, event, 8)
+    assert agent.deadline == 10 and agent.take() == [(event, [rank]) for rank, event in said]

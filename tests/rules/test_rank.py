@@ -1,0 +1,176 @@
+"""A supervisor's rules, above all once the hub is lost."""
+
+from math import inf
+
+import pytest
+from story import INT, SECOND_INT, TERM, ended, stage
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HERE, HUB
+from rankguard_launcher.rules.rank import stages
+from rankguard_launcher.rules.rank.rank import Rank
+
+GUARD_KILLED = p.Lost("killed", reachable=True)
+
+
+def welcome(in_front=True, **settings):
+    return p.Welcome({"settings": {"each": True} | settings, "in_front": in_front, "host": "h0"})
+
+
+def running(roles=("rank",), deputy=True, has_hub=False, **settings):
+    rank = Rank(has_hub, 0)
+    orders = welcome(**settings), p.Start(0, 1, 0, 1, deputy, 0)
+    assert rank.step(0, hub(*orders)) == here(*orders)
+    assert rank.step(0, here(*map(stages.Spawned, roles))) == []
+    return rank
+
+
+def hub(*messages):
+    return [(HUB, message) for message in messages]
+
+
+def here(*messages):
+    return [(HERE, message) for message in messages]
+
+
+def end_of(rank):
+    rank.step(rank.now, here(p.Clean([])))
+    assert rank.deadline == inf
+    return rank.stage.end
+
+
+def test_a_clean_job():
+    rank = running()
+    assert rank.step(1, hub(p.Beat(), p.RollCall())) == hub(p.Beat()) + here(p.RollCall())
+    assert rank.step(1, here(p.Ready(), ended(0))) == hub(p.Ready(), ended(0))
+    assert rank.step(2, hub(p.Terminate(), p.Watch(True))) == here(p.Terminate())
+    assert rank.step(2, here(p.Clean([]))) == hub(p.Clean([])) and stage(rank) == "Cleared"
+    assert rank.step(3, hub(p.Exit(7))) == [] and rank.stage == stages.Done(stages.End(7))
+
+
+def test_a_signal_before_the_welcome_is_kept():
+    rank = Rank(False, 5)
+    assert rank.step(6, here(TERM)) == [] and rank.deadline == 65
+    assert rank.step(7, hub(welcome())) == here(welcome()) + hub(TERM)
+    assert rank.step(20) == [] and stage(rank) == "Admitted"
+
+
+def test_a_rank_that_is_never_welcomed_gives_up():
+    rank = Rank(False, 0)
+    assert rank.step(60) == here(p.Say("the job ended before this rank had joined it"))
+    assert rank.stage.end == stages.End(122)
+
+
+def test_a_rank_that_is_dismissed_early_clears_first():
+    rank = running()
+    assert rank.step(1, hub(p.Exit(3))) == here(p.Terminate(stalled=True))
+    assert stage(rank) == "ClearingAlone" and end_of(rank) == stages.End(3)
+
+
+@pytest.mark.parametrize(
+    ("in_front", "loss", "how", "patience"),
+    [
+        (True, hub(p.HangUp()), "the process in front died", 120),
+        (False, hub(p.HangUp()), "its supervisor died", 120),
+        (True, [], "no word from the process in front for 2 min", 0),
+    ],
+)
+def test_a_rank_ends_itself_when_the_hub_is_lost(in_front, loss, how, patience):
+    rank = running(in_front=in_front)
+    rank.step(10, hub(p.Beat()))
+    assert rank.deadline == 10 + 120 + 3 * 5
+    orders = rank.step(11 if loss else rank.deadline, loss)
+    assert orders == here(p.HangUp(), p.LoseWorld(how), p.Terminate(patience))
+    cause = p.Cause("node-lost", 122, how, None if in_front else 0, "h0")
+    assert rank.deadline == inf and end_of(rank) == stages.End(122, cause, not loss)
+
+
+@pytest.mark.parametrize("deputy", [False, True])
+def test_nobody_finishes_the_record_for_an_agents_death(deputy):
+    rank = running(deputy=deputy)
+    orders = here(p.HangUp(), p.LoseWorld("this host's agent died"), p.Terminate(0))
+    assert rank.step(1, here(stages.AgentDied())) == orders
+    assert end_of(rank) == stages.End(122, None, True)
+
+
+def test_the_verdict_so_far_outlasts_the_hub():
+    rank, cause = running(), p.Cause("task-failed", 1, "raised", 2)
+    rank.step(1, hub(p.VerdictSoFar(cause.values(), 7)))
+    rank.step(9, hub(p.Terminate(50)))
+    assert rank.deadline == 9 + 5 + 5
+    how = "no word from the process in front for 2 min"
+    assert rank.step(19) == here(p.HangUp(), p.LoseWorld(how))
+    assert end_of(rank) == stages.End(7, cause, True)
+
+
+def test_a_clean_rank_leaves_with_the_hub():
+    rank = running(deputy=False)
+    rank.step(1, hub(p.Terminate()) + here(p.Clean([])) + hub(p.HangUp()))
+    assert rank.stage == stages.Done(stages.End(122))
+
+
+@pytest.mark.parametrize("last", [here(ended(0)), []])
+def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
+    rank = running()
+    assert rank.step(1, hub(p.Deliver(15), p.Deliver(15))) == here(p.Deliver(15))
+    assert rank.step(2, hub(p.HangUp())) == here(p.HangUp(), p.StopAt(None))
+    assert rank.step(3, here(ended(1, gone=False), TERM)) == [] and rank.deadline == 601
+    assert rank.step(4 if last else 601, last) == here(p.Terminate(120))
+    assert end_of(rank) == stages.End(143, p.Cause("signal", 143, "received SIGTERM"))
+
+
+@pytest.mark.parametrize(
+    ("roles", "in_front", "gone", "becomes"),
+    [
+        (["rank", "task"], False, [], "SavingAlone"),
+        (["rank", "task"], True, [ended(0, "task")], "ClearingAlone"),
+        (["rank", "task"], True, [ended(1, "task", gone=False)], "SavingAlone"),
+        (["rank"], True, [], "SavingAlone"),
+        (["rank"], True, [ended(1)], "ClearingAlone"),
+        (["rank"], False, [], "ClearingAlone"),
+    ],
+)
+def test_a_served_rank_stays_only_while_the_task_may_need_it(roles, in_front, gone, becomes):
+    rank = running(roles, each=False, in_front=in_front)
+    rank.step(1, hub(p.Deliver(15)) + here(*gone) + hub(p.HangUp()))
+    assert stage(rank) == becomes
+
+
+def test_a_signal_that_the_hub_has_not_answered_is_passed_on_all_the_same():
+    rank = running()
+    assert rank.step(1, here(INT)) == hub(INT) and rank.step(2, here(TERM)) == hub(TERM)
+    assert rank.deadline == 9 and rank.step(9) == here(p.Deliver(2), p.StopAt(None))
+    assert rank.deadline == 135
+    rank = running()
+    rank.step(1, here(TERM))
+    assert rank.step(2, hub(p.HangUp())) == here(p.HangUp(), p.Deliver(15), p.StopAt(None))
+    assert rank.stage.until == 602
+
+
+def test_a_rank_is_not_frozen_for_ever():
+    rank = running(has_hub=True)
+    assert rank.step(1, hub(p.Freeze())) == here(p.Freeze()) and rank.deadline == 9
+    assert rank.step(9) == here(p.StopAt(None)) and rank.deadline == inf
+    assert rank.step(10, hub(p.Freeze(), p.StopAt(4)))[1:] == here(p.StopAt(4))
+    assert rank.deadline == inf
+
+
+@pytest.mark.parametrize("insistence", [SECOND_INT, GUARD_KILLED])
+def test_a_save_without_the_hub_can_be_cut_on_purpose(insistence):
+    rank = running()
+    rank.step(1, hub(p.Deliver(2), p.HangUp()))
+    assert rank.step(2, here(insistence)) == here(p.Kill()) and end_of(rank).code == 130
+
+
+def test_a_killed_guard_takes_its_rank_with_it():
+    rank = running()
+    assert rank.step(4, here(GUARD_KILLED)) == hub(GUARD_KILLED) + here(p.Kill())
+    assert (stage(rank), rank.deadline) == ("Clearing", 14)
+
+
+def test_a_suspended_rank_wakes_for_a_signal_and_for_the_hubs_loss():
+    rank, pause, resume = running(), p.Paused(True), p.Paused(False)
+    assert rank.step(1, here(resume, pause, pause)) == here(pause) + hub(pause)
+    assert rank.step(1, here(p.Noticed("USR1"))) == hub(p.Noticed("USR1"))
+    assert rank.step(1, here(TERM)) == here(resume) + hub(resume, TERM)
+    assert rank.step(1, hub(pause, p.HangUp()))[:2] == here(pause, resume)

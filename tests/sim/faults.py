@@ -1,0 +1,163 @@
+"""What can befall a job. Each fault gets the world and a supervisor, and is False if it cannot."""
+
+import signal
+from math import inf
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.run import stages
+
+BRIEFLY = 1.0
+
+
+def _working(world, victim):
+    programs = [each for each in victim.programs.alive if each.state == "working"]
+    return world.rng.choice(programs) if programs and not victim.programs.is_ending else None
+
+
+def _task_that_waits(world, victim):
+    """Rank 0's supervisor, if its task could have a batch on the victim."""
+    first = victim.attempt.supervisors.get(0)
+    is_ready = not world.settings.each and victim.programs.proceeds == 2 and _working(world, victim)
+    return is_ready and first.programs.command.state == "working" and first
+
+
+def _to_rankguard(world, victim, event):
+    in_front = world.form.in_front and world.rng.random() < 0.7
+    (world.hub if in_front or not victim else victim).hear(event)
+
+
+def _any_process(world, victim):
+    return world.rng.choice([victim, world.hub, victim.attempt.agents.get(victim.host, victim)])
+
+
+def _cut(world, host, seconds):
+    cut = world.kernel.cut_until
+    cut[host] = max(cut.get(host, 0), world.kernel.now + seconds)
+
+
+# A healthy job survives these.
+
+
+def brief_freeze(world, victim):
+    _any_process(world, victim).freeze(world.rng.random() * BRIEFLY)
+
+
+def brief_cut(world, victim):
+    _cut(world, victim.host, world.rng.random() * BRIEFLY)
+
+
+def stumble(world, victim):
+    return bool(world.settings.each and _working(world, victim)) and victim.programs.stumble()
+
+
+def handled_batch(world, victim):
+    if not (first := _task_that_waits(world, victim)):
+        return False
+    batch = f"2.{len(world.struck)}"
+    first.hear(p.BatchSeen(batch)), first.hear(p.BatchDrained(batch))
+    return victim.hear(p.BatchFailed(batch, "Error", True))
+
+
+def notice(world, victim):
+    _to_rankguard(world, victim, p.Noticed("USR1 was received", signal.SIGUSR1))
+
+
+# The job's own.
+
+
+def death(world, victim):
+    program = _working(world, victim)
+    return bool(program) and victim.programs.end(program, world.rng.choice([1, 7, 137]))
+
+
+def exception(world, victim):
+    command = victim.programs.command
+    is_working = bool(command) and command is _working(world, victim)
+    return is_working and victim.programs.raise_in(command)
+
+
+def hang(world, victim):
+    can_be_seen = world.settings.stall_timeout < inf and victim.programs.command is not None
+    return can_be_seen and victim.attempt.break_world(in_silence=True)
+
+
+def failed_batch(world, victim):
+    if not _task_that_waits(world, victim):
+        return False
+    victim.attempt.break_world(in_silence=True)
+    return victim.hear(p.BatchFailed("1.1", "Error", True))
+
+
+def failed_probe(_, victim):
+    victim.hear(p.Failed("probe-failed", 122, "ill"))
+
+
+# Against us.
+
+
+def kill_supervisor(_, victim):
+    victim.attempt.kill(victim, "a fault")
+
+
+def kill_guard(world, victim):
+    _to_rankguard(world, victim, p.Lost("rankguard itself was killed", reachable=True))
+
+
+def kill_agent(_, victim):
+    agent = victim.attempt.agents.get(victim.host)
+    return bool(agent and agent.is_alive) and agent.exit()
+
+
+def kill_hub(world, victim):
+    """In front, its guard gives the ranks time to end by themselves."""
+    hub, settings = world.hub, world.settings
+    if hub.twin:
+        return victim.attempt.kill(hub.twin, "a fault")
+    hub.exit()
+    patience = settings.checkpoint_timeout if hub.run.job.stop.signum else settings.term_grace
+    return world.kernel.after(patience, victim.attempt.kill_all, "the hub's guard")
+
+
+def kill_launcher(world, victim):
+    if world.form.in_front and world.rng.random() < 0.5:
+        victim.attempt.kill_all("a fault")
+    return world.form.in_front and victim.attempt.lose_launcher(137)
+
+
+def long_freeze(world, victim):
+    _any_process(world, victim).freeze(world.settings.peer_timeout * world.rng.uniform(0.3, 2))
+
+
+def long_cut(world, victim):
+    seconds = world.settings.peer_timeout * world.rng.random() * 2
+    _cut(world, victim.host, world.rng.choice([inf, seconds]))
+
+
+# Signals.
+
+
+def term(world, victim):
+    _to_rankguard(world, victim, p.Signalled(signal.SIGTERM))
+
+
+def term_to_all(world, victim):
+    for process in (world.hub, *victim.attempt.supervisors.values()):
+        world.kernel.after(world.rng.random() / 20, process.hear, p.Signalled(signal.SIGTERM))
+
+
+def stop_command(world, _):
+    world.hub.hear(stages.StopCommand()), world.hub.hear(p.Signalled(signal.SIGTERM))
+
+
+def two_interrupts(world, _):
+    world.hub.hear(p.Signalled(signal.SIGINT))
+    world.kernel.after(world.rng.random(), world.hub.hear, p.Signalled(signal.SIGINT, again=True))
+
+
+HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, notice)
+OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe)
+AGAINST_US = (kill_supervisor, kill_guard, kill_agent, kill_hub, kill_launcher)
+LONG = (long_freeze, long_cut)
+SIGNALS = (term, term_to_all, stop_command, two_interrupts)
+NEED_NO_RANK = (term, notice, stop_command, two_interrupts)
+MENU = (*HARMLESS, *OF_PROGRAMS, death, exception, *AGAINST_US, *LONG, long_cut, *SIGNALS, term)

@@ -1,0 +1,129 @@
+"""What must hold whatever befalls a job. It watches the parties, and tells their story."""
+
+from math import inf
+
+import faults as f
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HUB
+from rankguard_launcher.rules.run import stages
+
+NETWORK = 0.5
+# The manual's exceptions, and delays that use a save's time up.
+MAY_CUT_A_SAVE = {f.two_interrupts, f.failed_probe, f.kill_guard, *f.LONG}
+
+
+class Broken(AssertionError):
+    pass
+
+
+def check(condition, breach):
+    if not condition:
+        raise Broken(breach)
+
+
+class Promises:
+    """Of one run. A requeue begins another."""
+
+    def __init__(self, world):
+        self.world, self.kernel, self.settings = world, world.kernel, world.settings
+        self.verdict = None
+        self.is_told_to_stop = self.is_stopped_by_user = False
+
+    @property
+    def may_requeue(self):
+        return self.verdict.status == "KILLED" and not self.is_stopped_by_user
+
+    def attempt_begins(self, hub):
+        check(not (hub.attempt and self.is_told_to_stop), "it restarted after a signal or notice")
+        check(hub.run.restarts <= self.settings.max_restarts, "it restarted too often")
+
+    def rank_starts(self):
+        for earlier in self.world.attempts[:-1]:
+            # Nothing can end the rank of a frozen supervisor on a host that is cut off.
+            for old in earlier.supervisors.values() if f.long_freeze not in earlier.faults else ():
+                check(not old.programs.alive, "an earlier attempt's rank runs beside this one's")
+
+    def hub_steps(self, hub, events, orders):
+        attempt = hub.attempt
+        self.tell(hub, events, orders)
+        for rank, event in events:
+            if isinstance(event, (p.Signalled, p.Noticed)):
+                self.is_told_to_stop |= rank == HUB or not hub.exit_order
+            elif isinstance(event, stages.StopCommand):
+                self.is_stopped_by_user = True
+        for _, order in orders:
+            match order:
+                case stages.Note(verdict) if attempt:
+                    attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
+                case p.Deliver():
+                    attempt.save_ends = hub.run.job.stop.save_ends + hub.lag
+                case p.Exit(code):
+                    attempt.has_succeeded = code == 0
+                case stages.EndAttempt(verdict):
+                    self._judge(attempt, verdict)
+                case stages.Record(verdict):
+                    check(not self.verdict, "there are two verdicts")
+                    self.verdict = self._judge(attempt, verdict)
+                case stages.Requeue():
+                    check(self.may_requeue, "it was requeued, though not cut short by others")
+        if attempt and isinstance(hub.run.stage, (stages.Attempting, stages.Sweeping)):
+            attempt.busy_at = self.kernel.now
+
+    def program_is_ended(self, programs, program, why):
+        attempt = programs.attempt
+        self.kernel.tell(programs.supervisor, f"its {program.role} is ended by {why}")
+        if program.state == "saving" and programs.signum and why != "a fault":
+            has_time = self.kernel.now < attempt.save_ends - NETWORK
+            check(not has_time or MAY_CUT_A_SAVE & set(attempt.faults), f"{why} cut a save")
+
+    def supervisor_leaves(self, supervisor):
+        check(not supervisor.programs.alive, "a supervisor left a process running")
+        is_told = supervisor.attempt.has_succeeded
+        check(supervisor.rules.stage.end.code or is_told, "a supervisor exited 0 of its own accord")
+
+    def all_is_over(self):
+        """Returns how it ended."""
+        world, verdict = self.world, self.verdict
+        check(not world.hub.is_alive, "the hub waits for ever")
+        for attempt in world.attempts:
+            processes = *attempt.supervisors.values(), *attempt.agents.values()
+            check(not any(process.is_alive for process in processes), "a process is left")
+        if not verdict:
+            check({f.kill_hub, f.kill_supervisor} & set(world.struck), "there is no verdict")
+            return "hub killed"
+        if set(world.struck) <= set(f.HARMLESS):
+            check(verdict.code == 0 and not world.hub.run.restarts, "a healthy job was ended")
+        return verdict.causes[0].kind if verdict.causes else "finished"
+
+    def tell(self, process, events, orders):
+        if self.kernel.story is not None:
+            for verb, messages in ("hears", events), ("orders", orders):
+                for rank, message in messages:
+                    if not isinstance(message, (p.Beat, p.Welcome, stages.Tick, stages.Note)):
+                        self.kernel.tell(process, verb, message, f"(rank {rank})" * (rank >= 0))
+
+    def _judge(self, attempt, verdict):
+        kind = verdict.causes[0].kind if verdict.causes else None
+        check(attempt.first_kind in (None, kind), "the first cause was withdrawn")
+        if verdict.code == 0:
+            commands = [each.programs.command for each in attempt.supervisors.values()]
+            finished = sum(command.has_finished for command in commands if command)
+            check(finished == (self.world.size if self.settings.each else 1), "a false success")
+            check(verdict.status != "FAILED", "a failure has the code 0")
+        check(attempt.busy_at <= self._bound(attempt), "it ended after its stated bound")
+        return verdict
+
+    def _bound(self, attempt):
+        """The manual's, and as much more as a fault took to be seen or held the parties up."""
+        settings, count = self.settings, attempt.faults.count
+        bound = settings.stop_timeout + settings.term_grace + 1 + NETWORK
+        if attempt.signalled_at < inf:
+            bound += attempt.signalled_at + settings.checkpoint_timeout
+        else:
+            bound += attempt.failed_at
+        bound += f.BRIEFLY * (count(f.brief_freeze) + count(f.brief_cut))
+        bound += 2 * settings.peer_timeout * sum(map(count, f.LONG))
+        if count(f.hang):  # a notice lengthens the stall timeout
+            bound += max(settings.checkpoint_timeout, settings.stall_timeout) * 1.1 + 2
+        return bound + settings.startup_timeout * (not attempt.hub.run.job.roster.all_joined)

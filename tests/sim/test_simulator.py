@@ -1,0 +1,48 @@
+"""About a minute of the simulator, and proof that it would notice rules that are wrong."""
+
+import pytest
+from simulate import outcome, story_of, survey
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.job import signals
+from rankguard_launcher.rules.job import table as job
+from rankguard_launcher.rules.rank import table as rank
+from rankguard_launcher.rules.run import table as run
+from rankguard_launcher.rules.table import nothing
+
+ENDINGS = {"finished", "notice", "signal", "task-failed", "rank-died", "batch-failed", "stall"}
+ENDINGS |= {"node-lost", "probe-failed", "deadline", "setup-failed", "hub killed"}
+
+
+@pytest.mark.parametrize("first", range(0, 16_000, 2000))
+def test_every_promise_holds(first):
+    _, seeds = survey(range(first, first + 2000))
+    for ending, seed in seeds.items():
+        assert ending in ENDINGS, story_of(seed)
+    assert seeds.keys() == ENDINGS
+
+
+def test_a_seed_fixes_its_story():
+    assert story_of(5) == story_of(5) != story_of(6) and "FAULT" in story_of(5)
+
+
+def as_if_0(attempt, sender, end):
+    job.exits.rank_ended(attempt, sender, end.replace(code=0))
+
+
+@pytest.mark.parametrize(
+    ("table", "row", "wrong_rule", "breach"),
+    [
+        (run, (p.Signalled, ""), run.moves.to_job, "restarted after a signal"),
+        (job, (p.Ended, "rank"), as_if_0, "false success"),
+        (job, (p.Signalled, ""), signals.end_at_once, "cut a save"),
+        (job, (p.Failing, ""), job.ending.shutdown_is_late, "healthy job"),
+        (job, (p.Failed, ""), lambda j, *_: j.begin_shutdown(j.now + 99), "bound"),
+        (rank, (rank.stages.Silence, p.HERE), rank.moves.give_up_joining, "left a process"),
+        (rank, (p.Exit, p.HUB), lambda r, _: rank.moves.leave(r, p.Exit(0)), "exited 0"),
+    ],
+)
+def test_a_wrong_rule_is_found(monkeypatch, table, row, wrong_rule, breach):
+    rules = {s: r if r is nothing else wrong_rule for s, r in table.TABLE.rows[row].items()}
+    monkeypatch.setitem(table.TABLE.rows, row, rules)
+    assert any(breach in outcome(seed) for seed in range(5000))
