@@ -1,8 +1,10 @@
 """About a minute of the simulator, and proof that it would notice rules that are wrong."""
 
+import draw
 import pytest
 from simulate import outcome, story_of, survey
 
+from harness import ROOT
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.job import signals
 from rankguard_launcher.rules.job import table as job
@@ -46,3 +48,8 @@ def test_a_wrong_rule_is_found(monkeypatch, table, row, wrong_rule, breach):
     rules = {s: r if r is nothing else wrong_rule for s, r in table.TABLE.rows[row].items()}
     monkeypatch.setitem(table.TABLE.rows, row, rules)
     assert any(breach in outcome(seed) for seed in range(5000))
+
+
+def test_the_design_page_has_todays_stages():
+    page = (ROOT / "docs/design.md").read_text()
+    assert [table for table in draw.tables() if table not in page] == []

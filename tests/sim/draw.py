@@ -1,0 +1,40 @@
+"""Prints the stages for docs/design.md: words from the code, and moves from the simulator."""
+
+from collections import defaultdict
+from typing import get_args
+from unittest import mock
+
+from simulate import survey
+
+from rankguard_launcher.rules.job import state as job
+from rankguard_launcher.rules.rank import state as rank
+from rankguard_launcher.rules.run import state as run
+
+PARTIES = {"The run": run, "One attempt": job, "One rank": rank}
+
+
+def tables(seeds=4000):
+    leads_to = defaultdict(set)
+
+    def watch(party, name, value):
+        if name == "stage":
+            leads_to[type(vars(party).get(name))].add(type(value))
+        vars(party)[name] = value
+
+    with (
+        mock.patch.object(run.State, "__setattr__", watch),
+        mock.patch.object(job.State, "__setattr__", watch),
+        mock.patch.object(rank.State, "__setattr__", watch),
+    ):
+        survey(range(seeds))
+    for title, party in PARTIES.items():
+        stages = get_args(party.stages.Stage)
+        lines = [f"| {title} | In which | Leads to |", "|---|---|---|"]
+        for stage in stages:
+            after = ", ".join(s.__name__ for s in stages if s in leads_to[stage] - {stage})
+            lines.append(f"| {stage.__name__} | {stage.__doc__.removesuffix('.')} | {after} |")
+        yield "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(*tables(), sep="\n\n")
