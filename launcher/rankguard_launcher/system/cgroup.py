@@ -4,6 +4,23 @@ import contextlib
 import os
 
 from rankguard_launcher.system import procfs
+from rankguard_launcher.system.loop import Loop
+
+_MEMORY = 5.0  # a kill older than twice this is not held against a later SIGKILL
+
+
+class OomKills:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._newer = oom_kills()
+        self._count()
+
+    def rose(self) -> bool:
+        return oom_kills() > self._older
+
+    def _count(self) -> None:
+        self._older, self._newer = self._newer, oom_kills()
+        self._loop.later(_MEMORY, self._count)
 
 
 def oom_kills() -> int:

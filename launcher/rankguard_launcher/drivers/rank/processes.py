@@ -8,12 +8,13 @@ from typing import Any
 from rankguard_launcher.drivers.rank import program
 from rankguard_launcher.drivers.rank.activity import Activity
 from rankguard_launcher.drivers.rank.callers import Callers
-from rankguard_launcher.drivers.rank.child import SAME_SIGNAL_WAIT, Child
+from rankguard_launcher.drivers.rank.child import Child
 from rankguard_launcher.drivers.rank.environment import Environment, has_own_server
 from rankguard_launcher.drivers.rank.hook import HookReports
 from rankguard_launcher.drivers.rank.output import Output
 from rankguard_launcher.drivers.rank.serving import Serving
-from rankguard_launcher.drivers.rank.stacks import Stacks
+from rankguard_launcher.drivers.rank.signals import Signals
+from rankguard_launcher.drivers.rank.survey import Surveyor
 from rankguard_launcher.drivers.rank.teardown import Teardown
 from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
@@ -25,12 +26,10 @@ from rankguard_launcher.rules.rank.stages import Spawned
 from rankguard_launcher.sites import mpi, placement
 from rankguard_launcher.system import cgroup, guard, procfs
 from rankguard_launcher.system.link import Link
-from rankguard_launcher.system.runtime import Runtime, notice_of
+from rankguard_launcher.system.runtime import Runtime
 
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _SEARCH_FOLDER = ("openmpi", "slurm")  # these look for a program in the working folder too
-_FREEZE_WAIT = 0.002  # for a step stored just before the freeze to reach memory
-_OOM_MEMORY = 5.0  # a kill for memory older than twice this is not held against a later SIGKILL
 
 
 class Processes:
@@ -43,13 +42,13 @@ class Processes:
         shares_output: bool,
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
-        self.signum = 0  # the one that we have passed on
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
         self._loop, self._shares_output = runtime.loop, shares_output
         self._callers = Callers(self._loop)
         self._activity = Activity(self._loop, settings, place.rank == 0, send)
-        self._stacks = Stacks(self._loop)
+        self._signals = Signals(runtime, self._callers, self._activity, send)
+        self._surveyor = Surveyor(runtime, self.children, self._activity, send)
         self._world = World(runtime, place, send, self._aborted)
         self._has_own_server = has_own_server(settings, place.rank)
         self._serving = Serving(self._has_own_server, send)
@@ -59,11 +58,8 @@ class Processes:
         self._waiting: Waiting | None = None
         self._teardown: Teardown | None = None
         self._roll_calls: set[bool] = set()
-        self._caught_term: set[int] = set()
-        self._relayed = self._noticed = self._server_is_ready = False
-        self._oom_kills = [0, 0]
-        # Slurm may be signalling every process, and have come to another host first.
-        self._slurm_lag = SAME_SIGNAL_WAIT if "SLURM_STEP_ID" in os.environ else 0
+        self._server_is_ready = False
+        self._oom_kills = cgroup.OomKills(self._loop)
         self._callers.takers = {
             "process": self._activity.attach,
             "server": self._attach_server,
@@ -90,13 +86,13 @@ class Processes:
             case p.Proceed():
                 self._serving.proceed()
             case p.Deliver(signum):
-                self._deliver(signum)
+                self._callers.drain()
+                self._hook.stop_holding()
+                self._signals.deliver(signum, self.command, self._hook.leaving())
             case p.Relay():
-                self._relay(order)
+                self._signals.relay(order, self.command)
             case p.Freeze():
-                self._noticed = True
-                self._activity.freeze()
-                self._loop.later(_FREEZE_WAIT, self._report_step)
+                self._signals.freeze()
             case p.StopAt(step):
                 self._activity.decide(step)
             case p.Phases(stall_timeout=timeout):
@@ -118,7 +114,7 @@ class Processes:
             case p.StopServers():
                 self._stop_servers()
             case p.Survey():
-                self._survey(order)
+                self._surveyor.answer(order)
             case p.Paused(paused):
                 self._loop.paused = paused
                 self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
@@ -148,7 +144,6 @@ class Processes:
                 p.Failed(v.SETUP_FAILED, codes.CANNOT_START, f"cannot prepare the rank: {error}")
             )
             return
-        self._count_oom_kills(at_start=True)
         environ = environment.in_world()
         argv = self._job["command"] if settings.each else environment.server_command()
         with self._world.joining(environ):
@@ -218,22 +213,12 @@ class Processes:
                 self._world.mismatch.vendor = vendor
                 self._send(p.Dialled())
             case ["no-mpi", why]:
-                self._send(
-                    p.Failed(
-                        v.SETUP_FAILED,
-                        codes.CANNOT_START,
-                        f"no MPI library: {why}",
-                        "",
-                        mpi.INSTALL,
-                    )
-                )
+                problem = f"no MPI library: {why}"
+                self._send(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, problem, "", mpi.INSTALL))
             case ["wrong-size", size]:
                 self._send(self._world.mismatch.wrong_size(size))
-            case ["signal", signum] if signum in guard.ENDING:
-                self._send(p.Signalled(signum))
             case ["signal", signum]:
-                if not self._noticed:  # a busy server may report it long after we had it too
-                    self._send(notice_of(signum))
+                self._signals.came_to_server(signum)
             case ["severed" | "broken" as what, how, *traceback]:
                 self.children["rank"].announce(1, how, "".join(traceback), echo=what == "severed")
             case _:
@@ -243,20 +228,10 @@ class Processes:
                 self._serving.hear_server(message)
 
     def _attach_term(self, link: Link, pid: int) -> None:
-        def dismiss() -> None:
-            """No TERM came for the job, so this one was the word of a script or a parent."""
-            if not self.signum:
-                self._caught_term.discard(pid)
-                self._activity.dismiss(pid)
-
         def caught(_: bytes) -> None:
             server = None if self.settings.each else self.children.get("rank")
             if not self.ending:
-                self._caught_term.add(pid)
-                if any(pid == child.pid for child in self.children.values()):
-                    self._send(p.Signalled(signal.SIGTERM))
-                else:
-                    self._loop.later(SAME_SIGNAL_WAIT, dismiss)
+                self._signals.term_came_to(pid, any(pid == c.pid for c in self.children.values()))
             elif server and pid == server.pid and (process := procfs.find(pid)):
                 process.send(signal.SIGKILL)  # no batch has a handler, so this is TERM's default
 
@@ -269,7 +244,7 @@ class Processes:
             self._send(p.Concluded())
         elif not self._world.mismatch.explain(1):
             child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
-        if self.signum or not self.settings.each or self._world.mismatch.explain(1):
+        if self._signals.signum or not self.settings.each or self._world.mismatch.explain(1):
             for process in self._runtime.children.family(child.pid):
                 process.send(signal.SIGKILL)
 
@@ -281,7 +256,7 @@ class Processes:
         by_itself = child.role == "rank" and not child.ours
         if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
             self._send(mismatch)
-        for_memory = status in (-9, 137) and cgroup.oom_kills() > self._oom_kills[0]
+        for_memory = status in (-9, 137) and self._oom_kills.rose()
         world = self._world
         if child.role != "helper" and status:
             world.note_death()
@@ -310,62 +285,6 @@ class Processes:
             self._waiting = Waiting(
                 self._runtime, pid, self._world, lambda how: self._send(p.Waiting(how))
             )
-
-    def _count_oom_kills(self, at_start: bool = False) -> None:
-        count = cgroup.oom_kills()
-        self._oom_kills = [count if at_start else self._oom_kills[1], count]
-        self._loop.later(_OOM_MEMORY, self._count_oom_kills)
-
-    # Signals, notices and surveys
-
-    def _deliver(self, signum: int) -> None:
-        self.signum = signum
-        self._callers.drain()
-        self._hook.stop_holding()
-        if self.command and not self.command.gone:
-            self.command.deliver(signum, {*self._caught_term, *self._hook.leaving()})
-
-    def _relay(self, order: p.Relay) -> None:
-        def relay() -> None:
-            if not self._runtime.came_to_all(signum):
-                for process in handlers:
-                    process.send(signum)
-
-        signum, command = order.signum, self.command
-        handlers = command.handlers(signum) if command else []
-        self._loop.later(self._slurm_lag, relay)
-        if handlers and order.is_notice:
-            self._relayed = True
-            self._send(p.Heeded())
-        elif signum == signal.SIGQUIT and command and not command.gone and not self._polled():
-            self._send(p.Signalled(signum))  # as Ctrl-\ would end it without us
-
-    def _polled(self) -> bool:
-        self._callers.drain()
-        return any(each.polls for each in self._activity.programs)
-
-    def _report_step(self) -> None:
-        heard = self._polled() or self._relayed
-        self._send(p.Frozen(self._activity.step(), heard))
-
-    def _survey(self, order: p.Survey) -> None:
-        families = {
-            role: self._runtime.children.family(child.pid) for role, child in self.children.items()
-        }
-        rank = families.get("rank", [])
-        facts = self._activity.facts()
-        facts["running"] = "rank" in self.children and not self.children["rank"].gone
-        facts["stopped"] = any(process.state == "T" for process in rank)
-
-        def answer(more: dict[str, Any]) -> None:
-            self._send(p.Snapshot(order.number, facts | more))
-
-        if order.stacks:
-            self._stacks.collect({"stack": rank, "task_stack": families.get("task", [])}, answer)
-        else:
-            from rankguard_launcher.drivers.rank import usage
-
-            usage.measure(self._loop, [each for one in families.values() for each in one], answer)
 
     # Ending
 
