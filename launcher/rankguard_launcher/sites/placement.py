@@ -19,7 +19,7 @@ _PLACES = {
 }
 _LOCAL_SIZES = {"openmpi": "OMPI_COMM_WORLD_LOCAL_SIZE", "pmi": "MPI_LOCALNRANKS"}
 # Launchers inside which the ranks cannot find each other. Some tell nobody how many there are.
-TORCH = "torchrun or an operator"
+TORCH, _PMIX = "torchrun or an operator", "a PMIx launcher"
 _OTHERS = {
     TORCH: ("RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
     "Flux": ("FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_JOB_ID"),
@@ -31,7 +31,7 @@ _OTHERS = {
     "aprun": ("ALPS_APP_PE", "", "ALPS_APP_ID"),
     "mpiexec -pmi-port": ("PMI_ID", "", "PMI_PORT"),
     "a PMI launcher": ("PMI_RANK", "", "PMI_FD"),
-    "a PMIx launcher": ("PMIX_RANK", "", "PMIX_NAMESPACE"),
+    _PMIX: ("PMIX_RANK", "", "PMIX_NAMESPACE"),
 }
 _NAMES = {name for names in (*_PLACES.values(), *_OTHERS.values()) for name in names if name}
 # The prefixes of the variables by which a process joins each launcher's world.
@@ -104,7 +104,7 @@ def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
         if not other.size:  # the launchers that we know set such variables too
             in_step = "SLURM_STEP_ID" in environ and environ.get("SLURM_PROCID") == str(other.rank)
             missed = not in_step and place.launcher not in ("openmpi", "pmi")
-            missed &= has_id or other.rank > 0
+            missed &= other != Place(0, 0, _PMIX) or has_id  # every PMIx server names its job
         elif place.size == 1:
             missed = other.size > 1
         else:  # it may stand between srun and us. Without its id, a script has set the variables

@@ -95,10 +95,10 @@ def _threads(process: Process, hurry_at: float) -> Iterator[str]:
         if number and (size > _LONGEST or time.monotonic() > hurry_at):
             yield "and more threads"
             return
-        if number and any(frame.file.endswith("/rankguard/_connection.py") for frame in frames):
+        if number and any(frame.file.endswith("/_client/connection.py") for frame in frames):
             continue
         for index, frame in enumerate(frames[:-1]):
-            if frame.file.endswith("/rankguard/_rank.py") and frame.function == "call":
+            if frame.file.endswith("/_servers/rank.py") and frame.function == "call":
                 frames, is_whole = frames[index + 1 :], True
                 break
         if frames or not (is_whole or number):
