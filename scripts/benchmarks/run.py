@@ -13,6 +13,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import psutil
+
 HERE = Path(__file__).resolve().parent
 VENVS = HERE.parent.parent / ".venvs"
 PROGRAMS = str(HERE / "programs.py")
@@ -21,9 +23,9 @@ EMPTY_TASK = "import rankguard; rankguard.connect().close()"
 
 # What, our samples, the peer's, the peer's name, the unit, and the target for ours / peer's.
 ROWS = [
-    ("Empty served job", "served", "init", "bare MPI_Init job", "ms", 2.5),
+    ("Empty served job", "served", "init", "bare MPI_Init job", "ms", 1.8),
     ("Empty --each job", "each", "torchrun", "torchrun", "ms", 0.25),
-    ("Rank killed, to exit", "kill", "kill mpiexec", "mpiexec", "ms", 8),
+    ("Rank killed, to exit", "kill", "kill mpiexec", "mpiexec", "ms", 3),
     ("Rank killed, to exit (--each)", "kill each", "kill torchrun", "torchrun", "ms", 0.2),
     ("One call, back to back", "ours call", "futures call", "mpi4py.futures", "ms", 0.4),
     (
@@ -44,6 +46,8 @@ ROWS = [
     ("Idle, per rank", "footprint idle", None, None, "% of a core", 0.1),
     ("Supervision per rank (PSS)", "footprint pss", None, None, "MiB", 25),
     ("The same after 100,000 batches", "footprint pss after", None, None, "MiB", 25),
+    ("The same for -n 32 --each sleep", "sleepers", None, None, "MiB", 3),
+    ("The same under mpiexec -n 32", "launched sleepers", None, None, "MiB", 6),
     ("heartbeat()", "hot heartbeat", None, None, "us", 2),
     ("should_stop(step)", "hot should_stop", None, None, "us", 2),
     ("status, 1,000 records", "status", None, None, "ms", 500),
@@ -101,6 +105,19 @@ class Bench:
         for file in (*files, *(Path(word) for word in maps if word.startswith("/dev/shm/"))):
             file.unlink(missing_ok=True)  # the peers leave their shared memory
 
+    def weigh(self, name, *argv):
+        """The memory of our processes, for each of 32 ranks that sleep."""
+        process = self.start("rankguard", "--each", *argv, "-n", "32", "sleep", "999")
+        front, names = psutil.Process(process.pid), []
+        while names.count("sleep") < 32:
+            time.sleep(1)
+            names = [each.name() for each in front.children(recursive=True)]
+        everyone = [front, *front.children(recursive=True)]
+        ours = [p for p in everyone if p.name().startswith(("rankguard", "python", "sh"))]
+        self.samples[name].append(sum(p.memory_full_info().pss for p in ours) / 2**20 / 32)
+        process.terminate()
+        process.communicate()
+
     def quick_round(self):
         python, mpiexec, ours = self.python, [*self.mpiexec, "-n", "4"], ["rankguard", "-n", "4"]
         self.time("served", *ours, python, "-c", EMPTY_TASK)
@@ -129,6 +146,8 @@ class Bench:
         ours = ["rankguard", "-n", "4", self.python, PROGRAMS]
         self.read("memory", *ours, "memory")
         self.read("footprint", *ours, "footprint")
+        self.weigh("sleepers")
+        self.weigh("launched sleepers", *self.mpiexec)
         self.read("hot", "rankguard", "--each", self.python, PROGRAMS, "hot_calls")
         record = max((self.folder / "rankguard/jobs").glob("*.json"))
         for number in range(1000):

@@ -22,7 +22,9 @@ SERVE = "world = rankguard.connect(); world.run(lambda: mark(f'rank{me()}')); ma
 @pytest.mark.parametrize(("status", "code", "kind"), [(0, 124, "deadline"), (7, 7, "task-failed")])
 def test_a_server_or_helper_that_hangs_meets_the_one_deadline(box, helper, status, code, kind):
     flags = (*SERVERS, "--stop-helper", helper, "--stop-timeout", "1", "--term-grace", "1h")
-    assert box.run(f"sys.exit({status})", *flags).expect(code, kind).seconds > 1
+    job = box.run(f"sys.exit({status})", *flags).expect(code, kind)
+    assert job.seconds > 1 and job.record["seconds"]["shutdown"] > 0.95
+    assert "the servers on ranks 0-1 had not stopped after 1 s" in job.err
 
 
 @pytest.mark.parametrize(
@@ -255,9 +257,10 @@ def test_the_task_keeps_its_tuning_and_has_a_world_of_its_own(mpi, form):
         assert os.environ["UCX_LOG_LEVEL"] == "error" and os.environ["SLURM_JOB_ID"] == "77"
         assert not {"RANK", "WORLD_SIZE", "MASTER_PORT"} & os.environ.keys()
         """
-    env = {"UCX_LOG_LEVEL": "error"} | ({"SLURM_JOB_ID": "77"} if form == "local" else {})
-    source = source if form == "local" else source.replace('os.environ["SLURM_JOB_ID"]', '"77"')
-    mpi.run(source, form=form, env=env).expect(0)
+    variables = ["env", "UCX_LOG_LEVEL=error", "SLURM_JOB_ID=77"]  # past mpirun, which would obey
+    argv = mpi.argv(form, 2, ())
+    at = argv.index("rankguard")
+    mpi.call(*argv[:at], *variables, *argv[at:], "python", mpi.write(source)).expect(0)
 
 
 def test_the_library_finds_its_own_mpiexec_without_an_activated_venv(mpi):

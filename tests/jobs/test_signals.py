@@ -113,11 +113,14 @@ def test_a_save_goes_on_when_the_hub_itself_is_killed(box):
 
 def test_the_checkpoint_timeout_ends_a_task_that_ignores_the_signal(box):
     source = "signal.signal(15, signal.SIG_IGN); mark('up'); hang()"
-    job = box.start(source, "--checkpoint-timeout", "0.5", "--term-grace", "0.5")
+    job = box.start(source, "--checkpoint-timeout", "2", "--term-grace", "0.5")
     box.marked("up")
+    sent = time.monotonic()
     job.signal(signal.SIGTERM)
     assert "--checkpoint" not in job.finish().expect(143, "signal").out
     assert job.record["later_causes"][0]["kind"] == "deadline"
+    assert "raise --checkpoint-timeout" in job.record["later_causes"][0]["hint"]
+    assert time.monotonic() - sent > 2.5
 
 
 def test_the_tasks_own_status_comes_before_the_signals(box):
@@ -161,6 +164,7 @@ def test_hup_is_ignored_under_nohup(box):
     job.signal(signal.SIGHUP)
     job.signal(signal.SIGUSR1)  # handled after it, and makes itself known
     until(lambda: job.said, "the notice")
+    assert "SIGUSR1" in job.said[0]
     (box.dir / "go").touch()
     job.finish().expect(0)
 
@@ -179,8 +183,10 @@ def test_suspended_time_counts_towards_nothing(box, how):
         process.send_signal(signal.SIGTSTP if how == "ctrl-z" else signal.SIGSTOP)
     until(lambda: rank.status() == psutil.STATUS_STOPPED, "the rank to stop")
     time.sleep(5)
+    assert rank.status() == psutil.STATUS_STOPPED
     for process in victims:
         process.resume()
+    time.sleep(1.5)  # for a deadline that had passed to be acted on, while the ranks still run
     (box.dir / "go").touch()
     job.finish().expect(0)
 
@@ -242,5 +248,6 @@ def test_stop_kill_ends_a_job_that_will_not_leave(box, before, code):
     job = box.start("signal.signal(15, signal.SIG_IGN), mark('up'), hang()", "--each", *LONG, n=1)
     box.marked("up")
     for flag in (*before, "--kill"):
+        assert job.process.poll() is None
         assert box.call("rankguard", "stop", flag).code == 0
     job.finish().expect(code, "signal")
