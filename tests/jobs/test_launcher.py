@@ -1,5 +1,6 @@
 """Servers, helpers, stray processes, and what the command is given."""
 
+import contextlib
 import json
 import os
 import pty
@@ -143,6 +144,32 @@ def test_killing_the_process_that_was_started_leaves_nothing_and_a_true_record(b
     record = job.finish(linger=10).record
     assert (record["status"], record["exit_code"]) == ("FAILED", 122) and job.code in (122, -9)
     assert record["finished_at"] and record["phases"][0]["finished_at"]
+
+
+@pytest.mark.parametrize("word", ["task.py", "bin/rankguard"])
+def test_killing_all_that_bear_the_commands_name_leaves_nothing_and_a_true_record(mpi, word):
+    source = "barrier(), subprocess.Popen(['setsid', 'sleep', '999']), mark(f'up{me()}'), hang()"
+    job = mpi.start(source, "--each")
+    mpi.marked("up0"), mpi.marked("up1")
+    named = [each for each in job.survivors() if word in " ".join(each.cmdline())]
+    for signum in signal.SIGSTOP, signal.SIGKILL:
+        for process in named:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(signum)
+    assert job.finish(linger=30).record["status"] == "FAILED"
+
+
+def test_our_own_mpiexec_can_be_told_to_bind(box):
+    command, env = ["grep", "Cpus_allowed_list", "/proc/self/status"], {"HYDRA_BINDING": "hwthread"}
+    bare = box.call(*mpirun("mpich"), "-n", "2", *command, env=env)
+    ours = box.run(None, "--each", command=command, env=env).expect(0)
+    assert sorted(ours.out.splitlines()) == sorted(bare.out.splitlines()) != []
+
+
+@pytest.mark.skipif(os.geteuid(), reason="a mount namespace needs root")
+def test_a_shells_idle_timeout_does_not_end_the_job(box):
+    script = "mount --bind /bin/bash /bin/sh && TMOUT=1 exec rankguard -n 2 --each sleep 4"
+    box.call("unshare", "--mount", "bash", "-c", script).expect(0)
 
 
 def test_killing_guard_and_worker_together_still_ends_the_command(box):

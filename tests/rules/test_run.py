@@ -3,7 +3,7 @@
 from math import inf
 
 import pytest
-from story import PROBE, TERM, causes, ended, from_all, member, stage, to_all
+from story import PROBE, SECOND_INT, TERM, causes, ended, from_all, member, stage, to_all
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
@@ -125,8 +125,17 @@ def test_a_restart_waits_for_a_rank_that_ends_itself_alone(first, until):
 def test_the_launcher_is_not_ended_under_a_save_whose_agent_has_died():
     run = running()
     step(run, 1, to_all(TERM))
-    step(run, 2, [(2, p.Lost("agent", alone=True)), (0, ended(0)), (1, ended(0)), *CLEAN])
-    assert (stage(run), run.deadline) == ("Dismissing", 1 + 600 + 5)
+    events = [(2, p.Lost("agent", alone=True)), (0, ended(0)), (1, ended(0)), *CLEAN]
+    assert (HUB, p.Exit(0)) in step(run, 2, events)
+    assert acts(run, 3, [(HUB, TERM), (0, SECOND_INT)]) == [] and run.deadline == 1 + 600 + 5
+    assert acts(run, 4, to_all(SECOND_INT)) == [s.Sweep(is_whole=False)]
+
+
+def test_a_job_that_is_suspended_as_it_starts_stays_so():
+    run = Run(Settings(each=True), FRONT, 0)
+    step(run, 0, to_all(p.Paused(True), s.Prepared()))
+    (_, start), last = step(run, 0, [member(0, 1)])
+    assert isinstance(start, p.Start) and last == (HUB, p.Paused(True))
 
 
 def test_a_launcher_that_has_gone_already_is_not_waited_for():

@@ -16,6 +16,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.agent import Agent
 from rankguard_launcher.rules.rank.rank import WELCOME_WAIT
 from rankguard_launcher.sites import tickets
+from rankguard_launcher.system import forks
 from rankguard_launcher.system.guard import Guard
 from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Alarm, Loop
@@ -47,8 +48,7 @@ def dial(guard: Guard, ticket: str, timeout: float) -> socket.socket | None:
 
 
 def _serve(listener: socket.socket, hub: socket.socket) -> NoReturn:
-    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # for ps and top
-        name.write("rankguard-agent")
+    forks.retitle("agent")
     loop = Loop()
     loop.start(_Relay(loop, listener, hub).serve())
     loop.run()

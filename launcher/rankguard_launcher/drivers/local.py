@@ -22,6 +22,7 @@ from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import forks, procfs
 
 # Signals are for supervisors. A shell waits in a tenth of Python's memory, where there is one.
+# It gets no variables, since the likes of TMOUT would end its wait.
 _STAND_IN = """
 import _signal, _socket, posix, sys
 for signum in _signal.valid_signals() - {9, 17, 19}: _signal.signal(signum, _signal.SIG_IGN)
@@ -30,7 +31,7 @@ line.connect("\\0" + sys.argv[1])
 fds = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, int(pmi).to_bytes(4, sys.byteorder))] if pmi else []
 line.sendmsg([b"."], fds), line.sendall(open("/proc/self/environ", "rb").read()), line.shutdown(1)
 posix.dup2(line.fileno(), 0)
-if posix.access("/bin/sh", 1): posix.execv("/bin/sh", ["sh", "-c", "read code; exit ${code:-1}"])
+if posix.access("/bin/sh", 1): posix.execve("/bin/sh", ["sh", "-c", "read n; exit ${n:-1}"], {})
 posix._exit(int(posix.read(0, 9) or 1))
 """
 
@@ -41,7 +42,7 @@ def starters(
     """What to run, each in a fork."""
     size = launch.size or 1
     if launch.argv:
-        return [partial(_Nursery(environ, timeout, size).run, launch.argv)]
+        return [partial(_Starter(environ, timeout, size).run, launch.argv)]
     _load_supervisor()
     return [partial(_supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
 
@@ -54,19 +55,21 @@ def _load_supervisor() -> Callable[[float, Place | None], NoReturn]:
 
 
 def _supervise(environ: Mapping[str, str], timeout: float, place: Place | None = None) -> NoReturn:
+    forks.retitle("supervisor")
     for name in os.environ.keys() - environ.keys():
         del os.environ[name]
     os.environ.update({n: v for n, v in environ.items() if os.environ.get(n) != v})
     _load_supervisor()(timeout, place)
 
 
-class _Nursery:
+class _Starter:
     def __init__(self, environ: dict[str, str], timeout: float, size: int) -> None:
         self._environ, self._timeout, self._to_come = environ, timeout, size
         self._stand_ins: dict[int, socket.socket] = {}  # by the pid of the supervisor's guard
 
     def run(self, argv: list[str]) -> NoReturn:
         """Exits as mpiexec does."""
+        forks.retitle("starter")
         listener, name = net.listen_locally()
         exits, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
@@ -105,12 +108,14 @@ class _Nursery:
         if environ.get(tickets.VARIABLE) != self._environ[tickets.VARIABLE]:
             line.close()
             return
-        self._to_come -= 1
+        self._to_come, stand_in = self._to_come - 1, peer.credentials(line)[0]
         if fds:
             environ["PMI_FD"] = str(fds[0])
 
         def main() -> NoReturn:
             os.setpgid(0, 0)
+            with contextlib.suppress(OSError):  # mpiexec may have been told to bind its ranks
+                os.sched_setaffinity(0, os.sched_getaffinity(stand_in))
             _supervise(environ, self._timeout)
 
         try:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 from typing import NoReturn
 
 from rankguard_launcher.model import codes
+from rankguard_launcher.system import procfs
 
 RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGHUP}  # at exec
 
@@ -37,6 +38,17 @@ def start(main: Callable[[], NoReturn], keep: Collection[int] = (), streams: boo
             os._exit(codes.LOST)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def retitle(part: str) -> None:
+    """Or `pkill -f train.py` would take every one of us, and leave nobody to clean up."""
+    title = f"rankguard-{part}".encode()
+    with contextlib.suppress(OSError, ValueError):
+        with open("/proc/self/comm", "wb") as name:
+            name.write(title)
+        begin, end = map(int, procfs.read(os.getpid(), "stat").rpartition(")")[2].split()[45:47])
+        with open("/proc/self/mem", "wb", buffering=0) as memory:
+            os.pwrite(memory.fileno(), title[: end - begin - 1].ljust(end - begin, b"\0"), begin)
 
 
 def _close_descriptors(keep: Collection[int], streams: bool) -> None:

@@ -46,6 +46,8 @@ def note_launcher_gone(run: State, *_: object) -> None:
 
 def step_job(run: State, stage: stages.Attempting) -> None:
     run.orders += run.job.step(run.now, stage.events)
+    if run.is_suspended and any(isinstance(event, p.Joined) for _, event in stage.events):
+        run.orders.append((HUB, p.Paused(True)))  # for the newcomer, and for what has just started
     stage.events.clear()
     if run.job.findings.causes:
         _share_findings(run)
@@ -126,15 +128,14 @@ def _is_whole(run: State) -> bool:
 
 def _dismiss(run: State, launcher_runs: bool) -> None:
     verdict, grace = run.job.verdict(), run.settings.term_grace
-    # Nobody sees the codes under our own mpiexec, which would only complain and linger.
-    _give_code(run, 0 if run.form.size else verdict.code)
+    # Ranks whose agent died may still be saving, and the launcher exits when they have.
+    has_orphans = run.contact.left_alone and not run.contact.lost_in_silence
+    saving = run.job.stop.save_ends + grace - run.now if has_orphans else 0
+    # A launcher may answer a code by killing those. Our own would only complain and linger.
+    _give_code(run, 0 if run.form.size or saving > 0 else verdict.code)
     most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if _is_whole(run) else 0
-    most = max(most, LAUNCHER_WAIT)
-    patience = max(grace, _SHORTEST_PATIENCE) if verdict.causes else most
-    if run.contact.left_alone and not run.contact.lost_in_silence:
-        # Ranks whose agent died may still be saving, and the launcher exits when they have.
-        saving = run.job.stop.save_ends + grace - run.now
-        patience, most = max(patience, saving), max(most, saving)
+    most = max(most, LAUNCHER_WAIT, saving)
+    patience = max(grace, _SHORTEST_PATIENCE, saving) if verdict.causes else most
     run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
     if not launcher_runs:
         sweep(run)
@@ -143,6 +144,13 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
 def _give_code(run: State, code: int) -> None:
     run.orders.append((HUB, p.Exit(code)))
     run.contact.close()
+
+
+def stop_dismissing(run: State, rank: int, event: Message) -> None:
+    """Not after a success, whose output the launcher may still be passing on."""
+    forbid_restart(run, rank, event)
+    if rank == HUB and isinstance(event, p.Signalled) and event.again and run.job.findings.causes:
+        sweep(run)
 
 
 def wait_for_reader(run: State, *_: object) -> None:

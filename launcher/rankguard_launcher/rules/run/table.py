@@ -1,7 +1,7 @@
 """What every event does in every stage of a run.
 
 A restart is Dismissing, Sweeping and Pausing. A signal then cancels it, and the job ends with the
-verdict of the attempt that failed; a second one finds nothing more to do. Once the next attempt has
+verdict of the attempt that failed; a second TERM finds nothing more to do. Once the next attempt has
 begun, signals are that attempt's: see job/table.py.
 """
 
@@ -32,7 +32,8 @@ def on(event: type[E], row: dict[Stages, Rule[E]]) -> None:
 for kind in p.Signalled, p.Lost:
     on(kind,              {PREPARING: moves.stop_preparing,
                            ATTEMPTING: moves.stop_job,
-                           DISMISSING | SWEEPING: moves.forbid_restart,
+                           DISMISSING: moves.stop_dismissing,
+                           SWEEPING: moves.forbid_restart,
                            PAUSING: moves.cancel_restart,
                            RECORDING: nothing,
                            REQUEUEING: moves.hurry})
