@@ -276,6 +276,12 @@ def test_a_certain_failure_comes_before_a_later_cause(later, hint, count):
     assert (kinds(job)[0] == "task-failed") == (count == 2)
 
 
+def test_no_word_about_another_program_takes_back_the_commands_failure():
+    job = hinted(RAISES)
+    job.step(2, [(1, WRAPPED), (1, p.Outlived())]), job.step(11)
+    assert job.deadline == 121
+
+
 def test_a_rank_that_left_without_finalize():
     job = running(each=True)
     assert job.step(1, [(1, ended(0, unfinalized=True))]) == to_all(p.Watch(True))
@@ -478,6 +484,14 @@ def test_nothing_shortens_a_save(each, trouble):
     job = starting(each=each)
     job.step(1, [(0, TERM), *trouble]), job.step(600)
     assert stage(job) == "Saving" and len(kinds(job)) == 2 and job.deadline == 601
+
+
+def test_a_save_restarts_the_stall_clock_unless_the_stall_came_first():
+    job = running(each=True, stall_timeout=1000)
+    job.step(900, to_all(TERM)), job.step(1499)
+    assert (stage(job), kinds(job)) == ("Saving", ["signal"])
+    job = running(each=True, stall_timeout=10)
+    assert job.step(11, to_all(TERM)) == to_all(p.Diagnose()) and kinds(job) == ["stall"]
 
 
 def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():

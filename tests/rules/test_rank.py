@@ -17,11 +17,10 @@ def welcome(in_front=True, **settings):
     return p.Welcome({"settings": {"each": True} | settings, "in_front": in_front, "host": "h0"})
 
 
-def running(roles=("rank",), deputy=True, has_hub=False, **settings):
+def running(host=0, deputy=True, has_hub=False, **settings):
     rank = Rank(has_hub, 0)
-    orders = welcome(**settings), p.Start(0, 1, 0, 1, deputy, 0)
+    orders = welcome(**settings), p.Start(0, 1, host, 2, deputy, 0)
     assert rank.step(0, hub(*orders)) == here(*orders)
-    assert rank.step(0, here(*map(stages.Spawned, roles))) == []
     return rank
 
 
@@ -120,18 +119,20 @@ def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
 
 
 @pytest.mark.parametrize(
-    ("roles", "in_front", "gone", "becomes"),
+    ("host", "in_front", "gone", "becomes"),
     [
-        (["rank", "task"], False, [], "SavingAlone"),
-        (["rank", "task"], True, [ended(0, "task")], "ClearingAlone"),
-        (["rank", "task"], True, [ended(1, "task", gone=False)], "SavingAlone"),
-        (["rank"], True, [], "SavingAlone"),
-        (["rank"], True, [ended(1)], "ClearingAlone"),
-        (["rank"], False, [], "ClearingAlone"),
+        (0, False, [], "SavingAlone"),
+        (0, True, [ended(0, "task")], "ClearingAlone"),
+        (0, True, [ended(1, "task", gone=False)], "SavingAlone"),
+        (1, True, [], "SavingAlone"),
+        (1, True, [ended(1)], "ClearingAlone"),
+        (1, False, [], "ClearingAlone"),
+        (0, True, [p.Failed("setup-failed", 127, "no")], "ClearingAlone"),
+        (0, True, [p.Failed("probe-failed", 122, "ill")], "SavingAlone"),
     ],
 )
-def test_a_served_rank_stays_only_while_the_task_may_need_it(roles, in_front, gone, becomes):
-    rank = running(roles, each=False, in_front=in_front)
+def test_a_served_rank_stays_only_while_the_task_may_need_it(host, in_front, gone, becomes):
+    rank = running(host, each=False, in_front=in_front)
     rank.step(1, hub(p.Deliver(15)) + here(*gone) + hub(p.HangUp()))
     assert stage(rank) == becomes
 

@@ -89,7 +89,7 @@ def failed_batch(world, victim):
 
 
 def failed_probe(_, victim):
-    victim.hear(p.Failed("probe-failed", 122, "ill"))
+    return bool(victim.programs.by_role) and victim.hear(p.Failed("probe-failed", 122, "ill"))
 
 
 # Against us.

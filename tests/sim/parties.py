@@ -88,7 +88,8 @@ class Hub(Process):
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.close(self)
                 self.by_rank.clear()
-                self.attempt.kill_all("our sweep")
+                if not self.attempt.launcher_is_gone:
+                    self.attempt.kill_all("our sweep")
                 after(0.02, self.hear, stages.Swept([]))
             case stages.Record():
                 after(self.world.tracker_takes, self.hear, stages.Recorded())

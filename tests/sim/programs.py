@@ -3,7 +3,6 @@
 from math import inf
 
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.rank.stages import Spawned
 
 
 class Program:
@@ -118,7 +117,6 @@ class Programs:
         each = self.settings.each
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)
-            self.say(Spawned(role))
         self.kernel.after(self.rng.random() / 5, self.say, p.Ready() if each else p.Dialled())
         if self.command:
             takes = self.world.work_takes * self.rng.choice([1, 1, 1.5])

@@ -68,7 +68,7 @@ class Attempt:
             self.hub.hear(p.LauncherExited("srun", code)), self.hub.hear(stages.LauncherGone())
 
     def _start(self, rank):
-        if not self.is_killed:
+        if not (self.is_killed or self.launcher_is_gone):
             self.supervisors[rank] = Supervisor(self, rank, f"host{rank // self.world.per_host}")
 
     def remove(self, supervisor):

@@ -33,6 +33,7 @@ class HookReports:
         self._world, self._send = world, send
         self._leaving: dict[procfs.Process, float] = {}  # and since when
         self._held: list[Link] = []
+        self._latest: procfs.Process | None = None  # whose failure the hub last heard of
         self._is_hooked = False
 
     def attach(self, link: Link, pid: int) -> None:
@@ -102,6 +103,7 @@ class HookReports:
             return False
         detail = words.traceback or child.last_lines()
         self._send(p.Failing(words.code, how, detail, is_echo(words.code, detail), own))
+        self._latest = process
         if not own:
             self._await_exit(process)
         return True
@@ -116,7 +118,7 @@ class HookReports:
     def _await_exit(self, process: procfs.Process) -> None:
         if process.is_alive():
             self._loop.later(_POLL, lambda: self._await_exit(process))
-        else:
+        elif process is self._latest:
             self._send(p.Outlived())
 
 

@@ -22,7 +22,6 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import OFF, Settings
-from rankguard_launcher.rules.rank.stages import Spawned
 from rankguard_launcher.sites import mpi, placement
 from rankguard_launcher.system import cgroup, guard, procfs
 from rankguard_launcher.system.link import Link
@@ -191,7 +190,6 @@ class Processes:
             if child.output:
                 child.output.handed_over()
         self.children[role] = child
-        self._send(Spawned(role))
         return True
 
     def _stop_servers(self) -> None:

@@ -48,8 +48,13 @@ class Departures:
     def fail(self, rank: int, event: Failing, now: float) -> None:
         kind = Kind.COMMAND if event.own else Kind.WRAPPED if event.told else Kind.GUESSED
         end = Ended("rank", event.code, event.how, event.detail, gone=False, echo=event.echo)
-        self.by_rank.pop(rank, None)
-        self.by_rank[rank] = Departure(kind, end, now)
+        if not self.is_certain(rank):
+            self.by_rank.pop(rank, None)
+            self.by_rank[rank] = Departure(kind, end, now)
+
+    def is_certain(self, rank: int) -> bool:
+        """The command itself is failing, so no word about a program behind it matters."""
+        return rank in self.by_rank and self.by_rank[rank].kind is Kind.COMMAND
 
     def leave(self, rank: int, end: Ended, now: float) -> None:
         """The rank's command has exited 0, so whatever had failed in it was handled."""

@@ -88,7 +88,8 @@ def say_who_is_leaving(job: State, *_: object) -> None:
 
 
 def note_outlived(job: State, rank: int, _: p.Outlived) -> None:
-    job.departures.outlive(rank, job.now)
+    if not job.departures.is_certain(rank):
+        job.departures.outlive(rank, job.now)
 
 
 def note_waiting(job: State, rank: int, event: p.Waiting) -> None:

@@ -42,7 +42,7 @@ def kill_if_insistent(job: State, _: int, event: p.Signalled) -> None:
 
 def _enter(job: State, rank: int, event: p.Signalled) -> bool:
     """False if it comes too late: after another, or after a failure that ends the job."""
-    if job.stop.signum:
+    if job.stop.signum or job.stall.diagnosed_by < inf:
         return False
     if any(not end.echo for end in job.suspects.ends.values()):
         rollcall.close(job)
@@ -58,6 +58,7 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
 def _begin_saving(job: State) -> None:
     job.stop.save_ends = job.now + job.settings.checkpoint_timeout
     job.stage = stages.Saving(job.stop.save_ends)
+    job.stall.restart(job.now)
     job.launcher.orphaned_at = inf
     job.roster.ready_by = max(job.roster.ready_by, job.stop.save_ends)
     if job.settings.each:

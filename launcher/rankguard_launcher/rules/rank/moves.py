@@ -37,12 +37,15 @@ def settle_in(rank: State, welcome: p.Welcome) -> None:
 
 def start(rank: State, order: p.Start) -> None:
     rank.is_deputy, rank.stage = order.deputy, stages.Running()
+    rank.has_command = rank.settings.each or (order.host_rank, order.local_rank) == (0, 0)
+    rank.running = {"rank", _command(rank)} if rank.has_command else {"rank"}
     rank.do(order)
 
 
-def note_spawn(rank: State, event: stages.Spawned) -> None:
-    rank.running.add(event.role)
-    rank.has_command |= event.role == _command(rank)
+def report_failure(rank: State, event: p.Failed) -> None:
+    if event.kind == v.SETUP_FAILED:  # so there is no save to wait for
+        rank.running.clear()
+    rank.report(event)
 
 
 def _command(rank: State) -> str:

@@ -62,10 +62,6 @@ Stage = (
 )
 
 
-class Spawned(Message):
-    role: str
-
-
 class AgentDied(Message):
     pass
 

@@ -78,14 +78,14 @@ from_here(p.Paused,       {CALLING: moves.keep, LINKED: moves.suspend_all, ALONE
 from_here(p.Relay,        {CALLING: nothing, LINKED | ALONE: moves.do})
 
 # The rank's processes
-from_here(stages.Spawned, {ALWAYS: moves.note_spawn})
+from_here(p.Failed,       {LINKED: moves.report_failure, CALLING | ALONE: nothing})
 from_here(p.Ended,        {LINKED: moves.report_end,
                            SAVING_ALONE: moves.end_save_if_over,
                            CALLING | CLEARING_ALONE: nothing})
 from_here(p.Clean,        {CLEARING: moves.report_clean,
                            CLEARING_ALONE: moves.finish_alone,
                            ALWAYS - CLEARING - CLEARING_ALONE: nothing})
-for event in (p.Dialled, p.Initialized, p.Ready, p.Failed, p.Failing, p.Concluded, p.Outlived,
+for event in (p.Dialled, p.Initialized, p.Ready, p.Failing, p.Concluded, p.Outlived,
               p.Waiting, p.Present, p.Connected, p.BatchFailed, p.BatchDrained, p.BatchSeen,
               p.Idle, p.Frozen, p.Heeded, p.Progress, p.Phases, p.Finishing, p.Snapshot):
     from_here(event,      {LINKED: moves.report, CALLING | ALONE: nothing})

@@ -1,8 +1,8 @@
 """What every event does in every stage of a run.
 
 A restart is Dismissing, Sweeping and Pausing. A signal then cancels it, and the job ends with the
-verdict of the attempt that failed; a second TERM finds nothing more to do. Once the next attempt has
-begun, signals are that attempt's: see job/table.py.
+verdict of the attempt that failed; a second TERM finds nothing more to do. Once the next attempt
+has begun, signals are that attempt's: see job/table.py.
 """
 
 from collections.abc import Callable
