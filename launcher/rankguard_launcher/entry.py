@@ -35,6 +35,8 @@ def _prepare() -> None:
 
         warnings.simplefilter("ignore")
     _undo_locale_coercion()
+    # Python can neither pass on a variable with no name, nor unset it.
+    vars(os.environ)["_data"].pop(b"", None)
 
 
 def _undo_locale_coercion() -> None:

@@ -6,6 +6,7 @@ variables and its PMI connection to the process that forks the supervisors, and 
 
 import contextlib
 import os
+import resource
 import select
 import signal
 import socket
@@ -17,12 +18,12 @@ from typing import NoReturn
 from rankguard._wire import net, peer
 from rankguard_launcher.model import text
 from rankguard_launcher.sites import tickets
-from rankguard_launcher.sites.launch import Launch
+from rankguard_launcher.sites.launch import NO_COMPLAINT, Launch
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import forks, procfs
 
 # Signals are for supervisors. A shell waits in a tenth of Python's memory, where there is one.
-# It gets no variables, since the likes of TMOUT would end its wait.
+# It gets no variable that a shell heeds: TMOUT, OPTIND and the like would have it exit or speak.
 _STAND_IN = """
 import _signal, _socket, posix, sys
 for signum in _signal.valid_signals() - {9, 17, 19}: _signal.signal(signum, _signal.SIG_IGN)
@@ -31,7 +32,10 @@ line.connect("\\0" + sys.argv[1])
 fds = [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, int(pmi).to_bytes(4, sys.byteorder))] if pmi else []
 line.sendmsg([b"."], fds), line.sendall(open("/proc/self/environ", "rb").read()), line.shutdown(1)
 posix.dup2(line.fileno(), 0)
-if posix.access("/bin/sh", 1): posix.execve("/bin/sh", ["sh", "-c", "read n; exit ${n:-1}"], {})
+heeded = b"BASH_", b"LC_", b"LD_"
+env = {n: v for n, v in posix.environ.items() if b"_" in n and not n.startswith(heeded)}
+wait = ["sh", "-c", "read code; exit ${code:-1}"]
+if posix.access("/bin/sh", 1): posix.execve("/bin/sh", wait, env)
 posix._exit(int(posix.read(0, 9) or 1))
 """
 
@@ -108,14 +112,16 @@ class _Starter:
         if environ.get(tickets.VARIABLE) != self._environ[tickets.VARIABLE]:
             line.close()
             return
-        self._to_come, stand_in = self._to_come - 1, peer.credentials(line)[0]
+        self._to_come -= 1
+        stand_in = peer.credentials(line)[0]
+        for name in NO_COMPLAINT:
+            environ.pop(name, None)
         if fds:
             environ["PMI_FD"] = str(fds[0])
 
         def main() -> NoReturn:
             os.setpgid(0, 0)
-            with contextlib.suppress(OSError):  # mpiexec may have been told to bind its ranks
-                os.sched_setaffinity(0, os.sched_getaffinity(stand_in))
+            _take_after(stand_in)
             _supervise(environ, self._timeout)
 
         try:
@@ -125,6 +131,15 @@ class _Starter:
             _pass_on(line, -signal.SIGKILL)
         for fd in fds:
             os.close(fd)
+
+
+def _take_after(stand_in: int) -> None:
+    """A variable or a file of settings may have had mpiexec bind its ranks, or set their limits."""
+    with contextlib.suppress(OSError):
+        os.sched_setaffinity(0, os.sched_getaffinity(stand_in))
+    for limit in (value for name, value in vars(resource).items() if name.startswith("RLIMIT_")):
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(limit, resource.prlimit(stand_in, limit))
 
 
 def _pass_on(line: socket.socket, code: int) -> None:

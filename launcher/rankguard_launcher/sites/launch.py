@@ -11,11 +11,15 @@ from rankguard_launcher.sites import launchline, linkage, mpi, placement, ticket
 from rankguard_launcher.system import programs, python
 
 # With these, an mpiexec would spread over the allocation instead of this machine.
-_ALLOCATION = ("SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+_ALLOCATION = (
+    *("SLURM_JOBID", "SLURM_JOB_ID", "SLURM_NODELIST", "SLURM_JOB_NODELIST"),
+    *("OMPI_MCA_orte_default_hostfile", "OMPI_MCA_orte_default_dash_host"),
+    *("OMPI_MCA_orte_rankfile", "PRTE_MCA_prte_default_hostfile"),
+)
 # Open MPI's mpirun, when called by its full path, puts its own folders first in these.
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 # Of a rank that exits unfinalized, in Open MPI 5 and 4. We have told what happened.
-_NO_COMPLAINT = (
+NO_COMPLAINT = (
     "PRTE_MCA_prte_allowed_exit_without_sync",
     "OMPI_MCA_orte_allowed_exit_without_sync",
 )
@@ -46,8 +50,8 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
     if library and mpiexec:
         argv = mpi.local_launch(mpiexec, library.vendor, count)
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
-        hidden |= {name: environ[name] for name in _SEARCH_PATHS if name in environ}
-        environ |= dict.fromkeys(_NO_COMPLAINT, "1") | mpi.without_ssh(library)
+        hidden |= {name: environ[name] for name in _SEARCH_PATHS + NO_COMPLAINT if name in environ}
+        environ |= dict.fromkeys(NO_COMPLAINT, "1") | mpi.without_ssh(library)
         return Launch("mpiexec", argv, environ, count, hidden)
     if settings.each or (library and count == 1):
         return direct(count)

@@ -39,10 +39,16 @@ _JOINING = {
     "openmpi": (
         *("OMPI_COMM_WORLD_", "OMPI_WORLD_", "OMPI_UNIVERSE_", "OMPI_NUM_APP_", "OMPI_APP_CTX_"),
         *("OMPI_FIRST_RANKS", "OMPI_FILE_LOCATION", "OMPI_MCA_num_procs", "OMPI_MCA_initial_wdir"),
-        *("OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PRTE_LAUNCHED"),
+        *("OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_pmix", "PRTE_LAUNCHED", "PMIX_"),
     ),
     "pmi": ("PMI_", "HYDI_", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     "slurm": ("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_PROCID", "SLURM_PMIX"),
+}
+# Unless a launcher has left one of its marks, all variables with a prefix are the user's settings.
+_MARKS = {
+    "OMPI_MCA_": ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "OMPI_MCA_orte_precondition_transports"),
+    "PMI_": ("PMI_RANK", "PMI_SIZE", "PMI_FD", "PMI_PORT", "PMI_ID", "PMI_CONTROL_PORT"),
+    "PMIX_": ("PMIX_RANK", "PMIX_NAMESPACE"),
 }
 _PMIX_TUNING = ("PMIX_MCA_", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX")
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # salloc's shell, and other steps that are not srun's
@@ -128,12 +134,11 @@ def _others(environ: Mapping[str, str]) -> Iterator[Place]:
 def without_world(environ: Mapping[str, str], *launchers: str) -> dict[str, str]:
     """Drop the variables that would make a process join these launchers' worlds, or any."""
     prefixes = sum((_JOINING[name] for name in launchers or _JOINING), ())
-    pmix = not launchers or "openmpi" in launchers
+    own = tuple(prefix for prefix, marks in _MARKS.items() if environ.keys().isdisjoint(marks))
     return {
         name: value
         for name, value in environ.items()
-        if not name.startswith(prefixes)
-        and not (pmix and name.startswith("PMIX_") and not name.startswith(_PMIX_TUNING))
+        if name.startswith(own + _PMIX_TUNING) or not name.startswith(prefixes)
     }
 
 

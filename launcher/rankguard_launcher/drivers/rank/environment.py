@@ -13,6 +13,7 @@ from rankguard_launcher.sites import placement
 from rankguard_launcher.system import python
 
 _HOOK = os.path.join(os.path.dirname(rankguard.__file__), "_hook")
+_LONGEST_VALUE = 32_000  # in characters: exec takes 128 KiB for one variable
 _THIS_JOB_ONLY = [
     "RANKGUARD_" + name
     for name in "EACH REPORT MLFLOW REQUEUE MAX_RESTARTS SERVER LEADER FOLLOWER STOP_HELPER".split()  # noqa: SIM905
@@ -31,6 +32,8 @@ class Environment:
         """`at` is the address and token of the supervisor's socket."""
         self._settings, self._place, self._at = settings, place, at
         self._base = {**os.environ, "PYTHONPATH": _with_hook(os.environ.get("PYTHONPATH", ""))}
+        if settings.each and place.launcher == "openmpi" and "OMPI_COMMAND" in self._base:
+            _name_command(self._base, *job["command"])
         self._shared = {"RANKGUARD_JOB_ID": job["id"], "RANKGUARD_ATTEMPT": str(job["attempt"])}
         if job["run_id"]:
             self._shared["MLFLOW_RUN_ID"] = job["run_id"]
@@ -96,6 +99,15 @@ class Environment:
             defaults["GLOO_SOCKET_IFNAME"] = interface
         values |= {name: value for name, value in defaults.items() if not os.environ.get(name)}
         return {name: str(value) for name, value in values.items()}
+
+
+def _name_command(environ: dict[str, str], program: str, *arguments: str) -> None:
+    """Open MPI has put ours in these. Version 4 makes MPI_INFO_ENV of them, and is more brief."""
+    is_brief = "PRTE_LAUNCHED" not in environ
+    environ["OMPI_COMMAND"] = os.path.basename(program) if is_brief else program
+    environ["OMPI_ARGV"] = " ".join(arguments)[:_LONGEST_VALUE]
+    if is_brief and not arguments:
+        del environ["OMPI_ARGV"]
 
 
 def _with_hook(path: str) -> str:
