@@ -1,0 +1,4 @@
+# shell: chmod 777 . tmp; unshare --user "$@"
+# builds: mpich
+# forms: local front
+id -u

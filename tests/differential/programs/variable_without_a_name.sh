@@ -1,0 +1,4 @@
+# shell: env =odd "$@"
+# run: printenv PMI_RANK
+# builds: mpich
+# forms: local front
