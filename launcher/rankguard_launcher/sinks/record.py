@@ -1,5 +1,6 @@
 """The record of a job, kept current without ever making the job wait. See docs/record.md."""
 
+import contextlib
 import functools
 import os
 import socket
@@ -89,8 +90,13 @@ class Record:
         self.keep(store.STACKS, lambda: text)
 
     def keep(self, suffix: str, text: Callable[[], str]) -> None:
-        """A file beside the record. Its text is made off the loop."""
-        self._in_state_dir(lambda _: store.replace(self.path(suffix), text()))
+        """A file beside the record, which a job can do without. Its text is made off the loop."""
+
+        def write(_: str) -> None:
+            with contextlib.suppress(OSError):
+                store.replace(self.path(suffix), text())
+
+        self._in_state_dir(write)
 
     def note(self, verdict: Verdict) -> None:
         """Write the causes so far, in case we are killed before the end."""

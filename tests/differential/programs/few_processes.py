@@ -4,9 +4,14 @@
 """Uses up its user's processes, and then gives them back."""
 
 import contextlib
+import os
 import threading
 import time
 
+with open("started", "a") as file:
+    file.write(".")
+while os.path.getsize("started") < 2:  # or one rank would leave the other no process to start in
+    time.sleep(0.01)
 done = threading.Event()
 with contextlib.suppress(RuntimeError):
     while True:
