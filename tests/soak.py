@@ -169,6 +169,7 @@ def soak_requeue(seed, rng, build, form):
             time.sleep(rng.uniform(0, 0.5))
             rng.choice(targets(job, "guard")).send_signal(signal.SIGUSR1)
             assert lab.await_end(number) == "PENDING", "it was not requeued"
+            time.sleep(2)  # a node refuses a job in the second in which it revoked its credential
             lab.do("run", "scontrol", "update", f"JobId={number}", "StartTime=now")
             until(lambda: lab.field(number, "JobState") == "COMPLETED", "the second run", DEADLINE)
             job.finish(linger=15), lab.assert_no_shared_memory()
@@ -177,6 +178,7 @@ def soak_requeue(seed, rng, build, form):
             return "requeued", None
         except AssertionError as error:
             story = f"seed {seed}: {build}, {form}, requeue: {error}"
+            story += f" ({lab.field(number, 'JobState')}, {lab.field(number, 'Reason')})"
             return "BROKEN", "\n".join([story, (box.dir / "output").read_text(), *remains(job)])
 
 
