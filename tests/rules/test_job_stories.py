@@ -251,6 +251,8 @@ def test_only_a_rank_that_works_restarts_the_wait():
     assert job.deadline == 23
     job.step(22, [(0, p.Waiting("")), (0, IN_MPI)])
     assert job.deadline == 25
+    job.step(24, [(0, ended(0))])
+    assert job.deadline == 27
 
 
 @pytest.mark.parametrize(("at", "blamed"), [(3.9, [1, 0]), (4, [0])])

@@ -58,6 +58,7 @@ class Departures:
 
     def leave(self, rank: int, end: Ended, now: float) -> None:
         """The rank's command has exited 0, so whatever had failed in it was handled."""
+        self._changed_at = now  # those who waited for it may be free, and have yet to say so
         self.by_rank.pop(rank, None)
         kind = Kind.UNFINALIZED if end.unfinalized else Kind.ABSENT if end.absent else None
         if kind and self._settings.each and kind not in self._silent_kinds:
