@@ -2,7 +2,7 @@
 # ranks: 3
 # builds: mpich
 # forms: local
-"""A rank logs an error that it has handled, and is done. The others are busy in MPI."""
+"""A rank logs an error that it has handled, and is done. The others go in and out of MPI."""
 
 import os
 import sys
@@ -25,4 +25,5 @@ else:
     end, buffer = time.monotonic() + 5, bytearray(1 << 24)
     while comm.bcast(time.monotonic() < end):
         comm.Bcast(buffer)
+        sum(range(5_000_000))
     print("solved")

@@ -2,7 +2,7 @@
 # ranks: 3
 # builds: mpich
 # forms: local
-"""A rank is done early, with a status that its wrapper expects. The others are mostly in MPI."""
+"""A rank is done early, with a status that its wrapper expects. The others go in and out of MPI."""
 
 import sys
 import time
@@ -15,5 +15,5 @@ if comm.size == 1:
 end, buffer = time.monotonic() + 5, bytearray(1 << 24)
 while comm.bcast(time.monotonic() < end):
     comm.Bcast(buffer)
-    buffer.count(1, 0, 1 << 22)
+    sum(range(5_000_000))
 print("solved")
