@@ -68,7 +68,7 @@ def targets(job, kind):
     found = {"rank": [], "agent": [], "worker": [], "guard": []}
     for process in job.survivors():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.name() == "rankguard-agent":
+            if "rankguard-agent" in process.cmdline():
                 found["agent"].append(process)
             elif "python" in process.exe() and "_RANKGUARD_JOB" in process.environ():
                 found["rank"] += [process] if "RANK" in process.environ() else []

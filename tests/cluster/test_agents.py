@@ -35,7 +35,7 @@ def agents(job):
     found = []
     for process in job.survivors():
         with contextlib.suppress(psutil.Error):
-            found += [process] if process.name() == "rankguard-agent" else []
+            found += [process] if "rankguard-agent" in process.cmdline() else []
     return found
 
 

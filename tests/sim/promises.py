@@ -28,7 +28,7 @@ class Promises:
     def __init__(self, world):
         self.world, self.kernel, self.settings = world, world.kernel, world.settings
         self.verdict = None
-        self.is_told_to_stop = self.is_stopped_by_user = False
+        self.is_told_to_stop = self.is_stopped_by_user = self.is_recorded = False
 
     @property
     def may_requeue(self):
@@ -51,7 +51,9 @@ class Promises:
             if isinstance(event, (p.Signalled, p.Noticed)):
                 self.is_told_to_stop |= rank == HUB or not hub.exit_order
             elif isinstance(event, stages.StopCommand):
-                self.is_stopped_by_user = True
+                self.is_stopped_by_user |= not self.is_recorded
+            elif isinstance(event, stages.Recorded):
+                self.is_recorded = True
         for _, order in orders:
             match order:
                 case stages.Note(verdict) if attempt:

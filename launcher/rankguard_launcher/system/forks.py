@@ -45,7 +45,7 @@ def retitle(part: str) -> None:
     title = f"rankguard-{part}".encode()
     with contextlib.suppress(OSError, ValueError):
         with open("/proc/self/comm", "wb") as name:
-            name.write(title)
+            name.write(os.fsencode(os.path.basename(sys.executable)))
         begin, end = map(int, procfs.read(os.getpid(), "stat").rpartition(")")[2].split()[45:47])
         with open("/proc/self/mem", "wb", buffering=0) as memory:
             os.pwrite(memory.fileno(), title[: end - begin - 1].ljust(end - begin, b"\0"), begin)
