@@ -6,7 +6,6 @@ from simulate import outcome, story_of, survey
 
 from harness import ROOT
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.job import signals
 from rankguard_launcher.rules.job import table as job
 from rankguard_launcher.rules.rank import table as rank
 from rankguard_launcher.rules.run import table as run
@@ -37,7 +36,7 @@ def as_if_0(attempt, sender, end):
     [
         (run, (p.Signalled, ""), run.moves.to_job, "restarted after a signal"),
         (job, (p.Ended, "rank"), as_if_0, "false success"),
-        (job, (p.Signalled, ""), signals.end_at_once, "cut a save"),
+        (job, (p.Frozen, ""), job.ending.begin, "cut a save"),
         (job, (p.Failing, ""), job.ending.shutdown_is_late, "healthy job"),
         (job, (p.Failed, ""), lambda j, *_: j.begin_shutdown(j.now + 99), "bound"),
         (rank, (rank.stages.Silence, p.HERE), rank.moves.give_up_joining, "left a process"),
