@@ -112,6 +112,15 @@ def test_a_stall_names_the_rank_that_others_wait_for_with_its_stack(box, stuck, 
     assert dump.count("in barrier") == 3 and "== the task ==" in dump
 
 
+def test_a_leader_that_is_stopped_between_batches_is_a_stall(box):
+    source = """
+        world = rankguard.connect()
+        leader = world.run(os.getpid)[0]
+        time.sleep(0.2), os.kill(leader, signal.SIGSTOP), world.run(me)
+        """
+    box.run(source, "--stall-timeout", "1").expect(123, "stall", rank=0)
+
+
 def test_nobody_is_blamed_when_all_are_alike(box):
     box.run(None, "--each", "--stall-timeout", "0.5", command=["sleep", "999"]).expect(
         123, "stall", None

@@ -555,6 +555,19 @@ def test_the_loss_of_the_launcher_waits_for_a_signal_that_explains_it(grace, due
     assert (stage(job), kinds(job)) == ("Saving", ["signal"])
 
 
+def test_a_rank_that_aborts_for_a_lost_peer_does_not_choose_the_code():
+    job = running(each=True)
+    job.step(1, [(0, ended(14)), (2, p.Lost("killed", reachable=True))])
+    assert (kinds(job), job.verdict().code) == (["node-lost", "task-failed"], 122)
+
+
+def test_a_batch_that_waits_for_the_servers_to_start_is_no_stall():
+    job = starting(stall_timeout=10)
+    job.step(1, [(0, p.Progress(False, busy=True))]), job.step(100)
+    job.step(100, from_all(p.Ready()))
+    assert not job.findings.causes and job.deadline == 110.4
+
+
 def test_a_stall_is_diagnosed_before_the_job_ends():
     job = running(each=True, stall_timeout=10)
     assert job.deadline == 10.4 and job.step(10.4) == to_all(p.Diagnose()) and job.deadline == 11.4

@@ -42,7 +42,7 @@ def failed(form=FRONT, **settings):
 def test_in_front_the_ranks_are_dismissed_and_swept_before_the_record():
     run = running()
     assert step(run, 1, from_all(ended(0)) + CLEAN)[-1] == (HUB, p.Exit(0))
-    assert acts(run, 2, GONE) == [s.Sweep(is_whole=True)]
+    assert acts(run, 2, GONE) == [s.Sweep(True, 0.4)]
     assert acts(run, 2, to_all(s.Swept([]))) == [s.Record(run.job.verdict())]
     assert step(run, 3, to_all(s.Recorded())) == []
     assert (run.stage, run.deadline) == (s.Done(0), inf)
@@ -63,6 +63,14 @@ def test_each_new_finding_is_shared_once_and_our_own_launcher_sees_no_code(form,
     assert so_far == (HUB, p.VerdictSoFar(cause.values(), 7))
     assert [type(order) for _, order in step(run, 1, [(2, PROBE)])] == [s.Note]
     assert step(run, 1, CLEAN) == to_all(p.Exit(code))
+
+
+@pytest.mark.parametrize(("joined", "due"), [(0, 1.2), (1, 6)])
+def test_a_signal_during_the_start_leaves_the_launcher_time_for_ranks_on_their_way(joined, due):
+    run = Run(Settings(each=True, peer_timeout=inf), FRONT, 0)
+    step(run, 0, to_all(s.Prepared()))
+    step(run, 1, [*[member(0, 3)] * joined, (HUB, TERM), *CLEAN[:joined]])
+    assert run.deadline == due and acts(run, due) == [s.Sweep(False, 3)]
 
 
 def test_restarts_are_counted():
@@ -117,7 +125,7 @@ def test_what_a_restart_cannot_help(events, left):
 def test_a_restart_waits_for_a_rank_that_ends_itself_alone(first, until):
     run = running(max_restarts=1)
     step(run, 1, [*FAILURE, *first, (1, p.Lost("silent", silent=True, alone=True)), *CLEAN])
-    assert run.deadline == 1.2 and acts(run, 1.2) == [s.Sweep(is_whole=False)]
+    assert run.deadline == 1.2 and acts(run, 1.2) == [s.Sweep(False, 0.4)]
     assert acts(run, 2, [(HUB, s.Swept([])), (0, TERM)]) == [] and run.deadline == until
     assert acts(run, until)[1] == s.BeginAttempt()
 
@@ -128,7 +136,7 @@ def test_the_launcher_is_not_ended_under_a_save_whose_agent_has_died():
     events = [(2, p.Lost("agent", alone=True)), (0, ended(0)), (1, ended(0)), *CLEAN]
     assert (HUB, p.Exit(0)) in step(run, 2, events)
     assert acts(run, 3, [(HUB, TERM), (0, SECOND_INT)]) == [] and run.deadline == 1 + 600 + 5
-    assert acts(run, 4, to_all(SECOND_INT)) == [s.Sweep(is_whole=False)]
+    assert acts(run, 4, to_all(SECOND_INT)) == [s.Sweep(False, 0.4)]
 
 
 def test_a_job_that_is_suspended_as_it_starts_stays_so():
@@ -141,7 +149,7 @@ def test_a_job_that_is_suspended_as_it_starts_stays_so():
 def test_a_launcher_that_has_gone_already_is_not_waited_for():
     run = running()
     step(run, 1, GONE), step(run, 2)
-    assert acts(run, 2, CLEAN) == [s.Sweep(is_whole=True)]
+    assert acts(run, 2, CLEAN) == [s.Sweep(True, 0.4)]
 
 
 @pytest.mark.parametrize(("form", "said"), [(FRONT, True), (OWN, False)])
@@ -154,13 +162,13 @@ def test_a_launcher_that_lingers_after_a_failure(form, said, grace, patience):
     step(run, 120, to_all(s.OutputBlocked()))
     assert run.deadline == pytest.approx(min(120 + patience, 121 + grace - 0.2))
     words = [p.Say("srun outlasted its ranks and is being ended; output may be lost")]
-    assert acts(run, 200) == words * said + [s.Sweep(True)] and run.job.verdict().code == 7
+    assert acts(run, 200) == words * said + [s.Sweep(True, 0.4)] and run.job.verdict().code == 7
 
 
 def test_a_launcher_that_lingers_after_a_success_fails_the_job():
     run = running()
     step(run, 1, from_all(ended(0)) + CLEAN)
-    assert run.deadline == pytest.approx(125.8) and acts(run, 126) == [s.Sweep(True)]
+    assert run.deadline == pytest.approx(125.8) and acts(run, 126) == [s.Sweep(True, 0.4)]
     message = "srun had not exited by the shutdown deadline, though all ranks had"
     assert causes(run.job) == [("deadline", 124, None, message)]
     assert "--stop-timeout" in run.job.verdict().causes[0].hint

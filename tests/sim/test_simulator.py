@@ -27,6 +27,11 @@ def test_a_seed_fixes_its_story():
     assert story_of(5) == story_of(5) != story_of(6) and "FAULT" in story_of(5)
 
 
+def end_late(attempt, sender, event):
+    job.ending.fail(attempt, sender, event)
+    attempt.stage = job.stages.Ending({-9}, set(), attempt.now + 999)
+
+
 def as_if_0(attempt, sender, end):
     job.exits.rank_ended(attempt, sender, end.replace(code=0))
 
@@ -38,7 +43,7 @@ def as_if_0(attempt, sender, end):
         (job, (p.Ended, "rank"), as_if_0, "false success"),
         (job, (p.Frozen, ""), job.ending.begin, "cut a save"),
         (job, (p.Failing, ""), job.ending.shutdown_is_late, "healthy job"),
-        (job, (p.Failed, ""), lambda j, *_: j.begin_shutdown(j.now + 99), "bound"),
+        (job, (p.Failed, ""), end_late, "bound"),
         (rank, (rank.stages.Silence, p.HERE), rank.moves.give_up_joining, "left a process"),
         (rank, (p.Exit, p.HUB), lambda r, _: rank.moves.leave(r, p.Exit(0)), "exited 0"),
     ],

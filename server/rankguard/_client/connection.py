@@ -21,7 +21,9 @@ from io import BufferedReader
 from typing import Any
 
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
+from rankguard._process.attachment import attached
 from rankguard._wire import job, parcel
+from rankguard._wire.board import QUEUED
 from rankguard._wire.channel import Channel, abridged
 from rankguard._wire.spool import SpoolWriter
 
@@ -105,6 +107,7 @@ class Connection:
             os.close(self._spool.fd)
             self._socket.close()
             raise RuntimeError(refusal)
+        self._board = attached().board
         self._lock = threading.RLock()  # a signal handler may submit while it is held
         self._room = threading.Condition(self._lock)
         self._pending: dict[int, Batch] = {}
@@ -133,6 +136,7 @@ class Connection:
             batch.number = self._count = self._count + 1
             message = (time.monotonic_ns(), batch.number, self._last_failure, path, label)
             self._spool.append(message, parts)
+            self._board[QUEUED] += 1
             if path is not None:
                 self._path = list(sys.path)
             self._pending[batch.number] = batch

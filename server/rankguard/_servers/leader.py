@@ -9,7 +9,7 @@ import time
 
 from rankguard._servers.rank import DONE, RAISED, Rank
 from rankguard._wire import parcel
-from rankguard._wire.board import BUSY
+from rankguard._wire.board import BUSY, QUEUED
 from rankguard._wire.spool import SpoolReader
 
 TYPE_CHECKING = False
@@ -57,6 +57,7 @@ class Leader:
         while True:
             if client := self._next():
                 board[BUSY] = 1
+                board[QUEUED] -= 1
                 self._serve(client)
                 board[BUSY] = 0
                 self._listen(0)

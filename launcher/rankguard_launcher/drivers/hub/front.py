@@ -48,7 +48,7 @@ class Front(Hub):
             if not self._running:
                 self.post(stages.LauncherGone())
 
-    def sweep(self, is_whole: bool) -> None:
+    def sweep(self, is_whole: bool, grace: float) -> None:
         def swept(left: list[Process]) -> None:
             shm.remove(files, cut_short=not is_whole)
             self.post(stages.Swept(list(map(str, left))))
@@ -56,7 +56,7 @@ class Front(Hub):
         children = self.runtime.children
         processes = children.everything()
         files = shm.files_of(processes)
-        ending = Ending(self.runtime, 2 * LAUNCHER_WAIT, self.loop.now, processes)
+        ending = Ending(self.runtime, grace, self.loop.now, processes)
         ending.on_empty, children.after_reaping = swept, ending.look
         children.reap()
 

@@ -61,7 +61,7 @@ class Hub:
     def dismissed(self) -> None:
         """The ranks have the exit code."""
 
-    def sweep(self, is_whole: bool) -> None:
+    def sweep(self, is_whole: bool, grace: float) -> None:
         raise NotImplementedError
 
     async def serve(self) -> int:
@@ -140,9 +140,9 @@ class Hub:
                 self.loop.start(self._ask_time_left())
             case stages.Note(verdict):
                 self.record.note(verdict)
-            case stages.Sweep(is_whole):
+            case stages.Sweep(is_whole, grace):
                 self.links.hang_up_on_all()
-                self.sweep(is_whole)
+                self.sweep(is_whole, grace)
             case stages.EndAttempt(verdict, restarts):
                 self.record.restart(verdict)
                 self.runtime.say(summary.headline(verdict.causes[0]))

@@ -7,7 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from rankguard._wire import board, memfd
-from rankguard._wire.board import BEATS, BUSY, GATE, MOVED, NO_STEP, STEP, STOP_AT, WHEN, WORK
+from rankguard._wire.board import (
+    BEATS,
+    BUSY,
+    GATE,
+    MOVED,
+    NO_STEP,
+    QUEUED,
+    STEP,
+    STOP_AT,
+    WHEN,
+    WORK,
+)
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.rules.job.stall import sampling_interval
@@ -36,7 +47,7 @@ class Activity:
         self.programs: list[Program] = []
         self._loop, self._settings, self._send = loop, settings, send
         self._gate, self._stop_at, self._task_stops_at = board.OPEN, NO_STEP, NO_STEP
-        self._gone_beats = self._gone_work = 0
+        self._gone_beats = self._gone_work = self._gone_queued = 0
         self._file = settings.stall_file if watch_file else None
         self._file_reader = Worker(loop) if self._file else None
         if self._file_reader:
@@ -57,7 +68,6 @@ class Activity:
         self, link: Link, pid: int, role: str, otherwise: Callable[[Any], object] = lambda _: None
     ) -> None:
         fd = memfd.create("rankguard-board")
-        os.ftruncate(fd, board.SIZE)
         program = Program(pid, role, board.view(fd))
         program.board[STEP] = NO_STEP
         self.programs.append(program)
@@ -127,6 +137,7 @@ class Activity:
         self.programs.remove(program)
         self._gone_beats += program.board[BEATS]
         self._gone_work += program.board[WORK]
+        self._gone_queued += program.board[QUEUED]
         program.board.release()  # the mapping holds a descriptor
         self._phases = {key: phase for key, phase in self._phases.items() if key[0] is not program}
         self._report_phases()
@@ -142,7 +153,7 @@ class Activity:
         count = self._gone_beats + self._gone_work + sum(b[BEATS] + b[WORK] for b in boards)
         return (
             count + self._file_changes,
-            any(b[BUSY] for b in boards),
+            any(b[BUSY] for b in boards) or self._gone_queued + sum(b[QUEUED] for b in boards) > 0,
             sum(b[MOVED] for b in boards),
         )
 

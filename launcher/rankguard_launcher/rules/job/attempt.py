@@ -24,7 +24,7 @@ class Job(State):
     def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
         self.now = now
         moves = (isinstance(event, p.Progress | p.Phases) for _, event in events)
-        if self.stall.deadline <= now and not any(moves):
+        if self.stalls_at <= now and not any(moves):
             self._apply(HUB, stages.Stalled())  # before another cause of this instant
         for rank, event in events:
             self._apply(rank, event)
@@ -59,7 +59,7 @@ class Job(State):
     def _deadlines(self) -> Iterator[tuple[float, type[Message]]]:
         """Of those that pass at one instant, the first here is acted on first."""
         if not self.is_ending:
-            yield self.stall.deadline, stages.Stalled
+            yield self.stalls_at, stages.Stalled
             yield self.roster.ready_by, stages.StartupTimeUp
             yield self.shutdown_by, stages.ShutdownTimeUp
             yield self.batches.failed_at + self.settings.shutdown_grace, stages.BatchTimeUp

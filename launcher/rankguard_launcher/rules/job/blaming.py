@@ -48,7 +48,7 @@ def certain_departures(job: State) -> None:
 
 def rank(job: State, number: int, end: p.Ended) -> None:
     findings, each = job.findings, job.settings.each
-    if each and not (end.code == 1 and findings.has(v.NODE_LOST)):
+    if each and not _is_victim_of_a_loss(findings, end):
         findings.own_status = findings.own_status or end.code
     how = end.how if end.code else f"{end.how} before it was asked to stop"
     cause = job.cause(
@@ -56,6 +56,12 @@ def rank(job: State, number: int, end: p.Ended) -> None:
     )
     findings.add(cause if end.inner_rank is None else cause.replace(rank=end.inner_rank))
     job.departures.forget(number)
+
+
+def _is_victim_of_a_loss(findings: v.Findings, end: p.Ended) -> bool:
+    """An MPI library that misses a peer aborts with a code of its own choice."""
+    is_first = any(c.kind == v.NODE_LOST and c.rank is not None for c in findings.causes[:1])
+    return is_first or (end.code == 1 and findings.has(v.NODE_LOST))
 
 
 def task(job: State) -> None:

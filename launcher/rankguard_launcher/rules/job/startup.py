@@ -68,6 +68,7 @@ def note_ready(job: State, rank: int, _: p.Ready) -> None:
     roster.ready.add(rank)
     if roster.all_ready:
         roster.ready_by = inf
+        job.stall.restart(job.now)
         serving.time_drain(job)
 
 

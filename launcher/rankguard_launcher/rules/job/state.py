@@ -89,6 +89,11 @@ class State:
     def serves_batches(self) -> bool:
         return not (self.settings.each or self.settings.leader or self.settings.server)
 
+    @property
+    def stalls_at(self) -> float:
+        """A batch that waits for the servers to start has the start-up timeout."""
+        return self.stall.deadline if self.settings.each or self.roster.all_ready else inf
+
     def begin_shutdown(self, since: float) -> None:
         if not self.is_ending:
             self.shutdown_by = min(self.shutdown_by, since + self.settings.stop_timeout)

@@ -126,6 +126,13 @@ def _is_whole(run: State) -> bool:
     return len(run.job.roster.reachable) == run.job.roster.size and not run.job.findings.left
 
 
+def _is_cut_short_in_starting(run: State) -> bool:
+    """Supervisors that we have yet to hear from may be there, and only the launcher knows them."""
+    roster = run.job.roster
+    is_lossless = len(roster.reachable) == len(roster.members)
+    return bool(run.job.stop.signum) and is_lossless and not roster.all_joined
+
+
 def _dismiss(run: State, launcher_runs: bool) -> None:
     verdict, grace = run.job.verdict(), run.settings.term_grace
     # Ranks whose agent died may still be saving, and the launcher exits when they have.
@@ -133,7 +140,8 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
     saving = run.job.stop.save_ends + grace - run.now if has_orphans else 0
     # A launcher may answer a code by killing those. Our own would only complain and linger.
     _give_code(run, 0 if run.form.size or saving > 0 else verdict.code)
-    most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if _is_whole(run) else 0
+    will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.job.roster.members)
+    most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
     most = max(most, LAUNCHER_WAIT, saving)
     patience = max(grace, _SHORTEST_PATIENCE, saving) if verdict.causes else most
     run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
@@ -172,7 +180,8 @@ def launcher_is_late(run: State, *_: object) -> None:
 
 def sweep(run: State, *_: object) -> None:
     run.stage = stages.Sweeping()
-    run.do(stages.Sweep(_is_whole(run)))
+    grace = _SHORTEST_PATIENCE if _is_cut_short_in_starting(run) else 2 * LAUNCHER_WAIT
+    run.do(stages.Sweep(_is_whole(run), grace))
 
 
 def restart_or_record(run: State, _: int, event: stages.Swept) -> None:

@@ -119,6 +119,7 @@ class Note(Message):
 
 class Sweep(Message):
     is_whole: bool  # every supervisor has cleaned up after its rank
+    grace: float  # from TERM to KILL
 
 
 class EndAttempt(Message):
