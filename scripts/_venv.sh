@@ -39,7 +39,7 @@ venv_on() {
 
 # The MPICH build also has everything that tests, examples and benchmarks use.
 dev_venv() {
-    venv mpich '.[mpich,mlflow]' pytest pytest-xdist numpy torch==2.13.0 transformers \
+    venv mpich '.[mpich,mlflow,native]' pytest pytest-xdist numpy torch==2.13.0 transformers \
         lightning submitit coverage matplotlib build ruff import-linter mypy types-psutil
 }
 

@@ -4,11 +4,11 @@ import math
 import random
 
 import pytest
+from rankguard_launcher.rules.blame import diagnose_stall
 from story import PROBE, kinds, run_out, running
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Diagnose, Say
-from rankguard_launcher.rules.blame import diagnose_stall
 from rankguard_launcher.rules.job.stages import Done, Ending, Stopping
 
 

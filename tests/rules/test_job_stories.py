@@ -3,6 +3,7 @@
 from math import inf
 
 import pytest
+from rankguard_launcher.rules.blame import diagnose_stall, group_stacks
 from story import (
     INT,
     PROBE,
@@ -23,7 +24,6 @@ from story import (
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB
-from rankguard_launcher.rules.blame import diagnose_stall, group_stacks
 
 PRESENT, HINT_PRESENT = from_all(p.Present()), from_all(p.Present(for_hint=True))
 TRACEBACK = 'Traceback:\n  File "a", line 1\n    f()\nValueError: bad\nnote\n'

@@ -12,7 +12,7 @@ from rankguard_launcher.commands.flags import read_settings, setting_flags
 from rankguard_launcher.model import text
 from rankguard_launcher.model.text import Refusal
 
-SUBCOMMANDS = ("doctor", "report", "stacks", "status", "stop")
+SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
 MAX_LOCAL_RANKS = 4096
 _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
 
@@ -22,7 +22,7 @@ _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
   srun -n 16 rankguard python task.py       inside srun or mpirun
   rankguard -n 4 --each python train.py     any program, on every rank
 
-Subcommands: doctor, report, stacks, status, stop. Each has its own --help.
+Subcommands: doctor, logs, report, stacks, status, stop. Each has its own --help.
 
 Each --some-name is also the variable RANKGUARD_SOME_NAME. A TIME reads 90, 90s, 5m, 1h30m or
 01:30:00, and most can be off.
@@ -51,7 +51,7 @@ def launch(count: int | None, command: tuple[str, ...], **flags: Any) -> None:
     if not command:
         raise click.UsageError("no command to run, as in: rankguard -n 4 python task.py")
     before = sys.argv[1 : -len(command)]
-    if command[0] in SUBCOMMANDS and before[-1:] != ["--"]:
+    if _is_subcommand(command[0], before):
         _run_subcommand([command[0], *before, *command[1:]])
         return
     from rankguard_launcher.commands import start
@@ -59,6 +59,18 @@ def launch(count: int | None, command: tuple[str, ...], **flags: Any) -> None:
 
     placement.forget_outer_job(os.environ)
     start.start(read_settings(flags), count, list(command))
+
+
+def _is_subcommand(word: str, before: list[str]) -> bool:
+    """`logs` is not a reserved word, so a user's program of that name comes first."""
+    if word != "logs":
+        return word in SUBCOMMANDS and before[-1:] != ["--"]
+    from rankguard_launcher.sites import placement
+    from rankguard_launcher.system import programs
+
+    has_flags = any(flag.startswith("-") and not flag.startswith("--state-dir") for flag in before)
+    is_launched = bool(placement.detect(os.environ).launcher)  # which may look in this folder too
+    return not (has_flags or programs.find(word) or (is_launched and programs.find("./logs")))
 
 
 def _run_subcommand(arguments: list[str]) -> None:
@@ -73,7 +85,7 @@ def main() -> None:
     try:
         typed = os.environ.get("COMP_WORDS", "").split()[1:2]
         completing = "_RANKGUARD_COMPLETE" in os.environ and typed and typed[0] in SUBCOMMANDS
-        if completing or (sys.argv[1:] and sys.argv[1] in SUBCOMMANDS):
+        if completing or (sys.argv[1:] and _is_subcommand(sys.argv[1], [])):
             _run_subcommand(sys.argv[1:])
         else:
             launch.main(prog_name="rankguard", standalone_mode=False)

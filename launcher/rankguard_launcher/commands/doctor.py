@@ -41,7 +41,11 @@ def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
     rows = []
     for option in options.OPTIONS:
         value = getattr(reading.settings, option.name)
-        if value in (None, OFF) or value is False:
+        if option.name == "stall_timeout" and reading.settings.learns_stall:
+            value = "auto"
+        elif option.name == "show_ranks" and value:
+            value = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in value)
+        elif value in (None, OFF) or value is False:
             value = "off"
         elif option.metavar == "TIME":
             value = text.duration(value)

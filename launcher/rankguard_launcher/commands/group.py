@@ -33,21 +33,27 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
     return [job_id for job_id in known if job_id.startswith(typed)][-20:]
 
 
+_job = click.argument("job", required=False, shell_complete=_complete)
+_state_dir_option = click.option(
+    "--state-dir", metavar="DIR", callback=_state_dir, help="Where records are kept."
+)
+
+
 def _about_a_job(function: Callable[..., None]) -> click.Command:
-    state_dir = click.option(
-        "--state-dir", metavar="DIR", callback=_state_dir, help="Where records are kept."
-    )
-    job = click.argument("job", required=False, shell_complete=_complete)
-    return group.command()(job(state_dir(_json(function))))
+    return group.command()(_job(_state_dir_option(_json(function))))
 
 
 @_about_a_job
 @click.option("--all", "everything", is_flag=True, help="List every job, not only the latest ten.")
-def status(job: str | None, state_dir: str, as_json: bool, everything: bool) -> None:
+@click.option("--watch", is_flag=True, help="Keep the table of ranks current until the job ends.")
+def status(job: str | None, state_dir: str, as_json: bool, everything: bool, watch: bool) -> None:
     """List jobs, and show the ranks of the latest that runs. JOB is our id or Slurm's."""
-    from rankguard_launcher.commands.status import status
+    from rankguard_launcher.commands import status
 
-    status(state_dir, job, everything, as_json)
+    if watch:
+        status.watch(state_dir, job, as_json)
+    else:
+        status.status(state_dir, job, everything, as_json)
 
 
 @_about_a_job
@@ -74,11 +80,12 @@ def report(job: str | None, state_dir: str, as_json: bool, trace: bool) -> None:
 
 
 @_about_a_job
-def stacks(job: str | None, state_dir: str, as_json: bool) -> None:
+@click.option("--native", is_flag=True, help="Show C, C++ and Fortran frames too.")
+def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None:
     """Show the Python stacks of the latest running job, grouped. JOB is our id or Slurm's."""
     from rankguard_launcher.drivers.hub.survey import stacks_text
 
-    view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(stacks=True))
+    view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(True, native))
     if as_json:
         display.show_json(view)
         return
@@ -107,6 +114,18 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
         if sent == "TERM":
             wait = "a program that catches it has the job's --checkpoint-timeout to exit"
             display.show(f"{wait}; stop --kill does not wait")
+
+
+@group.command()
+@_job
+@_state_dir_option
+@click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank, with no labels.")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
+def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> None:
+    """Print what --log-dir has kept of the latest job's output. JOB is our id or Slurm's."""
+    from rankguard_launcher.commands.logs import logs
+
+    logs(state_dir, jobs.find(state_dir, job, live=follow), rank, follow)
 
 
 @group.command(params=setting_flags())

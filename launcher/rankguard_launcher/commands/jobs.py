@@ -16,6 +16,7 @@ from rankguard_launcher.sites import tickets
 from rankguard_launcher.system.link import line
 
 Record = dict[str, Any]
+OVER = ("FINISHED", "FAILED", "KILLED", "GONE")
 _DIAL_TIMEOUT, _ANSWER_TIMEOUT = 2.0, 3.0
 
 
@@ -94,7 +95,8 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
         with tickets.dial(ticket, _DIAL_TIMEOUT) as sock:
             if message is None:
                 return None
-            sock.settimeout(_ANSWER_TIMEOUT)
+            is_slow = isinstance(message, protocol.Query) and message.native
+            sock.settimeout(_ANSWER_TIMEOUT + is_slow * protocol.SURVEY_TIME[protocol.NATIVE])
             sock.sendall(line(protocol.encode(message)))
             return json.loads(sock.makefile("rb").readline())
     except ConnectionRefusedError:

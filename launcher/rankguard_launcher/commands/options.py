@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 
+_AUTO = "auto"
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _UNITS = rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?"
 _CLOCKS = {  # Slurm's spellings, and what each field is worth
@@ -73,6 +74,28 @@ def _command(text: str) -> list[str]:
     return words
 
 
+def _duration_or_auto(text: str) -> float | str:
+    return _AUTO if text.lower() == _AUTO else _duration(text)
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"expected a regular expression ({error})") from None
+    return text
+
+
+def _ranks(text: str) -> list[list[int]]:
+    found = [
+        re.fullmatch(r" *([0-9]{1,9})(?: *- *([0-9]{1,9}))? *", part) for part in text.split(",")
+    ]
+    ranges = [[int(match[1]), int(match[2] or match[1])] for match in found if match]
+    if len(ranges) < len(found) or any(first > last for first, last in ranges):
+        raise ValueError("expected ranks and rising ranges, such as 0,4-7")
+    return ranges
+
+
 _switch = _choice(on=True, true=True, yes=True, false=False, no=False, **{"1": True, "0": False})
 _NEVER_OFF = object()
 
@@ -114,11 +137,13 @@ OPTIONS = [
     _timeout("startup_timeout", "For every rank to join."),
     _timeout("peer_timeout", "Silence after which a host counts as lost."),
     Option("interface", "NAME", str, None, "The network interface between hosts."),
-    _timeout("stall_timeout", "Time with no progress anywhere."),
+    Option("stall_timeout", "TIME", _duration_or_auto, math.inf,
+           "Time with no progress anywhere; or auto, to learn it from the job."),
     Option("stall_action", "abort|warn", _choice(abort="abort", warn="warn"), "warn",
            "What a stall does."),
     _timeout("stall_start_timeout", "The stall timeout before the first progress."),
     Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
+    Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
     _timeout("straggler_timeout", "With --each: time for the rest once one rank has exited 0."),
     Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
     _timeout("probe_interval", "Time between probes, and for each to answer."),
@@ -136,6 +161,9 @@ OPTIONS = [
     Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
     Option("report", "FILE", _path, None, "Also write the record here."),
     Option("state_dir", "DIR", _path, None, "Where records are kept."),
+    Option("log_dir", "DIR", _path, None, "Also keep each rank's output in files here."),
+    Option("label", "", _switch, False, "Put [rank] before each line."),
+    Option("show_ranks", "RANKS", _ranks, None, "Show only these ranks' output, such as 0,4-7."),
     Option("leader", "CMD", _command, None, "Another server for rank 0."),
     Option("follower", "CMD", _command, None, "Another server for the other ranks."),
     Option("stop_helper", "CMD", _command, None, "A command that stops that server."),
@@ -162,9 +190,10 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading
     for option in OPTIONS:
         offers = [(option.flag, flags.get(option.name))]
         offers += [(name, environ.get(name)) for name in (option.variable, option.alias)]
-        source, text = next(((s, t.strip()) for s, t in offers if t and t.strip()), ("", ""))
+        source, text = next(((s, t) for s, t in offers if t and t.strip()), ("", ""))
         if not source:
             continue
+        text = text if option.parse is _pattern else text.strip()
         try:
             values[option.name] = _parse(option, text)
             sources[option.name] = source
@@ -174,6 +203,8 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading
             if option.name != "shutdown_grace" or source == option.flag:
                 raise Refusal(problem) from None
             warnings.append(f"{problem}; using {Settings.shutdown_grace} s")
+    if values.get("stall_timeout") == _AUTO:
+        values |= {"stall_timeout": math.inf, "learns_stall": True}
     settings = Settings(**values)
     return Reading(settings, sources, warnings + _check_together(settings))
 
@@ -204,7 +235,7 @@ def _check_together(settings: Settings) -> list[str]:
         raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
     if settings.stdin_rank and not settings.each:
         raise Refusal("--stdin-rank needs --each: without it, the task gets standard input")
-    stall = min(settings.stall_timeout, settings.stall_start_timeout or math.inf) < math.inf
+    stall = settings.has_stall_timeout
     idle = {
         "--straggler-timeout does nothing without --each": (
             settings.straggler_timeout < math.inf and not settings.each

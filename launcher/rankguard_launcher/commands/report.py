@@ -4,6 +4,7 @@ import os
 import shlex
 
 from rankguard_launcher.commands import display, jobs
+from rankguard_launcher.commands.ranks import slow_rank
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.text import Refusal
@@ -26,6 +27,9 @@ def report(record: jobs.Record, status: str) -> None:
         "started": record["started_at"],
         "finished": record.get("finished_at"),
         "stacks": record.get("stacks"),
+        "flight recorder": record.get("flight_recorder"),
+        "logs": record.get("log_dir"),
+        "slow": "; ".join(map(slow_rank, record.get("slow_ranks", []))) or None,
         "left running": ", ".join(record.get("left_running", [])) or None,
     }
     display.table([fact for fact in facts.items() if fact[1] is not None])

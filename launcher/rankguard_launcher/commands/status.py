@@ -1,19 +1,21 @@
 """`rankguard status`: the latest jobs, and the ranks of one that runs."""
 
-import itertools
 import shlex
-from collections import defaultdict
-from collections.abc import Callable
+import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from rankguard_launcher.commands import display, jobs
+import click
+
+from rankguard_launcher.commands import display, jobs, ranks
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Query
 from rankguard_launcher.model.text import Refusal
 
-_LISTED, _MAX_ROWS, _HOSTS_SHOWN = 10, 20, 8
-Rank = dict[str, Any]
+_LISTED = 10
+_REFRESH, _RATE_OVER = 1.0, 10  # seconds, and looks
+Look = tuple[float, dict[tuple[int, str], int]]  # its time, and a count for each rank and source
 
 
 def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) -> None:
@@ -47,8 +49,46 @@ def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) 
     for problem in problems:
         display.show(problem)
     if view:
-        display.show(f"\n{view['id']} is {view['stage']}")
-        show_ranks(view["ranks"])
+        display.show()
+        ranks.show(view)
+
+
+def watch(state_dir: str, wanted: str | None, as_json: bool) -> None:
+    """On a terminal each table replaces the last."""
+    record, past = jobs.find(state_dir, wanted, live=True), deque[Look](maxlen=_RATE_OVER)
+    while (word := jobs.status_of(state_dir, record)) not in jobs.OVER:
+        try:
+            view = jobs.ask(state_dir, record, Query(stacks=False)) | {"id": record["id"]}
+        except Refusal as refusal:
+            click.echo(text.prefixed(str(refusal)), err=True, nl=False)
+        else:
+            _add_rates(view, past)
+            if as_json:
+                display.show_json(view)
+            else:
+                click.clear()
+                ranks.show(view)
+                display.show()
+        time.sleep(_REFRESH)
+        record = jobs.find(state_dir, record["id"])
+    if as_json:
+        display.show_json({"id": record["id"], "stage": word})
+    else:
+        display.show(f"{record['id']} has ended: {word}")
+
+
+def _add_rates(view: dict[str, Any], past: deque[Look]) -> None:
+    """Of the program's own steps if it counts them, and otherwise of whatever is its progress."""
+    counts = {}
+    for rank in view["ranks"]:
+        has_steps = rank.get("step") is not None
+        key = rank["rank"], "steps" if has_steps else view.get("progress", "")
+        if (count := rank.get("step" if has_steps else "count")) is not None:
+            counts[key], rank["rate"] = count, None
+            at, before = next(((at, old[key]) for at, old in past if key in old), (0, None))
+            if before is not None and before <= count:
+                rank["rate"] = (count - before) / (time.monotonic() - at)
+    past.append((time.monotonic(), counts))
 
 
 def _row(record: jobs.Record) -> tuple[object, ...]:
@@ -57,55 +97,4 @@ def _row(record: jobs.Record) -> tuple[object, ...]:
         *(record.get(field) for field in ("id", "slurm_job", "status", "exit_code", "ranks")),
         None if record["status"] == "GONE" else text.duration(jobs.age(record)),
         command if len(command) <= 50 else command[:47] + "...",
-    )
-
-
-def _state(rank: Rank) -> str:
-    if not rank["answered"]:
-        return "no answer"
-    return "stopped" if rank["stopped"] else "running" if rank["running"] else "not running"
-
-
-def show_ranks(ranks: list[Rank]) -> None:
-    """Ranks in the same state fold into one row; by host and by step too, while that fits."""
-    few_hosts = len({rank["host"] for rank in ranks}) <= _HOSTS_SHOWN
-    groups: dict[tuple[Any, ...], list[Rank]] = defaultdict(list)
-    for by_host, by_step in itertools.product((few_hosts, False), (True, False)):
-        groups.clear()
-        for rank in ranks:
-            key = (
-                _state(rank),
-                rank.get("phase"),
-                by_host and rank["host"],
-                by_step and rank.get("step"),
-            )
-            groups[key].append(rank)
-        if len(groups) <= _MAX_ROWS:
-            break
-    rows: list[tuple[object, ...]] = [
-        ("RANKS", "HOST", "STATE", "PHASE", "STEP", "QUIET", "CPU", "MEMORY")
-    ]
-    for (state, phase, _, _), members in list(groups.items())[:_MAX_ROWS]:
-        hosts = list(dict.fromkeys(rank["host"] for rank in members))
-        rows.append(
-            (
-                text.ranges(rank["rank"] for rank in members),
-                ",".join(hosts) if len(hosts) <= 2 else f"{len(hosts)} hosts",
-                state,
-                phase and phase[:30],
-                _span(members, "step", str),
-                _span(members, "quiet_for", lambda seconds: f"{seconds:.0f}", " s"),
-                _span(members, "cpu_percent", lambda percent: f"{percent:.0f}", "%"),
-                _span(members, "memory_bytes", lambda size: str(size >> 20), " MiB"),
-            )
-        )
-    display.table(rows)
-    if len(groups) > _MAX_ROWS:
-        display.show(f"and {len(groups) - _MAX_ROWS} more groups; --json has every rank")
-
-
-def _span(ranks: list[Rank], fact: str, spell: Callable[[Any], str], unit: str = "") -> str | None:
-    values = [rank[fact] for rank in ranks if rank.get(fact) is not None]
-    return (
-        "-".join(dict.fromkeys(map(spell, (min(values), max(values))))) + unit if values else None
     )

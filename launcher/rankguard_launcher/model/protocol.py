@@ -14,9 +14,20 @@ from rankguard_launcher.model.data import Data
 VERSION = 2
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
 HERE = -2  # the driver of the rules that are speaking
+FLOOR = -1  # in place of a stream: the file by which ranks that share one take turns
 # How a rank waits: at its launcher's barrier, as in MPI_Finalize; spinning in the MPI library;
 # asleep for a long while; or busy where the kernel does not let us look.
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
+# What may count as progress. rules/job/sources.py says which of them does.
+PATTERN, HEARTBEATS, FILE = "matching lines", "heartbeats", "the stall file"
+COLLECTIVES, OUTPUT = "collectives", "output"
+# Why ranks are surveyed: for a subcommand; for their pace; as the job gets TERM; or to find who
+# holds up a job that is ending, that may go on, or in which a collective has timed out.
+STATUS, STACKS, NATIVE, PACE, PARTING = "status", "stacks", "native", "pace", "parting"
+STALLED, WARNING, TIMEOUT = "stalled", "warning", "timeout"
+# The seconds that a supervisor may take over each.
+SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, PARTING: 1}
+SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2}
 
 
 class Cause(Data):
@@ -96,6 +107,7 @@ class Ended(Event):
     finalized: bool = False
     absent: bool = False  # it never joined the MPI world, and has left no process that could
     inner_rank: int | None = None  # the one that failed, if the command is a launcher itself
+    timed_out: bool = False  # it gave up waiting for a peer, in a collective or a store
 
 
 class Failing(Event):
@@ -107,6 +119,7 @@ class Failing(Event):
     echo: bool
     own: bool  # it is the process that we started, so nothing can handle its failure
     told: bool = True  # False: we have only its output to go by
+    timed_out: bool = False
 
 
 class Concluded(Event):
@@ -172,6 +185,24 @@ class Heeded(Event):
 class Progress(Event):
     advanced: bool
     busy: bool
+    source: str = ""  # empty for what always counts: a batch, a piece of a value, the stall file
+
+
+class Grouped(Event):
+    """The rank has a process group of PyTorch's that we can read, or no longer."""
+
+    on: bool
+
+
+class Imported(Event):
+    """The rank's program has imported rankguard, so it may yet heartbeat."""
+
+
+class Trouble(Event):
+    """A warning that many ranks may have. The first on each topic is shown."""
+
+    topic: str
+    text: str
 
 
 class Phases(Event, Order):
@@ -219,6 +250,8 @@ class Diagnosed(Message):
     rank: int | None
     why: str
     detail: str
+    host: str | None = None  # of an inner launcher's rank
+    purpose: str = STALLED
 
 
 # From a subcommand, as its first message. It may also send Noticed or Signalled.
@@ -226,6 +259,7 @@ class Diagnosed(Message):
 
 class Query(Message):
     stacks: bool
+    native: bool = False
 
 
 class Feed(Message):
@@ -237,7 +271,7 @@ class Feed(Message):
 
 class Welcome(Order):
     job: dict[str, Any]  # id, attempt, record, run_id, settings, command
-    streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this
+    streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this, or FLOOR
     feed: str = ""  # the ticket with which to call for the job's input
 
 
@@ -314,7 +348,7 @@ class Relay(Order):
 
 class Survey(Order):
     number: int
-    stacks: bool
+    purpose: str
 
 
 class VerdictSoFar(Order):
@@ -364,6 +398,8 @@ class Say(Message):
 
 class Diagnose(Message):
     """Ask every rank for its stack, and answer with Diagnosed."""
+
+    purpose: str = STALLED
 
 
 _KINDS = {k.__name__: k for base in (Message, Event, Order) for k in base.__subclasses__()}

@@ -20,9 +20,11 @@ class Settings:
     peer_timeout: float = 120
     interface: str | None = None
     stall_timeout: float = OFF
+    learns_stall: bool = False  # --stall-timeout auto
     stall_action: str = "abort"
     stall_start_timeout: float | None = None
     stall_file: str | None = None
+    progress_pattern: str | None = None
     straggler_timeout: float = OFF
     probe: str | None = None
     probe_interval: float = 30
@@ -38,6 +40,9 @@ class Settings:
     mlflow: bool = False
     report: str | None = None
     state_dir: str | None = None
+    log_dir: str | None = None
+    label: bool = False
+    show_ranks: list[list[int]] | None = None  # the first and last of each range
     leader: list[str] | None = None
     follower: list[str] | None = None
     stop_helper: list[str] | None = None
@@ -45,6 +50,18 @@ class Settings:
 
     def __init__(self, **chosen: Any) -> None:
         vars(self).update(chosen)
+
+    @property
+    def has_stall_timeout(self) -> bool:
+        return self.learns_stall or min(self.stall_timeout, self.stall_start_timeout or OFF) < OFF
+
+    @property
+    def reads_output(self) -> bool:
+        """Whether all of it must pass through the supervisors."""
+        return bool(self.log_dir or self.label or self.show_ranks or self.progress_pattern)
+
+    def shows(self, rank: int) -> bool:
+        return not self.show_ranks or any(a <= rank <= b for a, b in self.show_ranks)
 
     @property
     def beat_interval(self) -> float:

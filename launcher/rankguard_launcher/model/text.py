@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 from rankguard_launcher.model import codes
 
+FROM_STDOUT = "stdout: "  # before such a line among a rank's last
+
 
 class Refusal(Exception):
     """A job cannot start. The message names the cause and the fix."""

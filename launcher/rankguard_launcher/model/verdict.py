@@ -45,6 +45,13 @@ class Findings:
         else:
             self.omitted += 1
 
+    def precede(self, cause: Cause) -> None:
+        """Put in front the cause that those so far have followed from."""
+        self.causes.insert(0, cause)
+        self._settled += 1
+        self.omitted += len(self.causes[MAX_CAUSES:])
+        del self.causes[MAX_CAUSES:]
+
     def has(self, *kinds: str) -> bool:
         return any(cause.kind in kinds for cause in self.causes)
 

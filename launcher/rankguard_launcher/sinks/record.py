@@ -21,6 +21,7 @@ from rankguard_launcher.system.worker import Worker
 
 _PHASE_DELAY = 1.0  # changes of phase are written at most this often
 _WRITE_WAIT = 5.0
+_OCCASIONS_KEPT = 3
 
 
 def describe(cause: Cause) -> dict[str, Any]:
@@ -63,7 +64,10 @@ class Record:
             "mlflow_run": None,
             "left_running": [],
             "attempts": [],
+            "slow_ranks": [],
+            "log_dir": settings.log_dir and os.path.join(settings.log_dir, self.id),
         }
+        self._stacks: list[str] = []
         self._attempt_started = started
         self._worker = Worker(runtime.loop)
         self._worker.on_idle = self._warn
@@ -85,9 +89,23 @@ class Record:
     def publish_ticket(self, ticket: str) -> None:
         self._in_state_dir(lambda _: tickets.publish(self.path(store.TICKET), ticket))
 
-    def keep_stacks(self, text: str) -> None:
+    def keep_stacks(self, occasion: str, text: str) -> None:
+        self._stacks = [*self._stacks, f"# {timestamp(self.now())}, at {occasion}\n{text}"]
+        del self._stacks[:-_OCCASIONS_KEPT]
         self.fields["stacks"] = self.path(store.STACKS) if self.state_dir else None
-        self.keep(store.STACKS, lambda: text)
+        self.keep(store.STACKS, functools.partial("".join, self._stacks))
+        self.write()
+
+    def note_flight_recorder(self) -> None:
+        self.fields["flight_recorder"] = self.path(store.FLIGHT)
+        self.write()
+
+    def note_slow_ranks(self, slow: list[dict[str, Any]]) -> None:
+        """A rank that has been slow stays, with its latest ratio."""
+        if slow:
+            by_rank = {entry["rank"]: entry for entry in (*self.fields["slow_ranks"], *slow)}
+            self.fields["slow_ranks"] = [by_rank[rank] for rank in sorted(by_rank)]
+            self.write()
 
     def keep(self, suffix: str, text: Callable[[], str]) -> None:
         """A file beside the record, which a job can do without. Its text is made off the loop."""

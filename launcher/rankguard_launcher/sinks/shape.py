@@ -66,6 +66,8 @@ _OPTIONAL = {
     **dict.fromkeys(("exit_code", "ranks"), _or_null(_whole)),
     **dict.fromkeys(("later_causes_omitted", "phases_omitted"), _whole),
     **dict.fromkeys(("command", "left_running"), _list_of(_text)),
+    **dict.fromkeys(("log_dir", "flight_recorder"), _or_null(_text)),
+    "slow_ranks": _list_of(_fields({"rank": _whole, "host": _text, "ratio": _number})),
     "finished_at": _or_null(_time),
     "cause": _or_null(_CAUSE),
     "later_causes": _list_of(_CAUSE),

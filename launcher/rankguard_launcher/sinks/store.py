@@ -10,6 +10,7 @@ FORMAT = 1
 KEPT = 1000
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
 RECORD, TICKET, TRACE, STACKS, TRACKERS = ".json", ".ticket", ".trace", ".stacks.txt", ".trackers"
+FLIGHT = ".flight"  # a folder
 
 
 def new_id(started: float) -> str:
@@ -86,6 +87,10 @@ def prune(state_dir: str) -> None:
         with contextlib.suppress(OSError):
             if time.time() - os.stat(path(state_dir, job_id, TICKET)).st_mtime < _ABANDONED_AFTER:
                 continue
+        with contextlib.suppress(OSError):
+            for dump in os.scandir(folder := path(state_dir, job_id, FLIGHT)):
+                os.unlink(dump)
+            os.rmdir(folder)
         for suffix in (TICKET, TRACE, STACKS, TRACKERS, RECORD):
             with contextlib.suppress(OSError):
                 os.unlink(path(state_dir, job_id, suffix))

@@ -51,7 +51,10 @@ def _abridged(detail: str) -> list[str]:
     if len(lines) > _MAX_DETAIL:
         lines[10 : 11 - _MAX_DETAIL] = [f"[{len(lines) - _MAX_DETAIL + 1} lines are in the record]"]
     if not any("most recent call last" in line for line in lines):
-        lines = lines[-6:]  # plain output counts towards the fifteen lines
+        # Plain output counts towards the fifteen lines.
+        printed = [line for line in lines if line.startswith(text.FROM_STDOUT)]
+        errors = [line for line in lines if line not in printed][-5 if printed else -6 :]
+        lines = printed[-max(6 - len(errors), 3) :] + errors
     return [f"  {line}" for line in lines]
 
 
@@ -61,5 +64,5 @@ def _hint(cause: Cause) -> str:
     if cause.code == 137:
         return "rankguard did not send that signal. Look for a person, a watchdog, or dmesg's word."
     if cause.code in (134, 135, 139):
-        return "It crashed in native code. PYTHONFAULTHANDLER=1 shows where Python was."
+        return "It crashed in native code. A core file (ulimit -c unlimited) shows where."
     return ""

@@ -23,7 +23,7 @@ class Trace:
         self._first: list[_Entry] = []
         self._last: deque[_Entry] = deque(maxlen=KEPT)
         self._steps = self._count = 0
-        self._progress: dict[tuple[int, bool], p.Message] = {}
+        self._progress: dict[tuple[int, bool, str], p.Message] = {}
         self._progress_at = 0.0
 
     def add(self, now: float, events: _Messages, orders: _Messages) -> None:
@@ -35,8 +35,9 @@ class Trace:
             return
         for rank, event in events:
             assert isinstance(event, p.Progress)
-            self._progress.pop((rank, event.advanced), None)
-            self._progress[rank, event.advanced], self._progress_at = event, now
+            key = rank, event.advanced, event.source
+            self._progress.pop(key, None)
+            self._progress[key], self._progress_at = event, now
 
     def snapshot(self) -> Callable[[], str]:
         """The text as of now, to be made later."""
@@ -48,7 +49,7 @@ class Trace:
 
     def _settle_progress(self) -> None:
         if self._progress:
-            self._append(self._progress_at, [(r, e) for (r, _), e in self._progress.items()], ())
+            self._append(self._progress_at, [(r, e) for (r, *_), e in self._progress.items()], ())
             self._progress.clear()
 
     def _append(self, now: float, events: _Messages, orders: _Messages) -> None:

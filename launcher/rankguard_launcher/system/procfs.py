@@ -46,7 +46,18 @@ class Process(NamedTuple):
 
     def written(self) -> int:
         """The bytes that it has passed to write and its kin."""
-        return int(read(self.pid, "io").partition("wchar:")[2].partition("\n")[0] or 0)
+        return self._io("wchar:")
+
+    def writes(self) -> int:
+        """The number of those calls."""
+        return self._io("syscw:")
+
+    def starved(self) -> float:
+        """The seconds that its main thread has been ready to run, with no processor."""
+        return sum(map(int, read(self.pid, "schedstat").split()[1:2])) / 1e9
+
+    def _io(self, field: str) -> int:
+        return int(read(self.pid, "io").partition(field)[2].partition("\n")[0] or 0)
 
     def has(self, mask: str, signum: int) -> bool:
         """Look in a signal mask: SigCgt for those that it handles, SigIgn, ShdPnd."""

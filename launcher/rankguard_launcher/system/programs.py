@@ -45,6 +45,15 @@ def behind(argv: list[str], surely: bool = False, depth: int = 3) -> Iterator[st
         yield path
 
 
+def is_native(argv: list[str]) -> bool:
+    """Whether it is a compiled program, or a script that runs one other than the system's tools."""
+    found = list(behind(argv))
+    if any(os.path.basename(path).startswith(("python", "pypy")) for path in found):
+        return False
+    is_direct = found == [find(unwrapped(argv)[0])]
+    return is_direct or any(not path.startswith(("/bin/", "/usr/bin/")) for path in found)
+
+
 def _script_of(path: str, arguments: list[str]) -> tuple[str, list[str]]:
     """The shell's text, and its arguments from $0 on."""
     if os.path.basename(path) not in _BOURNE_SHELLS:

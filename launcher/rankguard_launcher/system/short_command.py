@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from rankguard_launcher.model import codes
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.tap import Tap
+from rankguard_launcher.system.tap import Tap, last_lines
 
 Answer = tuple[int | None, str]  # the exit status, or None if it was late; and its last output
 
@@ -18,6 +18,7 @@ def start(
     environ: Mapping[str, str],
     timeout: float,
     on_answer: Callable[[Answer], object],
+    lines: int = 10,
 ) -> Callable[[], object]:
     """Call back once, when the command has exited. What it leaves in its group is killed.
 
@@ -40,12 +41,12 @@ def start(
             answered.append(True)
             timer.cancel()
             kill()
-            output = tap.last_lines()
+            output = last_lines(tap.tail(), lines)
             tap.close()
             on_answer((None if late else status, output))
 
     answered: list[bool] = []
-    tap = Tap(runtime.loop)
+    tap = Tap(runtime.loop, kept=max(lines, 100) * 200)
     try:
         fds = {0: runtime.null, 1: tap.writing, 2: tap.writing}
         pid = runtime.children.spawn(argv, environ, answer, fds)
@@ -61,9 +62,13 @@ def start(
 
 
 async def run(
-    runtime: Runtime, argv: Sequence[str], environ: Mapping[str, str], timeout: float
+    runtime: Runtime,
+    argv: Sequence[str],
+    environ: Mapping[str, str],
+    timeout: float,
+    lines: int = 10,
 ) -> Answer:
     answers: list[Answer] = []
-    start(runtime, argv, environ, timeout, answers.append)
+    start(runtime, argv, environ, timeout, answers.append, lines)
     await runtime.loop.until(lambda: answers)
     return answers[0]

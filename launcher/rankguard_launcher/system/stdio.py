@@ -23,6 +23,15 @@ def take_output(process: Process) -> bytes:
     return b""
 
 
+def peek(process: Process) -> bytes:
+    """The same, and the process runs on. It may block."""
+    with contextlib.suppress(OSError, OverflowError, struct.error):
+        if stdout := _stdout(process.pid):
+            with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
+                return _unwritten(memory.fileno(), stdout)
+    return b""
+
+
 def _stdout(pid: int) -> int | None:
     for line in procfs.read(pid, "maps").splitlines():
         span, *_, path = line.split(None, 5)

@@ -1,30 +1,40 @@
-"""A pipe for a child's output that keeps its last lines, and may pass it on to an outlet."""
+"""A pipe for a child's output that keeps its last lines, and may pass it on to outlets."""
 
+import fcntl
 import os
+import termios
+import tty
+from collections.abc import Callable, Sequence
 
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.outlet import Outlet
 
-_KEPT = 16384
+_CHUNK = 1 << 16
 _BACKLOG = 16  # chunks; past this the child waits for the reader, as it would without us
 
 
 class Tap:
-    def __init__(self, loop: Loop, outlet: Outlet | None = None) -> None:
-        self._loop, self._outlet = loop, outlet
-        self._reading, self.writing = os.pipe()  # the caller closes `writing`
+    def __init__(
+        self, loop: Loop, outlets: Sequence[Outlet] = (), like: int = -1, kept: int = _CHUNK
+    ) -> None:
+        """If the descriptor `like` is a terminal, so is the child's end, for bars and colour."""
+        self.on_data: Callable[[bytes], object] = lambda _: None
+        self._loop, self._outlets, self._kept = loop, outlets, kept
+        # The caller closes `writing`.
+        self._reading, self.writing = _terminal(like) if os.isatty(like) else os.pipe()
         self._tail = b""
         os.set_blocking(self._reading, False)
         self._resume()
 
-    def last_lines(self, count: int = 10) -> str:
+    def tail(self) -> bytes:
         self.drain()
-        lines = self._tail.decode(errors="replace").strip().replace("\r\n", "\n").split("\n")
-        return "\n".join(line.rpartition("\r")[2][:500] for line in lines[-count:])
+        return self._tail
 
     def drain(self) -> None:
-        for _ in range(_BACKLOG):
-            self._read()
+        """Read what has been written, but do not chase a child that goes on writing."""
+        left = _BACKLOG * _CHUNK
+        while left > 0 and (size := self._read()):
+            left -= max(size, 4096)
 
     def close(self) -> None:
         if self._reading >= 0:
@@ -33,19 +43,44 @@ class Tap:
             self._reading = -1
 
     def _resume(self) -> None:
-        if self._reading >= 0:
+        if self._reading < 0:
+            return
+        if slow := next((outlet for outlet in self._outlets if outlet.backlog > _BACKLOG), None):
+            self._loop.forget(self._reading)
+            slow.when_idle(self._resume)
+        else:
             self._loop.watch(self._reading, self._read)
 
-    def _read(self) -> None:
+    def _read(self) -> int:
         try:
-            data = os.read(self._reading, 1 << 16)
-        except OSError:  # empty, or closed already
-            return
-        self._tail = (self._tail + data)[-_KEPT:]
-        if not data or (self._outlet and self._outlet.is_closed):  # SIGPIPE is its due
+            data = os.read(self._reading, _CHUNK)
+        except BlockingIOError:
+            return 0
+        except OSError:  # how a terminal ends; or it is closed already
+            data = b""
+        self._tail = (self._tail + data)[-self._kept :]
+        if not data or any(outlet.is_closed for outlet in self._outlets):  # SIGPIPE is its due
             self.close()
-        elif self._outlet:
-            self._outlet.write(data)
-            if self._outlet.backlog > _BACKLOG:
-                self._loop.forget(self._reading)
-                self._outlet.when_idle(self._resume)
+            return 0
+        self.on_data(data)
+        for outlet in self._outlets:
+            outlet.write(data)
+        if any(outlet.backlog > _BACKLOG for outlet in self._outlets):
+            self._resume()
+        return len(data)
+
+
+def last_lines(tail: bytes, count: int = 10) -> str:
+    """Of a bar, only its last state."""
+    lines = tail.decode(errors="replace").strip().replace("\r\n", "\n").split("\n")
+    return "\n".join(line.rpartition("\r")[2][:500] for line in lines[-count:])
+
+
+def _terminal(like: int) -> tuple[int, int]:
+    try:
+        ours, theirs = os.openpty()
+    except OSError:  # a container may have none
+        return os.pipe()
+    tty.setraw(theirs)
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(like, termios.TIOCGWINSZ, bytes(8)))
+    return ours, theirs

@@ -1,6 +1,6 @@
 """What a job's Python processes tell their supervisor. It is evidence, and alone ends nothing.
 
-The process keeps no descriptor, thread or signal handler of ours: each report is a short call.
+For these the process keeps no descriptor or thread of ours: each report is a short call.
 """
 
 import _socket
@@ -17,14 +17,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 _HOLD = 2.0
-# A library, and the neighbour whose install() runs once the program has imported it.
-_ADAPTERS = {
-    "torch.distributed": "_rankguard_torch",
-    "lightning_utilities": "_rankguard_lightning",  # which each of Lightning's packages imports
-    "submitit.helpers": "_rankguard_submitit",
-    "mlflow": "_rankguard_mlflow",
-}
-_address, _token, _role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
+# A library, and a neighbour whose install() runs once the program has imported it.
+_ADAPTERS = (
+    ("torch.distributed", "_rankguard_torch"),
+    ("torch.distributed", "_rankguard_collectives"),
+    ("lightning_utilities", "_rankguard_lightning"),  # which each of Lightning's packages imports
+    ("submitit.helpers", "_rankguard_submitit"),
+    ("mlflow", "_rankguard_mlflow"),
+)
+_address, _token, role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
 
 
 def install(load: "Callable[[str], Any]") -> None:
@@ -39,11 +40,32 @@ def install(load: "Callable[[str], Any]") -> None:
         del sys.modules["atexit"]
         main = _thread.get_ident()  # threading takes whichever thread imports it for the main one
         after("atexit", lambda _: _thread.get_ident() == main and __import__("threading"))
-    if _role != "server":
+    if role != "server":
         after("mpi4py.MPI", _report_world)
-    for library, name in _ADAPTERS.items():
+    if role == "each":
+        after("rankguard", lambda _: _report(["imported", 1], hold=False))
+    for library, name in _ADAPTERS:
         after(library, lambda _, name=name: load(name).install())
     _keep_lines()
+    crashes = load("_rankguard_crashes")
+    after("mpi4py", lambda _: crashes.step_aside())
+    if role != "helper":
+        after("mpi4py.MPI", lambda _: crashes.watch())
+    if os.environ.get("_RANKGUARD_PARENT") == str(os.getppid()):
+        crashes.watch()
+
+
+def call(purpose: str) -> "_socket.socket":
+    """A connection to the supervisor."""
+    sock = _socket.socket(_socket.AF_UNIX)
+    try:
+        sock.settimeout(_HOLD)
+        sock.connect("\0" + _address)
+        sock.sendall(f'["{_token}", "{purpose}"]\n'.encode(), _socket.MSG_NOSIGNAL)
+    except BaseException:
+        sock.close()
+        raise
+    return sock
 
 
 def _is_first_interpreter() -> bool:
@@ -63,12 +85,10 @@ def _report(words: "list[object]", hold: bool) -> None:
     """Text goes as hex, so that no module of the program's can stand in for json."""
     fields = (f'"{word.encode(errors="replace").hex()}"' if isinstance(word, str) else f"{word:d}"
               for word in words[1:])  # fmt: skip
-    lines = f'["{_token}", "hook"]\n["{words[0]}", {", ".join(fields)}]\n'
-    sock = _socket.socket(_socket.AF_UNIX)
+    line = f'["{words[0]}", {", ".join(fields)}]\n'
+    sock = call("hook")
     try:
-        sock.settimeout(_HOLD)
-        sock.connect("\0" + _address)
-        sock.sendall(lines.encode(), _socket.MSG_NOSIGNAL)
+        sock.sendall(line.encode(), _socket.MSG_NOSIGNAL)
         if hold:
             sock.recv(64)
     finally:
@@ -77,7 +97,7 @@ def _report(words: "list[object]", hold: bool) -> None:
 
 def _report_world(mpi: "Any") -> None:
     if mpi.Is_initialized():
-        must_fit = _role == "each" and "torch.distributed" not in sys.modules  # a world of its own
+        must_fit = role == "each" and "torch.distributed" not in sys.modules  # a world of its own
         size = mpi.COMM_WORLD.size if must_fit else int(_size)
         _report(["world", size, mpi.get_vendor()[0]], hold=True)
 

@@ -2,16 +2,18 @@
 
 import gc
 import os
+import signal
 import socket
+from functools import partial
 from typing import Any
 
+from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
-from rankguard_launcher.drivers.hub.survey import Surveys, stacks_text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.blame import Facts, diagnose_stall
+from rankguard_launcher.rules.job.attempt import Job
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
@@ -26,7 +28,7 @@ from rankguard_launcher.system.runtime import Runtime
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 
-_OF_RECORD = (p.Snapshot, p.Phases, p.Joined)
+_OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped)
 
 
 class Hub:
@@ -44,7 +46,7 @@ class Hub:
         self._job: dict[str, Any] = {}
         self._tracker = mlflow.Tracker(runtime, self.record)
         self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
-        self._surveys = Surveys(self.loop, self._ask_all)
+        self._inquiries: Inquiries
         self._events: Messages = []
         self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
         self._master_addr = ""
@@ -80,8 +82,11 @@ class Hub:
         self._events.append((rank, event))
 
     def _step(self) -> None:
-        events, self._events = self._events, []
-        events = [e for e in events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)]
+        # A diagnosis that the last answer brings is added meanwhile, and goes in with this turn's.
+        events = [
+            e for e in self._events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)
+        ]
+        self._events = []
         events, orders = self.run.step(self.loop.now, events)
         self._trace.add(self.loop.now, events, orders)
         for rank, order in orders:
@@ -97,11 +102,13 @@ class Hub:
     def _take_aside(self, rank: int, event: p.Message) -> bool:
         """What the record wants of an event. True if the rules have no use for it."""
         if isinstance(event, p.Snapshot):
-            self._surveys.hear(rank, event)
+            self._inquiries.hear(rank, event)
             return True
         if isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
+        elif isinstance(event, p.Grouped):
+            self._inquiries.begin_pacing()
         elif rank == 0 and isinstance(event, p.Joined):
             fields = self.record.fields
             fields.update(ranks=event.size, slurm_job=event.slurm_job or fields["slurm_job"])
@@ -117,6 +124,8 @@ class Hub:
                     self._master_addr = self._address_of_rank_0(order.hosts)
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
+            case p.Deliver(signal.SIGTERM):
+                self._inquiries.keep_stacks(p.PARTING)  # supervisors answer that first
             case p.Paused(paused):
                 self.loop.paused = paused
             case p.Exit():
@@ -131,8 +140,8 @@ class Hub:
         match order:
             case p.Say(message):
                 self.runtime.say(message)
-            case p.Diagnose():
-                self._surveys.start(True, len(self.links.by_rank), self._diagnose)
+            case p.Diagnose(purpose):
+                self._inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
             case stages.BeginAttempt():
                 self._open()
                 self.begin_attempt()
@@ -173,11 +182,14 @@ class Hub:
             # The run that MLFLOW_RUN_ID is to name, unless it names one of the user's own.
             "run_id": None if os.environ.get("MLFLOW_RUN_ID") else record.fields["mlflow_run"],
             "tracking": self._tracker.run,
+            "logs": record.fields["log_dir"],
+            "flight": record.state_dir and record.path(store.FLIGHT),
         }
         self.runtime.guard.note(job=self._job, so_far=None)
         welcome = self._job | {"settings": vars(self.settings), "command": self._command}
         welcome["variables"] = self.variables | self._tracker.variables
         self.links = Links(self.loop, self.settings, welcome, self.post, self._answer)
+        self._inquiries = Inquiries(self.loop, self.run.job, self.links, record)
         record.publish_ticket(self.links.ticket)
 
     def _address_of_rank_0(self, hosts: int) -> str:
@@ -190,38 +202,19 @@ class Hub:
         name = "shutdown" if winding_down else "other" if job.roster.all_ready else "startup"
         self.record.timeline.set_background(self.record.now(), name, overrides=job.work_is_over)
 
-    # Subcommands and surveys
+    def _post_if_current(self, job: Job, event: p.Message) -> None:
+        if job is self.run.job:
+            self.post(event)
 
     def _answer(self, link: Link, message: p.Message) -> None:
+        """A subcommand."""
         match message:
-            case p.Query() if self.loop.paused:
-                link.send(self._view({}))
-            case p.Query(stacks):
-                count = len(self.links.by_rank)
-                self._surveys.start(stacks, count, lambda facts: link.send(self._view(facts)))
+            case p.Query():
+                self._inquiries.view(message, link.send)
             case p.Noticed() | p.Signalled():
                 self.post(stages.StopCommand())
                 self.post(message)
                 link.send("done")
-
-    def _ask_all(self, survey: p.Survey) -> None:
-        self.links.send(HUB, survey)
-        self.links.flush()
-
-    def _diagnose(self, facts: Facts) -> None:
-        self.record.keep_stacks(stacks_text(facts, every_rank=True))
-        self.post(diagnose_stall(facts))
-
-    def _view(self, facts: Facts) -> dict[str, Any]:
-        job = self.run.job
-        return {
-            "stage": "suspended" if self.loop.paused else type(job.stage).__name__.lower(),
-            "ranks": [
-                {"rank": rank, "host": member.host, "answered": rank in facts}
-                | dict(facts.get(rank, {}))
-                for rank, member in sorted(job.roster.members.items())
-            ],
-        }
 
     # Orders that take a while
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from rankguard._wire import net
+from rankguard._wire import memfd, net
 from rankguard_launcher import __version__
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
@@ -44,6 +44,7 @@ class Links:
         self._agents: set[Link] = set()
         self._joined: set[int] = set()
         self._input = os.dup(0)  # before a supervisor in this process gives it up
+        self._floor = memfd.create("rankguard-floor") if settings.label else None
         self._exit: p.Exit | None = None
         self._outbox: dict[Link, list[bytes]] = defaultdict(list)
         loop.watch(self._gate.fileno(), lambda: list(map(self.accept, self._gate.admit())))
@@ -90,6 +91,8 @@ class Links:
         self._loop.forget(self._gate.fileno())
         self._gate.close()
         os.close(self._input)
+        if self._floor:
+            os.close(self._floor)
 
     def address_of_rank_0(self, is_here: bool) -> str:
         """Taken from a connection between hosts, so it is known to work."""
@@ -153,14 +156,16 @@ class Links:
         self._joined.add(rank)
         self._ranks.setdefault(link, set()).add(rank)
         self.by_rank[rank] = link
-        streams, feed = [1, 2] if self.shares_output else [], ""
+        streams, feed = {1: 1, 2: 2} if self.shares_output else {}, ""
+        if self.shares_output and self._floor:
+            streams[p.FLOOR] = self._floor
         if self.carries_input and rank == self._stdin_rank:
             if link.socket.family == socket.AF_UNIX:
-                streams.append(0)
+                streams[0] = self._input
             else:
                 feed = self.ticket
         welcome = p.Welcome(self._welcome, tuple(streams), feed)
-        link.write(self._line(link, rank, welcome), [os.dup(fd or self._input) for fd in streams])
+        link.write(self._line(link, rank, welcome), list(map(os.dup, streams.values())))
         self._post(member, rank)
         if len(self._joined) == 1:
             self._check_room(member)

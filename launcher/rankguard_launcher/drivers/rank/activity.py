@@ -1,7 +1,5 @@
 """What this rank's programs say of their own progress: heartbeats, steps and phases."""
 
-import contextlib
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +18,9 @@ from rankguard._wire.board import (
     WORK,
 )
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model.settings import OFF, Settings
-from rankguard_launcher.rules.job.stall import sampling_interval
+from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop, Timer
-from rankguard_launcher.system.worker import Worker
 
 # Changes of phase are sent as they happen, up to a burst. Past that they are sampled.
 _PHASE_BURST, _PHASES_PER_SECOND = 500, 10
@@ -41,28 +37,16 @@ class Program:
 
 
 class Activity:
-    def __init__(
-        self, loop: Loop, settings: Settings, watch_file: bool, send: Callable[[p.Message], object]
-    ) -> None:
+    def __init__(self, loop: Loop, settings: Settings, send: Callable[[p.Message], object]) -> None:
         self.programs: list[Program] = []
         self._loop, self._settings, self._send = loop, settings, send
         self._gate, self._stop_at, self._task_stops_at = board.OPEN, NO_STEP, NO_STEP
         self._gone_beats = self._gone_work = self._gone_queued = 0
-        self._file = settings.stall_file if watch_file else None
-        self._file_reader = Worker(loop) if self._file else None
-        if self._file_reader:
-            self._file_reader.on_idle = self._report_sample
-        self._file_state: object = None
-        self._file_changes = 0
-        self._sample = self._take_sample()
-        self._sampler = Timer()
         self._started = time.monotonic_ns()
         self._phases: dict[tuple[Program, int], tuple[str, float | None]] = {}
         self._phases_sent = p.Phases([], None)
         self._allowance, self._allowed_at = float(_PHASE_BURST), loop.now
         self._phase_timer = Timer()
-        self._interval = OFF
-        self.sample_for(min(settings.stall_timeout, settings.stall_start_timeout or OFF))
 
     def attach(
         self, link: Link, pid: int, role: str, otherwise: Callable[[Any], object] = lambda _: None
@@ -107,12 +91,16 @@ class Activity:
             "phase": next(reversed(self._phases.values()), (None,))[0],
         }
 
-    def sample_for(self, timeout: float) -> None:
-        """Look often enough for this timeout. With no timeout anywhere, we never wake."""
-        if sampling_interval(timeout) < self._interval:
-            self._interval = sampling_interval(timeout)
-            self._sampler.cancel()
-            self._report_progress()
+    def beats(self) -> int:
+        return self._gone_beats + self._sum(BEATS)
+
+    def work(self) -> tuple[int, bool, int]:
+        """The batches done; whether one waits or runs; and the pieces of values moved."""
+        is_busy = self._sum(BUSY) > 0 or self._gone_queued + self._sum(QUEUED) > 0
+        return self._gone_work + self._sum(WORK), is_busy, self._sum(MOVED)
+
+    def _sum(self, slot: int) -> int:
+        return sum(program.board[slot] for program in self.programs)
 
     def _hear(self, program: Program, message: Any, otherwise: Callable[[Any], object]) -> None:
         match message:
@@ -147,37 +135,6 @@ class Activity:
             stop_at = self._task_stops_at if program.of_task else self._stop_at
             program.board[STOP_AT] = NO_STEP if program.dismissed else stop_at
             program.board[GATE] = board.DECIDED if program.dismissed else self._gate
-
-    def _take_sample(self) -> tuple[int, bool, int]:
-        boards = [program.board for program in self.programs]
-        count = self._gone_beats + self._gone_work + sum(b[BEATS] + b[WORK] for b in boards)
-        return (
-            count + self._file_changes,
-            any(b[BUSY] for b in boards) or self._gone_queued + sum(b[QUEUED] for b in boards) > 0,
-            sum(b[MOVED] for b in boards),
-        )
-
-    def _read_file(self) -> None:
-        """On a thread, since its file system may hang. Only opening makes NFS ask the server."""
-        state: object = "missing"
-        with contextlib.suppress(OSError):
-            fd = os.open(self._file or "", os.O_RDONLY | os.O_NONBLOCK)
-            stat = os.fstat(fd)
-            os.close(fd)
-            state = stat.st_ino, stat.st_size, stat.st_ctime_ns
-        self._file_changes += self._file_state not in (None, state)
-        self._file_state = state
-
-    def _report_progress(self) -> None:
-        if self._file_reader and not self._file_reader.backlog:
-            self._file_reader.do(self._read_file)
-        self._report_sample()
-        self._sampler = self._loop.later(self._interval, self._report_progress)
-
-    def _report_sample(self) -> None:
-        before, self._sample = self._sample, self._take_sample()
-        if before != self._sample:
-            self._send(p.Progress(before[0] != self._sample[0], self._sample[1]))
 
     def _report_phases(self) -> None:
         if self._phase_timer.callback:

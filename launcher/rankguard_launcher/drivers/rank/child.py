@@ -10,19 +10,16 @@ from rankguard_launcher.drivers.rank.delivery import Recipients
 from rankguard_launcher.drivers.rank.output import Output
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Ended
+from rankguard_launcher.model.symptoms import is_echo, is_timeout
 from rankguard_launcher.system import guard, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
-# What libraries say when a peer has died.
-_ECHO = (
-    r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
-    r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
-)
 SAME_SIGNAL_WAIT = 0.2
 # The end of torchrun's own traceback.
 _ROOT_CAUSE = r"(?s)Root Cause \(first.*?rank +: (\d+) .*?exitcode +: (-?\d+) \(pid: (\d+)\)"
 _WORDS_KEPT = 64
+_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
 
 
 class LastWords(NamedTuple):
@@ -45,6 +42,7 @@ class Child:
         self.gone = False  # and so is the program behind it, if that was told to save
         self.ours = False  # we have begun to end it
         self.failure: Ended | None = None  # announced while it still ran
+        self.gave_up = ""  # its last words, if they are of waiting for a peer in vain
         self._last_words = deque([LastWords()], _WORDS_KEPT)
         self._runtime, self._report = runtime, report
         self._signalled: list[Process] = []
@@ -61,16 +59,26 @@ class Child:
         process = procfs.find(self.pid)
         return self.status is not None or bool(process and process.exiting)
 
+    @property
+    def has_failed(self) -> bool:
+        """By itself, and not for a peer's failure or a signal to the job."""
+        end = self._end
+        if not end or not end.code or end.echo or end.code == 128 + self._signum:
+            return False
+        return bool(not end.ours or self.failure or self._last_words[-1].pid == self.pid)
+
     def announce(
         self, code: int, how: str, detail: str = "", echo: bool = False, batch: str | None = None
     ) -> None:
         if not self.failure and self.status is None:
             end = Ended(self.role, code, how, detail or self.last_lines(), False, self.ours)
-            self.failure = end.replace(echo=echo or is_echo(code, end.detail), batch=batch)
+            end = end.replace(echo=echo or is_echo(code, end.detail), batch=batch)
+            self.failure = end if detail else self._with_last_words(end)
             self._report(self.failure)
 
     def hear(self, words: LastWords) -> None:
         self._last_words.append(words)
+        self._note_symptoms(words.code, words.traceback)
 
     def exited(self, status: int, for_memory: bool, **of_world: bool) -> None:
         self.status = status
@@ -82,13 +90,37 @@ class Child:
             end = end.replace(how=words.how)
         if inner := re.search(_ROOT_CAUSE, words.traceback):
             end = self._of_inner_rank(end, *map(int, inner.groups()))
-        echo = is_echo(code, end.detail)
-        self._end = end.replace(echo=echo, batch=words.batch, **of_world)
+        # NCCL's watchdog says that it has timed out long before it aborts.
+        symptoms = self.last_lines(1000) if code == 128 + signal.SIGABRT else end.detail
+        self._note_symptoms(code, symptoms)
+        end = end.replace(
+            echo=is_echo(code, end.detail), timed_out=code != 0 and is_timeout(symptoms)
+        )
+        if code and not words.traceback and not inner:
+            end = self._with_last_words(end)
+        self._end = end.replace(batch=words.batch, **of_world)
         if code - 128 in guard.ENDING and not (self.ours or self._signum):
             # Slurm may be signalling every process, and have come to this one before us.
             self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
             self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
         self.check()
+
+    def _note_symptoms(self, code: int, words: str) -> None:
+        is_victim = code and (is_timeout(words) or is_echo(code, words))
+        self.gave_up = (words[-4000:] or "a broken pipe") if is_victim else ""
+
+    def _with_last_words(self, end: Ended) -> Ended:
+        """Of one that left no traceback."""
+        if end.code - 128 in _CRASHES:
+            from rankguard_launcher.drivers.rank import crash
+
+            output = self.last_lines(1000)
+            if stack := crash.explain(output):
+                before = output.rpartition("Fatal Python error")[0]
+                return end.replace(detail=stack, echo=is_echo(end.code, before))
+        if self.output and (self.output.is_native or end.code - 128 in _CRASHES):
+            return end.replace(detail=self.output.last_lines_of_both())
+        return end
 
     def _words_behind(self, code: int) -> LastWords:
         own = [words for words in self._last_words if words.pid == self.pid]
@@ -113,16 +145,13 @@ class Child:
             self.gone = True
             self._report(self._end)
 
-    def deliver(self, signum: int, spared: set[int]) -> None:
-        """Pass on a signal that ends the job. `spared` have had it from somebody else."""
+    def expect(self, signum: int) -> list[Process]:
+        """A signal is to end the job. Returns those to which it must be passed on."""
         self._signum = signum
         recipients = Recipients(self._roots(), signum)
         self._entrusted = recipients.entrusted
         self._signalled = recipients.handlers + [program for _, program in self._entrusted]
-        for process in recipients.of_ending():
-            if process.pid not in spared:
-                process.send(signum, signal.SIGCONT)
-        self.check()
+        return recipients.of_ending()
 
     def handlers(self, signum: int) -> list[Process]:
         """Those to which a signal that does not end the job is passed on."""
@@ -140,10 +169,3 @@ class Child:
 
 def _how(status: int) -> str:
     return f"killed by {text.signal_name(-status)}" if status < 0 else f"exited with {status}"
-
-
-def is_echo(code: int, detail: str) -> bool:
-    """Whether a failure reads like the result of a peer's."""
-    if code in (0, 128 + signal.SIGKILL):
-        return False
-    return code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, detail[-2000:]))

@@ -16,7 +16,10 @@ _HOOK = os.path.join(os.path.dirname(rankguard.__file__), "_hook")
 _LONGEST_VALUE = 32_000  # in characters: exec takes 128 KiB for one variable
 _THIS_JOB_ONLY = [
     "RANKGUARD_" + name
-    for name in "EACH REPORT MLFLOW REQUEUE MAX_RESTARTS SERVER LEADER FOLLOWER STOP_HELPER".split()  # noqa: SIM905
+    for name in (
+        *("EACH", "REPORT", "MLFLOW", "REQUEUE", "MAX_RESTARTS", "LABEL", "SHOW_RANKS"),
+        *("SERVER", "LEADER", "FOLLOWER", "STOP_HELPER"),
+    )
 ]
 
 

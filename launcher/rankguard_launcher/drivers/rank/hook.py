@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from rankguard_launcher.drivers.rank.child import Child, LastWords, is_echo
+from rankguard_launcher.drivers.rank.child import Child, LastWords
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.symptoms import is_echo, is_timeout
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime
@@ -71,6 +72,8 @@ class HookReports:
                 self._is_hooked = True
                 if not self._world.joined(size, vendor, self._is_command(pid)):
                     return
+            case ["imported", _]:
+                self._send(p.Imported())
             case ["leaving", _]:
                 self._note(pid)
             case ["failing", code, how, traceback, batch, in_world]:
@@ -102,7 +105,8 @@ class HookReports:
         if child.role != "rank" or child.status is not None or not (own or words.in_world):
             return False
         detail = words.traceback or child.last_lines()
-        self._send(p.Failing(words.code, how, detail, is_echo(words.code, detail), own))
+        echo, timed_out = is_echo(words.code, detail), is_timeout(detail)
+        self._send(p.Failing(words.code, how, detail, echo, own, timed_out=timed_out))
         self._latest = process
         if not own:
             self._await_exit(process)

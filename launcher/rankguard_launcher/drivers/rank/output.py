@@ -1,10 +1,14 @@
-"""Where an --each command's output goes: as launchers have it, a rank cannot spoil another's.
+"""Where a rank's output goes: as launchers have it, a rank cannot spoil another's.
 
-a terminal               as it is, so that bars and colour work
-standard error           through a tap, for its last lines
-standard output          through the same tap if both go to one place, which keeps their order
-a file that ranks share  through a tap, or `>/dev/stdout` in one rank would truncate it
-a pipe that ranks share  opened anew, or one rank's O_NONBLOCK would be every rank's
+A stream is left as it is unless one of these needs it to pass through a tap:
+
+    a flag that reads all output   both streams; a terminal's tap is a terminal too
+    the last lines of a failure    standard error, and a native program's standard output
+    a stall timeout                standard output, to see exactly when there is some
+    one place for both streams     standard output takes the same tap, which keeps their order
+    a file that ranks share        or `>/dev/stdout` in one rank would truncate it
+
+A pipe that ranks share is opened anew, or one rank's O_NONBLOCK would be every rank's.
 """
 
 import contextlib
@@ -12,43 +16,78 @@ import os
 import signal
 import stat
 from collections.abc import Callable
+from typing import NamedTuple
 
+from rankguard._wire import memfd
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.outlet import Outlet
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.tap import Tap
+from rankguard_launcher.system.tap import Tap, last_lines
+
+_DISK_WAIT = 10.0
+_SUFFIXES = {1: "out", 2: "err"}
+
+
+class Streams(NamedTuple):
+    """What the hub has said of this rank's output."""
+
+    are_shared: bool  # ranks write straight to the streams of the rankguard in front
+    floor: int | None  # see labels.py
+    log_folder: str | None
 
 
 class Output:
-    def __init__(self, runtime: Runtime, is_shared: bool) -> None:
-        """Give the command `fds`, and then call `handed_over`."""
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        place: Place,
+        streams: Streams,
+        is_native: bool,
+        send: Callable[[p.Message], object],
+    ) -> None:
+        """Give each command `fds`, and then call `handed_over`."""
         self.fds: dict[int, int] = {}
-        self._stderr = self._stdout = runtime.stderr
-        self._errors = None if os.isatty(2) else Tap(runtime.loop, runtime.stderr)
-        self._taps = [self._errors] if self._errors else []
-        mode = os.fstat(1).st_mode
-        if self._errors:
-            self.fds[2] = self._errors.writing
-        if self._errors and os.path.sameopenfile(1, 2):
-            self.fds[1] = self._errors.writing
-        else:
-            self._stdout = Outlet(runtime.loop, 1)
-            if is_shared and stat.S_ISREG(mode):
-                self._taps.append(Tap(runtime.loop, self._stdout))
-                self.fds[1] = self._taps[-1].writing
-            elif is_shared and stat.S_ISFIFO(mode):
-                with contextlib.suppress(OSError):  # it is another user's, or has no reader
-                    self.fds[1] = os.open("/proc/self/fd/1", os.O_WRONLY | os.O_NONBLOCK)
-                    os.set_blocking(self.fds[1], True)
+        self.taps: dict[int, Tap] = {}
+        self.is_native, self.is_hidden = is_native, not settings.shows(place.rank)
+        self._runtime, self._settings, self._place, self._send = runtime, settings, place, send
+        self._consoles = self._open_consoles(streams)
+        self._outlets: dict[int, list[Outlet]] = {1: [], 2: []}
+        self._is_revealed = False
+        for fd in (2, 1):
+            self._outlets[fd] += [] if self.is_hidden else [self._consoles[fd]]
+            self._outlets[fd] += [self._log(streams.log_folder, fd)] if streams.log_folder else []
+            self._connect(fd, streams)
         self.stdout = os.fstat(self.fds.get(1, 1))
 
     def handed_over(self) -> None:
         for fd in set(self.fds.values()):
             os.close(fd)
+        self.fds = {}
 
     def last_lines(self, count: int = 10) -> str:
-        return self._errors.last_lines(count) if self._errors else ""
+        """Of standard error."""
+        return last_lines(self.taps[2].tail(), count) if 2 in self.taps else ""
+
+    def last_lines_of_both(self) -> str:
+        is_apart = self.taps.get(1) is not self.taps.get(2) or not self.taps
+        printed = last_lines(self._tail_of_stdout()).splitlines() if is_apart else []
+        return "\n".join(
+            [*(text.FROM_STDOUT + line for line in printed), self.last_lines()]
+        ).strip()
+
+    def reveal(self) -> None:
+        """The rank has failed, so its last lines appear even if --show-ranks leaves it out."""
+        if self.is_hidden and not self._is_revealed:
+            self._is_revealed = True
+            if lines := self.last_lines_of_both():
+                indented = "".join(f"\n  {line}" for line in lines.split("\n"))
+                self._runtime.say(f"the last lines of rank {self._place.rank}:{indented}")
 
     def is_held_by(self, process: Process) -> bool:
         with contextlib.suppress(OSError):
@@ -64,13 +103,74 @@ class Output:
 
             if unwritten := stdio.take_output(process):
                 self._drain()
-                self._stdout.write(unwritten)
+                for outlet in self._outlets[1]:
+                    outlet.write(unwritten)
 
     def flush(self, done: Callable[[], object]) -> None:
-        """Once the command is gone."""
+        """Once the commands are gone."""
+
+        def await_next() -> None:
+            outlets.pop().when_idle(await_next) if outlets else done()
+
         self._drain()
-        self._stdout.when_idle(lambda: self._stderr.when_idle(done))
+        outlets = [self._runtime.stderr, *self._outlets[2], *self._outlets[1]]
+        for outlet in outlets:
+            outlet.end()
+        await_next()
+
+    def _open_consoles(self, streams: Streams) -> dict[int, Outlet]:
+        loop, place = self._runtime.loop, self._place
+        if not self._settings.label:
+            return {1: Outlet(loop, 1), 2: self._runtime.stderr}
+        from rankguard_launcher.system.labels import Floor, Labelled
+
+        file = streams.floor or (memfd.create("rankguard-floor") if place.size == 1 else None)
+        out, err = (Floor(file, slot) if file else None for slot in (0, 1))
+        floors = {1: out, 2: out if os.path.sameopenfile(1, 2) else err}
+        return {fd: Labelled(loop, fd, place.rank, floor) for fd, floor in floors.items()}
+
+    def _log(self, folder: str, fd: int) -> Outlet:
+        from rankguard_launcher.system.logfile import LogFile
+
+        path = os.path.join(folder, f"rank-{self._place.rank}.{_SUFFIXES[fd]}")
+        patience = min(_DISK_WAIT, self._settings.stop_timeout / 4)
+        return LogFile(
+            self._runtime.loop, path, patience, lambda s: self._send(p.Trouble("log", s))
+        )
+
+    def _connect(self, fd: int, streams: Streams) -> None:
+        mode = os.fstat(fd).st_mode
+        if fd == 1 and 2 in self.taps and os.path.sameopenfile(1, 2) and not streams.log_folder:
+            self.taps[1], self._outlets[1] = self.taps[2], self._outlets[2]
+        elif self._needs_tap(fd, mode, streams.are_shared):
+            self.taps[fd] = Tap(self._runtime.loop, self._outlets[fd], like=fd)
+        elif fd == 1 and streams.are_shared and stat.S_ISFIFO(mode):
+            with contextlib.suppress(OSError):  # it is another user's, or has no reader
+                self.fds[1] = os.open("/proc/self/fd/1", os.O_WRONLY | os.O_NONBLOCK)
+                os.set_blocking(self.fds[1], True)
+        if fd in self.taps:
+            self.fds[fd] = self.taps[fd].writing
+
+    def _needs_tap(self, fd: int, mode: int, is_shared: bool) -> bool:
+        if self._settings.reads_output:
+            return True
+        is_wanted = self.is_native or self._settings.has_stall_timeout
+        if os.isatty(fd):  # Open MPI's is nobody's screen
+            return fd == 1 and is_wanted and self._place.launcher == "openmpi" and not is_shared
+        if stat.S_ISREG(mode):
+            return fd == 2 or is_shared
+        return fd == 2 or (is_wanted and not stat.S_ISCHR(mode))
+
+    def _tail_of_stdout(self) -> bytes:
+        if 1 in self.taps:
+            return self.taps[1].tail()
+        with contextlib.suppress(OSError):
+            if stat.S_ISREG(self.stdout.st_mode):  # this rank's own file
+                with open("/proc/self/fd/1", "rb", buffering=0) as file:
+                    end = os.lseek(1, 0, os.SEEK_CUR)
+                    return os.pread(file.fileno(), min(end, 4096), max(end - 4096, 0))
+        return b""
 
     def _drain(self) -> None:
-        for tap in self._taps:
+        for tap in self.taps.values():
             tap.drain()

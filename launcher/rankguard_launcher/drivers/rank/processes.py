@@ -9,12 +9,16 @@ from rankguard_launcher.drivers.rank import program
 from rankguard_launcher.drivers.rank.activity import Activity
 from rankguard_launcher.drivers.rank.callers import Callers
 from rankguard_launcher.drivers.rank.child import Child
+from rankguard_launcher.drivers.rank.collectives import Collectives
 from rankguard_launcher.drivers.rank.environment import Environment, has_own_server
 from rankguard_launcher.drivers.rank.hook import HookReports
-from rankguard_launcher.drivers.rank.output import Output
+from rankguard_launcher.drivers.rank.lines import Lines
+from rankguard_launcher.drivers.rank.output import Output, Streams
+from rankguard_launcher.drivers.rank.progress import Progress
 from rankguard_launcher.drivers.rank.serving import Serving
 from rankguard_launcher.drivers.rank.signals import Signals
-from rankguard_launcher.drivers.rank.survey import Surveyor
+from rankguard_launcher.drivers.rank.survey.subject import Subject
+from rankguard_launcher.drivers.rank.survey.surveyor import Surveyor
 from rankguard_launcher.drivers.rank.teardown import Teardown
 from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
@@ -22,8 +26,8 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import OFF, Settings
-from rankguard_launcher.sites import mpi, placement
-from rankguard_launcher.system import cgroup, guard, procfs
+from rankguard_launcher.sites import mpi, placement, scheduler
+from rankguard_launcher.system import cgroup, guard, procfs, programs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime
 
@@ -38,16 +42,22 @@ class Processes:
         place: placement.Place,
         job: dict[str, Any],
         send: Callable[[p.Message], object],
-        shares_output: bool,
+        streams: Streams,
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
-        self._loop, self._shares_output = runtime.loop, shares_output
+        self._loop, self._streams = runtime.loop, streams
+        self._output: Output | None = None
         self._callers = Callers(self._loop)
-        self._activity = Activity(self._loop, settings, place.rank == 0, send)
+        self._activity = activity = Activity(self._loop, settings, send)
+        collectives = Collectives(send)
+        self._progress = Progress(
+            self._loop, settings, place.rank == 0, activity, collectives, send
+        )
         self._signals = Signals(runtime, self._callers, self._activity, send)
-        self._surveyor = Surveyor(runtime, self.children, self._activity, send)
+        parts = self.children, activity, self._progress, collectives
+        self._surveyor = Surveyor(Subject(runtime, place, *parts, job["flight"]), send)
         self._world = World(runtime, place, send, self._aborted)
         self._has_own_server = has_own_server(settings, place.rank)
         self._serving = Serving(self._has_own_server, send)
@@ -65,6 +75,7 @@ class Processes:
             "client": self._serving.attach_client,
             "term": self._attach_term,
             "hook": self._hook.attach,
+            "collectives": collectives.attach,
         }
         runtime.children.before_reaping = self._hear_everything
         runtime.children.after_reaping = self._check_children
@@ -87,7 +98,8 @@ class Processes:
             case p.Deliver(signum):
                 self._callers.drain()
                 self._hook.stop_holding()
-                self._signals.deliver(signum, self.command, self._hook.leaving())
+                deliver = self._signals.prepare(signum, self.command, self._hook.leaving())
+                self._surveyor.after_urgent(deliver, p.SURVEY_TIME[p.PARTING])
             case p.Relay():
                 self._signals.relay(order, self.command)
             case p.Freeze():
@@ -95,7 +107,7 @@ class Processes:
             case p.StopAt(step):
                 self._activity.decide(step)
             case p.Phases(stall_timeout=timeout):
-                self._activity.sample_for(timeout or OFF)
+                self._progress.sample_for(timeout or OFF)
             case p.Watch(on):
                 self._watch(on)
             case p.Release():
@@ -118,8 +130,9 @@ class Processes:
                 self._loop.paused = paused
                 self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
             case p.Terminate():
-                self._terminate(order)
+                self._terminate_after_survey(order)
             case p.Kill():
+                self._surveyor.release()
                 self._terminate(p.Terminate(stalled=True)).kill()
             case _:
                 raise TypeError(f"nothing carries out {order}")
@@ -145,6 +158,14 @@ class Processes:
             return
         environ = environment.in_world()
         argv = self._job["command"] if settings.each else environment.server_command()
+        if settings.each or settings.reads_output:
+            is_native = settings.each and programs.is_native(argv)
+            self._output = Output(
+                self._runtime, settings, place, self._streams, is_native, self._send
+            )
+        self._progress.start(Lines(self._loop, settings, self._output, self._family))
+        if scheduler.current().job_id():
+            self._loop.start(self._surveyor.keep_reading_stacks())
         with self._world.joining(environ):
             started = self._spawn(
                 "rank", argv, environment.seal(environ, "each" if settings.each else "server")
@@ -165,13 +186,13 @@ class Processes:
             self._probe = Probe(self._runtime, settings, environ, self._send)
 
     def _spawn(self, role: str, argv: list[str], environ: dict[str, str]) -> bool:
-        runtime, each = self._runtime, self.settings.each
+        runtime, settings, each = self._runtime, self.settings, self.settings.each
         child = Child(runtime, role, self._send)
         fds = {} if each or role == "task" else {0: runtime.null}
-        if each:
-            child.output = Output(runtime, self._shares_output)
-            fds |= child.output.fds
-        if self._place.size > 1:  # for the start-up hook
+        child.output = self._output if each else None
+        fds |= self._output.fds if self._output else {}
+        environ["_RANKGUARD_PARENT"] = str(os.getpid())  # these two are for the start-up hook
+        if self._place.size > 1 or settings.reads_output or settings.has_stall_timeout:
             stdout = os.fstat(fds.get(1, 1))
             environ["_RANKGUARD_STDOUT"] = f"{stdout.st_dev}:{stdout.st_ino}"
         # Slurm may send these to every process, and neither of the two is meant to die of them.
@@ -191,6 +212,10 @@ class Processes:
                 child.output.handed_over()
         self.children[role] = child
         return True
+
+    def _family(self) -> list[procfs.Process]:
+        rank = self.children.get("rank")
+        return self._runtime.children.family(rank.pid) if rank else []
 
     def _stop_servers(self) -> None:
         if self._has_own_server and not self.settings.stop_helper:
@@ -265,6 +290,8 @@ class Processes:
             finalized=world.finalized,
             absent=not world.dialled and self._runtime.children.are_gone,
         )
+        if self._output and child.has_failed:
+            self._output.reveal()
 
     def _check_children(self) -> None:
         for child in self.children.values():
@@ -286,6 +313,15 @@ class Processes:
 
     # Ending
 
+    def _terminate_after_survey(self, order: p.Terminate) -> None:
+        def terminate() -> None:
+            self._terminate(order.replace(patience=max(until - self._loop.now, 0)))
+
+        until = self._loop.now + order.patience
+        if self._surveyor.is_urgent:
+            self._send(p.Finishing())
+        self._surveyor.after_urgent(terminate, order.patience)
+
     def _terminate(self, order: p.Terminate) -> Teardown:
         if self._teardown:
             return self._teardown
@@ -293,12 +329,14 @@ class Processes:
         if self._probe:
             self._probe.stopped = True
         self._watch(False)
+        self._progress.stop()
+        if self._output:
+            self._output.handed_over()  # a served job's, which a stop helper might have needed
         self._activity.decide(None)
         self._hear_everything()
         self._hook.stop_holding()
-        self._teardown = Teardown(
-            self._runtime, self.settings, self.children, self._world, self._hook, self._send
-        )
+        parts = self.children, self._world, self._hook, self._output
+        self._teardown = Teardown(self._runtime, self.settings, *parts, self._send)
         self._teardown.start(order)
         self._kill_starting_server()
         return self._teardown

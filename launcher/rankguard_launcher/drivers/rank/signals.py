@@ -30,10 +30,19 @@ class Signals:
         # Slurm may be signalling every process, and have come to another host first.
         self._slurm_lag = SAME_SIGNAL_WAIT if "SLURM_STEP_ID" in os.environ else 0
 
-    def deliver(self, signum: int, command: Child | None, leaving: list[int]) -> None:
+    def prepare(self, signum: int, command: Child | None, leaving: list[int]) -> Callable[[], None]:
+        """Returns the delivery of a signal that ends the job, whose effects we now expect."""
+
+        def deliver() -> None:
+            for process in recipients:
+                if process.pid not in self._caught_term and process.pid not in leaving:
+                    process.send(signum, signal.SIGCONT)
+            if command:
+                command.check()
+
         self.signum = signum
-        if command and not command.gone:
-            command.deliver(signum, {*self._caught_term, *leaving})
+        recipients = command.expect(signum) if command and not command.gone else []
+        return deliver
 
     def relay(self, order: p.Relay, command: Child | None) -> None:
         def relay() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from rankguard._wire import net
 from rankguard_launcher import __version__
+from rankguard_launcher.drivers.rank.output import Streams
 from rankguard_launcher.drivers.rank.processes import Processes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
@@ -119,11 +120,17 @@ class Supervisor:
             for name in ("follower", "probe", "interface"):
                 job["settings"][name] = self._own["settings"].get(name)
         os.environ.update(job["variables"])
+        floor = None
         for own in welcome.streams if self._link.fds else ():  # they go with a link that closes
-            os.dup2(shared := self._link.fds.pop(0), own)
-            os.close(shared)
-        shares_output = 1 in welcome.streams
-        self._processes = Processes(self._runtime, self._place, job, self._post, shares_output)
+            shared = self._link.fds.pop(0)
+            if own == p.FLOOR:
+                floor = shared
+            else:
+                os.dup2(shared, own)
+                os.close(shared)
+        logs = job["logs"] and os.path.join(job["logs"], f"attempt-{job['attempt']}")
+        streams = Streams(1 in welcome.streams, floor, logs)
+        self._processes = Processes(self._runtime, self._place, job, self._post, streams)
         self._settle_input(welcome.feed)
 
     def _settle_input(self, feed: str) -> None:

@@ -5,6 +5,7 @@ from math import inf
 
 from rankguard_launcher.drivers.rank.child import Child
 from rankguard_launcher.drivers.rank.hook import HookReports
+from rankguard_launcher.drivers.rank.output import Output
 from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
@@ -27,11 +28,12 @@ class Teardown:
         children: dict[str, Child],
         world: World,
         hook: HookReports,
+        output: Output | None,
         send: Callable[[p.Message], object],
     ) -> None:
         self._runtime, self._settings, self._children = runtime, settings, children
         self._world, self._hook, self._send = world, hook, send
-        self._output = children["rank"].output if "rank" in children else None
+        self._output = output
         self._waiting: Waiting | None = None
         self._stuck_at = inf
         self._reader_timer = Timer()

@@ -7,7 +7,7 @@ from operator import itemgetter
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Cause, Message
-from rankguard_launcher.rules.job import exits, stages, startup
+from rankguard_launcher.rules.job import blaming, exits, stages, startup
 from rankguard_launcher.rules.job.state import State
 from rankguard_launcher.rules.job.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -35,6 +35,7 @@ class Job(State):
                 break
             self._apply(HUB, kind())
         self.findings.settle()
+        blaming.absentee(self)
         orders, self.orders = self.orders, []
         return orders
 

@@ -64,6 +64,16 @@ def _is_victim_of_a_loss(findings: v.Findings, end: p.Ended) -> bool:
     return is_first or (end.code == 1 and findings.has(v.NODE_LOST))
 
 
+def absentee(job: State) -> None:
+    """If the first cause is a timeout, name the rank that it waited for, or nobody."""
+    causes = job.findings.causes
+    if causes and (found := job.timeouts.take(causes[0])):
+        message = f"{found.why or 'no rank stands out'}; rank {causes[0].rank} timed out"
+        hint = "If it was only slow, raise the timeout of the process group or the store."
+        cause = job.naming(found, causes[0].replace(message=message, hint=hint))
+        job.findings.precede(cause if found.rank is not None else cause.replace(detail=""))
+
+
 def task(job: State) -> None:
     """Once, and after the failures that the task's may follow from."""
     end = job.task.end

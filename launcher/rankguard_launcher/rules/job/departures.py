@@ -48,6 +48,7 @@ class Departures:
     def fail(self, rank: int, event: Failing, now: float) -> None:
         kind = Kind.COMMAND if event.own else Kind.WRAPPED if event.told else Kind.GUESSED
         end = Ended("rank", event.code, event.how, event.detail, gone=False, echo=event.echo)
+        end = end.replace(timed_out=event.timed_out)
         if not self.is_certain(rank):
             self.by_rank.pop(rank, None)
             self.by_rank[rank] = Departure(kind, end, now)

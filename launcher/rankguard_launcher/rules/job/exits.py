@@ -26,6 +26,7 @@ def rank_ended(job: State, rank: int, end: p.Ended) -> None:
     note_end(job, rank, end, by_us)
     is_expected = not end.code and (each or isinstance(job.stage, stages.Stopping))
     if is_new and not by_us and not is_expected:
+        _note_timeout(job, rank, end.timed_out, is_new=False)
         rollcall.suspect(job, rank, end)
     stage = job.stage
     helper_runs = isinstance(stage, stages.Stopping) and stage.helper_runs
@@ -52,6 +53,7 @@ def take_hint(job: State, rank: int, event: p.Failing) -> None:
     """The failing program is held until we know whether any rank had died before it."""
     if rank in job.roster.fates:
         return
+    _note_timeout(job, rank, event.timed_out, is_new=True)
     departures = job.departures
     is_first = not (job.hint_call or job.suspects.ends or departures.evidence(job.now, False))
     departures.fail(rank, event, job.now)
@@ -64,6 +66,12 @@ def take_hint(job: State, rank: int, event: p.Failing) -> None:
         job.order(p.RollCall(for_hint=True))
     elif not job.hint_call and not job.suspects.roll_call:
         job.order(p.Release(), rank)
+
+
+def _note_timeout(job: State, rank: int, timed_out: bool, is_new: bool) -> None:
+    """The survey goes out before any order to end, and supervisors answer it first."""
+    if job.roster.size != 1 and job.timeouts.note(rank, timed_out, job.now, is_new):
+        job.order(p.Diagnose(p.TIMEOUT))
 
 
 def hear_roll_call(job: State, rank: int, answer: p.Present) -> None:

@@ -3,31 +3,44 @@
 from math import inf
 
 from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.job.sources import Sources
+
+# The learnt rule: once progress has been seen STEADY times, a stall is a silence of GAPS times the
+# longest gap so far, and of SHORTEST seconds at least.
+STEADY, GAPS, SHORTEST = 5, 10, 300.0
+SOONEST_LOOK = 0.2  # reports that are closer than this are of one moment
 
 
 def sampling_interval(timeout: float) -> float:
     """How often supervisors look for progress. A stall is seen at most two intervals late."""
-    return min(max(timeout / 25, 0.1), 5) if timeout < inf else inf
+    return min(max(timeout / 25, 0.1), 5)
 
 
 class StallWatch:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._since = inf  # when progress was last heard of; infinite after a warning
-        self._has_advanced = False
+        self._since = inf  # when the clock was last restarted; infinite after a warning
+        self._advanced: set[str] = set()  # by source
+        self._moments, self._moment, self._longest_gap = 0, -inf, 0.0
         self._phase_timeouts: dict[int, float] = {}
         self._phase_timeout: float | None = None
+        self.sources = Sources(settings)
         self.shortest_phase_timeout: float = inf
         self.busy = False
         self.diagnosed_by = inf  # set once a stall is to end the job
+        self.finding = ""  # the latest stall, in words
         self.saving = False  # a signal or a notice has come
 
     @property
+    def ends_job(self) -> bool:
+        """Only if the user asked for it. Otherwise the learnt rule gives a warning."""
+        is_asked = self._given < inf or self._settings.learns_stall
+        return is_asked and self._settings.stall_action == "abort"
+
+    @property
     def timeout(self) -> float:
-        settings = self._settings
-        usual = None if self._has_advanced else settings.stall_start_timeout
-        timeout = self._phase_timeout or usual or settings.stall_timeout
-        return max(timeout, settings.checkpoint_timeout) if self.saving else timeout
+        timeout = self._given if self._given < inf else self._learnt
+        return max(timeout, self._settings.checkpoint_timeout) if self.saving else timeout
 
     @property
     def deadline(self) -> float:
@@ -36,9 +49,33 @@ class StallWatch:
         # Progress made just before the timeout is heard of up to one interval later.
         return self._since + self.timeout + sampling_interval(self.timeout)
 
-    def restart(self, now: float, advanced: bool = False) -> None:
+    @property
+    def _given(self) -> float:
+        has_started = any(map(self.sources.ends_the_start, self._advanced))
+        at_first = None if has_started else self._settings.stall_start_timeout
+        return self._phase_timeout or at_first or self._settings.stall_timeout
+
+    @property
+    def _learnt(self) -> float:
+        return max(GAPS * self._longest_gap, SHORTEST) if self._moments >= STEADY else inf
+
+    def restart(self, now: float) -> None:
         self._since = now
-        self._has_advanced |= advanced
+
+    def advance(self, now: float, source: str) -> None:
+        self._advanced.add(source)
+        if now >= self._moment + SOONEST_LOOK / 2:
+            if self._moment > -inf:
+                self._longest_gap = max(self._longest_gap, now - self._moment)
+            self._moments, self._moment = self._moments + 1, now
+
+    def rest(self) -> None:
+        """A time with no batch to run is no gap."""
+        self._moment = -inf
+
+    def change_source(self, now: float) -> None:
+        """The new one has yet to show that it is steady."""
+        self._since, self._moments = now, 0
 
     def silence(self) -> None:
         self._since = inf

@@ -12,6 +12,7 @@ from rankguard_launcher.rules.job.batches import Batches
 from rankguard_launcher.rules.job.departures import Departures
 from rankguard_launcher.rules.job.roster import Roster
 from rankguard_launcher.rules.job.stall import StallWatch
+from rankguard_launcher.rules.job.timeouts import Timeouts
 from rankguard_launcher.rules.table import Messages
 
 
@@ -79,6 +80,8 @@ class State:
         self.hint_call: tuple[int, RollCall] | None = None  # about a rank that says it is failing
         self.stop = Stop()
         self.stall = StallWatch(settings)
+        self.timeouts = Timeouts()
+        self.troubles: set[str] = set()  # those that the user has been warned of
         self.shutdown_by = inf  # set once the work is over
 
     @property
@@ -107,3 +110,7 @@ class State:
         if rank is None or rank == HUB:
             return Cause(kind, code, message, None, None, detail, hint)
         return Cause(kind, code, message, rank, self.roster.host(rank), detail, hint)
+
+    def naming(self, found: p.Diagnosed, cause: Cause) -> Cause:
+        host = None if found.rank is None else found.host or self.roster.host(found.rank)
+        return cause.replace(rank=found.rank, host=host, detail=found.detail)

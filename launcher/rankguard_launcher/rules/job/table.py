@@ -78,6 +78,9 @@ on(p.Relay,          {STARTED: signals.relay, JOINING | ENDING: nothing})
 
 # Watchdogs and losses
 on(p.Progress,       {LIVE: watchdog.note_progress, ENDING: nothing})
+on(p.Grouped,        {LIVE: watchdog.note_group, ENDING: nothing})
+on(p.Imported,       {ALWAYS: watchdog.note_import})
+on(p.Trouble,        {ALWAYS: watchdog.warn_once})
 on(p.Phases,         {LIVE: watchdog.note_phases, ENDING: nothing})
 on(p.Diagnosed,      {ALWAYS: watchdog.diagnosed})
 on(p.Lost,           {LIVE: losses.lose, ENDING: losses.note_loss})

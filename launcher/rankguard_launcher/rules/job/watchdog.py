@@ -7,13 +7,43 @@ from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.rules.job import blaming, ending
 from rankguard_launcher.rules.job.state import State
 
-DIAGNOSIS_WAIT = 1.0
+DIAGNOSIS_WAIT = p.SURVEY_TIME[p.STALLED] + 0.5
+_REMEDIES = {
+    p.HEARTBEATS: " or call heartbeat() more often",
+    p.COLLECTIVES: ", or name the lines that show progress with --progress-pattern",
+    p.OUTPUT: " or print more often",
+}
 
 
 def note_progress(job: State, rank: int, event: p.Progress) -> None:
-    if rank == 0 and not job.settings.each:
-        job.stall.busy = event.busy
-    job.stall.restart(job.now, event.advanced)
+    stall, before = job.stall, job.stall.sources.current
+    if event.source:
+        stall.sources.heard[event.source] += 1
+        _follow_source(job, before)
+    elif rank == 0 and not job.settings.each:
+        stall.busy = event.busy
+    if event.source in ("", stall.sources.current):
+        stall.restart(job.now)
+        if event.advanced:
+            stall.advance(job.now, event.source)
+    if not stall.busy:
+        stall.rest()
+
+
+def note_group(job: State, rank: int, event: p.Grouped) -> None:
+    sources, before = job.stall.sources, job.stall.sources.current
+    sources.size = job.roster.size or 1
+    (sources.grouped.add if event.on else sources.grouped.discard)(rank)
+    _follow_source(job, before)
+
+
+def note_import(job: State, *_: object) -> None:
+    job.stall.sources.may_heartbeat = True
+
+
+def _follow_source(job: State, before: str) -> None:
+    if job.stall.sources.current != before:
+        job.stall.change_source(job.now)
 
 
 def note_phases(job: State, rank: int, event: p.Phases) -> None:
@@ -25,30 +55,42 @@ def note_phases(job: State, rank: int, event: p.Phases) -> None:
 
 
 def stalled(job: State, *_: object) -> None:
-    job.stall.silence()
-    job.order(p.Diagnose())
-    if job.settings.stall_action == "abort":
+    stall = job.stall
+    stall.silence()
+    job.order(p.Diagnose(p.STALLED if stall.ends_job else p.WARNING))
+    stall.finding = (
+        f"no progress for {text.duration(stall.timeout)}, going by {stall.sources.current}"
+    )
+    if stall.ends_job:
         blaming.certain_departures(job)
         blaming.batches(job, job.now)
         job.findings.settle()  # ranks that wait for a failed one are not the cause
-        hint = "If it was only slow, raise --stall-timeout or call heartbeat() more often."
-        job.findings.add(Cause(v.STALL, codes.STALLED, _message(job), hint=hint))
-        job.stall.diagnosed_by = job.now + DIAGNOSIS_WAIT
+        remedy = _REMEDIES.get(stall.sources.current, "")
+        hint = f"If it was only slow, raise --stall-timeout{remedy}."
+        job.findings.add(Cause(v.STALL, codes.STALLED, stall.finding, hint=hint))
+        stall.diagnosed_by = job.now + DIAGNOSIS_WAIT
 
 
 def diagnosed(job: State, _: int, found: p.Diagnosed) -> None:
-    why, causes = f"; {found.why}" if found.why else "", job.findings.causes
-    if job.settings.stall_action == "warn":
-        job.order(p.Say(f"{_message(job)}{why}\n{found.detail}".rstrip()))
-        return
-    for number, cause in enumerate(causes):
-        if cause.kind == v.STALL and cause.rank is None:
-            message = cause.message + why
-            causes[number] = job.cause(
-                v.STALL, cause.code, message, found.rank, found.detail, cause.hint
-            )
-    ending.begin(job)
+    why = f"; {found.why}" if found.why else ""
+    if found.purpose == p.TIMEOUT:
+        job.timeouts.hear(found)
+    elif found.purpose == p.WARNING:
+        suspect = job.naming(found, Cause(v.STALL, 0, ""))
+        host = f" (on {suspect.host})" if suspect.host and why else ""
+        warning = f"{job.stall.finding}{why}{host}. The job goes on."
+        job.order(p.Say(f"{warning}\n{found.detail}".rstrip()))
+    else:
+        job.findings.causes[:] = [
+            job.naming(found, cause.replace(message=cause.message + why))
+            if cause.kind == v.STALL and cause.rank is None
+            else cause
+            for cause in job.findings.causes
+        ]
+        ending.begin(job)
 
 
-def _message(job: State) -> str:
-    return f"no progress for {text.duration(job.stall.timeout)}"
+def warn_once(job: State, rank: int, event: p.Trouble) -> None:
+    if event.topic not in job.troubles:
+        job.troubles.add(event.topic)
+        job.order(p.Say(f"rank {rank} on {job.roster.host(rank)}: {event.text}"))

@@ -87,7 +87,8 @@ from_here(p.Clean,        {CLEARING: moves.report_clean,
                            ALWAYS - CLEARING - CLEARING_ALONE: nothing})
 for event in (p.Dialled, p.Initialized, p.Ready, p.Failing, p.Concluded, p.Outlived,
               p.Waiting, p.Present, p.Connected, p.BatchFailed, p.BatchDrained, p.BatchSeen,
-              p.Idle, p.Frozen, p.Heeded, p.Progress, p.Phases, p.Finishing, p.Snapshot):
+              p.Idle, p.Frozen, p.Heeded, p.Progress, p.Phases, p.Finishing, p.Snapshot,
+              p.Grouped, p.Imported, p.Trouble):
     from_here(event,      {LINKED: moves.report, CALLING | ALONE: nothing})
 
 # Deadlines; rank.py says when each passes

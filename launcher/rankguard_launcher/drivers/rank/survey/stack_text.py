@@ -1,8 +1,9 @@
-"""What a family of processes is doing, in words. No pids or thread ids, so that ranks compare.
+"""What a family of processes is doing, in words.
 
-The first paragraph is what ranks are compared by.
+Ranks are compared by the first paragraph, so it has no pid or thread id.
 """
 
+import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ from rankguard_launcher.model import text
 from rankguard_launcher.system import cpython, procfs
 from rankguard_launcher.system.procfs import Process
 
-_LONGEST = 1 << 16
+_LONGEST, _MOST_WORKERS = 1 << 16, 128
+_OUR_THREADS = ("/_client/connection.py", "<rankguard>")
+_DATA_LOADER = "/torch/utils/data/dataloader.py"
 _STATES = {"R": "running", "S": "sleeping", "D": "waiting for a device", "T": "stopped"}
 _WORLD = ("WORLD_SIZE", "TORCHELASTIC_RUN_ID")
 _WORKERS = tuple(
@@ -84,9 +87,31 @@ def _is_python_program(process: Process) -> bool:
 
 def _stacks(process: Process, family: list[Process], hurry_at: float) -> str:
     try:
-        return "\n\n".join(_threads(process, hurry_at)) or states(family, "it runs no Python code")
+        threads = list(_threads(process, hurry_at))
     except cpython.Unreadable as why:
         return states(family, str(why))
+    if threads and _DATA_LOADER in threads[0]:
+        threads[1:1] = _loaders(process)
+    return "\n\n".join(threads) or states(family, "it runs no Python code")
+
+
+def _loaders(process: Process) -> list[str]:
+    """Those of a data loader's workers that fetch or are stopped, and so may be holding it up."""
+    workers = []
+    for child in procfs.with_descendants([process])[1:_MOST_WORKERS]:
+        with contextlib.suppress(cpython.Unreadable, StopIteration, ValueError):
+            frames = next(cpython.stacks(child.pid)).frames
+            frames = frames[[frame.function for frame in frames].index("_worker_loop") :]
+            if child.state == "T" or any(frame.function == "fetch" for frame in frames):
+                title = f"data loader worker, pid {child.pid}{', stopped' * (child.state == 'T')}"
+                workers.append(_paragraph(title, frames, True))
+    return workers[:4]
+
+
+def _paragraph(title: str, frames: list[cpython.Frame], is_whole: bool) -> str:
+    lines = [f"{title} (most recent call last):", *([] if is_whole else ["  ..."])]
+    lines += [f'  File "{file}", line {line} in {name}' for file, line, name in frames]
+    return "\n".join(map(text.printable, lines))
 
 
 def _threads(process: Process, hurry_at: float) -> Iterator[str]:
@@ -95,15 +120,13 @@ def _threads(process: Process, hurry_at: float) -> Iterator[str]:
         if number and (size > _LONGEST or time.monotonic() > hurry_at):
             yield "and more threads"
             return
-        if number and any(frame.file.endswith("/_client/connection.py") for frame in frames):
+        if number and any(frame.file.endswith(_OUR_THREADS) for frame in frames):
             continue
         for index, frame in enumerate(frames[:-1]):
             if frame.file.endswith("/_servers/rank.py") and frame.function == "call":
                 frames, is_whole = frames[index + 1 :], True
                 break
         if frames or not (is_whole or number):
-            lines = [f"{'another' if number else 'main'} thread (most recent call last):"]
-            lines += [] if is_whole else ["  ..."]
-            lines += [f'  File "{file}", line {line} in {name}' for file, line, name in frames]
-            size += sum(map(len, lines))
-            yield "\n".join(map(text.printable, lines))
+            paragraph = _paragraph(f"{'another' if number else 'main'} thread", frames, is_whole)
+            size += len(paragraph)
+            yield paragraph

@@ -1,0 +1,105 @@
+"""What the hub finds out by surveys: for a subcommand, about a hang, and of the ranks' pace."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rankguard_launcher.drivers.hub.links import Links
+from rankguard_launcher.drivers.hub.survey import Surveys, stacks_text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.hang.stacks import Facts
+from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.sinks.record import Record
+from rankguard_launcher.system.loop import Loop
+
+_OCCASIONS = {
+    p.STALLED: "a stall",
+    p.WARNING: "a warning of a stall",
+    p.TIMEOUT: "a timeout",
+    p.PARTING: "SIGTERM",
+}
+_MOST_PACED = 4096  # ranks
+
+
+class Inquiries:
+    """Of one attempt."""
+
+    def __init__(self, loop: Loop, job: Job, links: Links, record: Record) -> None:
+        self._loop, self._job, self._links, self._record = loop, job, links, record
+        self._surveys = Surveys(loop, self._ask_all)
+        self.hear = self._surveys.hear
+        self._slow: list[dict[str, Any]] = []
+        self._is_pacing = False
+
+    def view(self, query: p.Query, done: Callable[[dict[str, Any]], object]) -> None:
+        purpose = p.NATIVE if query.native else p.STACKS if query.stacks else p.STATUS
+        if self._loop.paused:
+            done(self._view({}))
+        else:
+            self._survey(purpose, lambda facts: done(self._view(facts)))
+
+    def keep_stacks(self, purpose: str) -> None:
+        self._survey(purpose, partial(self._keep, purpose))
+
+    def diagnose(self, purpose: str, done: Callable[[p.Diagnosed], object]) -> None:
+        def conclude(facts: Facts) -> None:
+            from rankguard_launcher.rules.hang import blame
+
+            self._keep(purpose, facts)
+            for rank, known in facts.items():
+                for inner in known.get("inner", ()):
+                    inner["host"] = self._job.roster.host(rank)
+            done(blame.diagnose(facts).replace(purpose=purpose))
+
+        self._survey(purpose, conclude)
+
+    def begin_pacing(self) -> None:
+        """Once some rank has a process group."""
+        if not self._is_pacing and len(self._job.roster.members) <= _MOST_PACED:
+            self._is_pacing = True
+            self._loop.start(self._pace())
+
+    async def _pace(self) -> None:
+        from rankguard_launcher.drivers.hub.pace import SlowRanks
+
+        def conclude(asked_at: float, facts: Facts) -> None:
+            self._slow = slow.hear(facts, asked_at)
+            self._record.note_slow_ranks(self._slow)
+
+        job, slow = self._job, SlowRanks(self._job.roster.members)
+        heard, before = job.stall.sources.heard, 0
+        while not await self._loop.until(lambda: job.work_is_over or job.stop.signum, slow.pause):
+            if heard[p.COLLECTIVES] > before:
+                before = heard[p.COLLECTIVES]
+                self._survey(p.PACE, partial(conclude, time.time()))
+
+    def _survey(self, purpose: str, done: Callable[[Facts], object]) -> None:
+        self._surveys.start(purpose, len(self._links.by_rank), done)
+
+    def _ask_all(self, survey: p.Survey) -> None:
+        self._links.send(p.HUB, survey)
+        self._links.flush()
+
+    def _keep(self, purpose: str, facts: Facts) -> None:
+        if text := stacks_text(facts, every_rank=True):
+            self._record.keep_stacks(_OCCASIONS[purpose], text)
+        if any(known.get("has_dump") for known in facts.values()):
+            self._record.note_flight_recorder()
+
+    def _view(self, facts: Facts) -> dict[str, Any]:
+        job, source, ranks = self._job, self._job.stall.sources.current, []
+        for rank, member in sorted(job.roster.members.items()):
+            known = dict(facts.get(rank, {}))
+            count, quiet_for = known.pop("progress", {}).get(source, (None, None))
+            if count is not None:
+                known["count"] = count
+                if source != p.HEARTBEATS:  # whose time is known exactly, as a batch's is
+                    known["quiet_for"] = min(known["quiet_for"], quiet_for)
+            ranks.append({"rank": rank, "host": member.host, "answered": rank in facts} | known)
+        return {
+            "stage": "suspended" if self._loop.paused else type(job.stage).__name__.lower(),
+            "progress": source,
+            "slow_ranks": self._slow,
+            "ranks": ranks,
+        }

@@ -1,0 +1,72 @@
+"""Counting a rank's output as progress: all of it, or the lines that match --progress-pattern."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from rankguard_launcher.drivers.rank.output import Output
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.system import procfs
+from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.procfs import Process
+from rankguard_launcher.system.worker import Worker
+
+_LONGEST_LINE = 4096  # of a longer one, only the start is matched
+
+
+class Lines:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: Settings,
+        output: Output | None,
+        family: Callable[[], list[Process]],
+    ) -> None:
+        self.count = 0
+        self._output, self._family = output, family
+        pattern = settings.progress_pattern
+        self._search = re.compile(pattern).search if pattern else None
+        self._unended: dict[int, bytes] = {}
+        self._writes: dict[tuple[int, int], int] = {}
+        self._buffered: object = None
+        taps = output.taps if output else {}
+        for fd, tap in taps.items():
+            tap.on_data = partial(self._hear, fd)
+        self._sees_all = len(taps) == 2
+        is_wanted = output and output.is_native and (pattern or settings.has_stall_timeout)
+        self._peeker = Worker(loop) if is_wanted else None
+
+    def look(self) -> None:
+        """At what does not pass through us."""
+        if self._peeker and not self._peeker.backlog:
+            self._peeker.do(partial(self._peek, self._family()))
+        if not self._sees_all:  # then any write will have to do
+            before, self._writes = self._writes, {p.key: p.writes() for p in self._family()}
+            self.count += sum(max(n - before.get(key, 0), 0) for key, n in self._writes.items())
+
+    def _hear(self, fd: int, data: bytes) -> None:
+        if not self._search:
+            self.count += data.count(b"\n") or 1
+            return
+        *lines, rest = _split(self._unended.get(fd, b"") + data)
+        self._unended[fd] = rest[:_LONGEST_LINE]
+        self.count += len(self._matching(lines))
+
+    def _matching(self, lines: list[bytes]) -> list[str]:
+        texts = (line[:_LONGEST_LINE].decode(errors="replace") for line in lines if line)
+        return list(filter(self._search, texts))
+
+    def _peek(self, family: list[Process]) -> None:
+        """On a thread. Into a pipe or a file, C writes what it has printed only every few KiB."""
+        from rankguard_launcher.system import stdio
+
+        assert self._output
+        programs = [p for p in family if p.name not in procfs.SHELLS and self._output.is_held_by(p)]
+        data = b"".join(map(stdio.peek, programs[:4]))
+        buffered = self._matching(_split(data)[:-1]) if self._search else data
+        self.count += bool(buffered) and buffered != self._buffered
+        self._buffered = buffered
+
+
+def _split(data: bytes) -> list[bytes]:
+    return data.replace(b"\r", b"\n").split(b"\n")

@@ -1,0 +1,77 @@
+"""All that bears on which rank holds the others up. rules/hang/ draws the conclusion."""
+
+import contextlib
+import os
+
+from rankguard_launcher.drivers.rank.collectives import ALL
+from rankguard_launcher.drivers.rank.survey import flight
+from rankguard_launcher.drivers.rank.survey.stacks import Stacks
+from rankguard_launcher.drivers.rank.survey.subject import Facts, Subject
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.hang.stacks import has_frames
+from rankguard_launcher.system.worker import Worker
+
+_MUTE_AFTER = 1.5
+_RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
+_DISK_WAIT = 1.0
+
+
+async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> Facts:
+    """With several members, the command is a launcher, and they are its `inner` ranks."""
+    loop, members = of.runtime.loop, of.collectives.members
+    started, families = loop.now, of.families()
+    for member in members:
+        member.dumps.pop(ALL, None)
+        member.ask(ALL)
+    inner = {member: f"inner {member.pid}" for member in members if len(members) > 1}
+    families |= {inner.get(one, "stack"): family for one in members if (family := one.family())}
+    texts = await stacks.of_python(families, deadline)
+    if purpose != p.TIMEOUT and not has_frames(texts["stack"]):
+        family = families["stack"]
+        texts["stack"] = await stacks.with_native(family, texts["stack"], purpose, deadline)
+    awaited = [member for member in members if not member.is_stopped()]
+    await loop.until(
+        lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
+    )
+    facts = await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
+    facts |= of.state() | {name: texts[name] for name in ("stack", "task_stack")}
+    dumps = {}
+    for member in members if not of.collectives.trouble else ():
+        rank = member.rank if inner else of.place.rank
+        dumps[rank], entries = flight.read(member.dumps.pop(ALL, []))
+        own = {"torch": flight.facts(member, entries)} if member.counts else {}
+        if not inner:
+            facts |= own
+        elif rank is not None:
+            own |= {"rank": rank, "stack": texts.get(inner[member], ""), "beats": 0}
+            own |= {"running": bool(member.family()), "stopped": member.is_stopped()}
+            facts.setdefault("inner", []).append(own)
+    return facts | {"has_dump": await _keep(of, dumps, min(deadline - loop.now, _DISK_WAIT))}
+
+
+async def _of_command(of: Subject, until: float) -> Facts:
+    if not (child := of.children.get("rank")):
+        return {}
+    await of.runtime.loop.until(lambda: child.gave_up, until - of.runtime.loop.now)
+    unseen = child.output.last_lines_of_both() if child.output and child.output.is_hidden else ""
+    return {"gave_up": child.gave_up, "unseen_lines": unseen}
+
+
+async def _keep(of: Subject, dumps: dict[int | None, bytes], patience: float) -> bool:
+    """Beside the record, under the names that PyTorch's torchfrtrace looks for."""
+
+    def write(folder: str) -> None:
+        with contextlib.suppress(OSError):
+            os.makedirs(folder, 0o700, exist_ok=True)
+            for rank, dump in dumps.items():
+                with open(os.path.join(folder, f"rank_{rank}"), "wb") as file:
+                    file.write(dump)
+                kept.append(rank)
+
+    kept: list[int | None] = []
+    dumps = {rank: dump for rank, dump in dumps.items() if dump}
+    if dumps and (folder := of.flight_folder):
+        worker = Worker(of.runtime.loop)
+        worker.do(lambda: write(folder))
+        await worker.finish(patience)
+    return bool(kept)

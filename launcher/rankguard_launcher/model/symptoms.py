@@ -1,0 +1,28 @@
+"""What libraries say when the fault is a peer's. These are hints, which only order the blame."""
+
+import re
+import signal
+
+_ECHO = (
+    r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
+    r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
+)
+_TIMEOUT = (
+    r"Timed out waiting \d+ms for|Application timeout caused pair closure|"  # Gloo
+    r"failed to pass monitoredBarrier|RuntimeError: Operation timed out!|"
+    r"Watchdog caught collective operation timeout|"  # NCCL
+    r"Dist\w+Error: .*([Tt]imed out|[Tt]imeout)|"  # stores
+    r"RuntimeError: (Socket Timeout|Wait timeout)"
+)
+
+
+def is_echo(code: int, detail: str) -> bool:
+    """Whether a failure reads like the result of a peer's."""
+    if code in (0, 128 + signal.SIGKILL):
+        return False
+    return code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, detail[-2000:]))
+
+
+def is_timeout(detail: str) -> bool:
+    """Whether it reads as if PyTorch had given up waiting for a peer."""
+    return bool(re.search(_TIMEOUT, detail))

@@ -1,0 +1,31 @@
+"""Which sign of life is a job's progress: the most telling that it gives, and no other."""
+
+from collections import Counter
+
+from rankguard_launcher.model.protocol import COLLECTIVES, FILE, HEARTBEATS, OUTPUT, PATTERN
+from rankguard_launcher.model.settings import Settings
+
+
+class Sources:
+    def __init__(self, settings: Settings) -> None:
+        self.may_heartbeat = not settings.each
+        self.grouped: set[int] = set()  # ranks whose collectives we can see
+        self.heard: Counter[str] = Counter()  # reports, by source
+        self.size = 1
+        self._settings = settings
+
+    @property
+    def current(self) -> str:
+        if self._settings.progress_pattern:
+            return PATTERN
+        if HEARTBEATS in self.heard:
+            return HEARTBEATS
+        if self._settings.stall_file:
+            return FILE
+        # A rank that its peers have left, to write up the results, has nobody to call on.
+        has_peers = len(self.grouped) >= min(self.size, 2)
+        return COLLECTIVES if COLLECTIVES in self.heard and has_peers else OUTPUT
+
+    def ends_the_start(self, source: str) -> bool:
+        """A program that is going to heartbeat has its start timeout until it does."""
+        return source not in (OUTPUT, COLLECTIVES) or not self.may_heartbeat

@@ -1,0 +1,65 @@
+"""A copy of a stream in a file. A disk that is full or hangs costs a warning, and never the job."""
+
+import os
+from collections.abc import Callable
+
+from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.outlet import Outlet
+
+
+class LogFile(Outlet):
+    def __init__(
+        self, loop: Loop, path: str, patience: float, warn: Callable[[str], object]
+    ) -> None:
+        """Past `patience` seconds of waiting for the disk, output is left out until it answers."""
+        super().__init__(loop, -1)
+        self._path, self._patience, self._warn = path, patience, warn
+        self._is_stuck = self._has_failed = False
+        self.do(self._open)
+
+    @property
+    def backlog(self) -> int:
+        return 0 if self._is_stuck else super().backlog
+
+    def write(self, data: bytes) -> None:
+        if not self._is_stuck:
+            super().write(data)
+
+    def when_idle(self, callback: Callable[[], object]) -> None:
+        def give_up() -> None:
+            self._is_stuck = True
+            self._complain("the file system does not answer")
+            timer.cancel()
+            callback()
+
+        def caught_up() -> None:
+            self._is_stuck = False
+            if timer.callback:
+                timer.cancel()
+                callback()
+
+        timer = self._loop.later(0 if self._is_stuck else self._patience, give_up)
+        super().when_idle(caught_up)
+
+    def _open(self) -> None:
+        try:
+            os.makedirs(os.path.dirname(self._path), exist_ok=True)
+            self.fd = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        except OSError as error:
+            self._fail(error)
+
+    def _put(self, data: bytes) -> None:
+        """It tries again each time, since a full disk may be cleared."""
+        try:
+            while data and self.fd >= 0:
+                data = data[os.write(self.fd, data) :]
+        except OSError as error:
+            self._fail(error)
+
+    def _fail(self, error: OSError) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            self._loop.from_thread(lambda: self._complain(error.strerror or str(error)))
+
+    def _complain(self, why: str) -> None:
+        self._warn(f"cannot write {self._path} ({why}); the job goes on")

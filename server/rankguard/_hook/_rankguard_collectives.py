@@ -1,0 +1,134 @@
+"""Tells the supervisor how far this process has come in PyTorch's process groups.
+
+While there is a default group, one thread sleeps on one connection, and answers when it is asked.
+It needs the GIL, so its silence is evidence too. All that it reads is private to PyTorch: what is
+not as we expect is reported as trouble, and the supervisor does without.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _thread
+import atexit
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_GENERIC, _NCCL = "_dump_fr_trace", "_dump_nccl_trace"  # PyTorch's two flight recorders
+_STOP_WAIT = 2.0
+_witness: "_Witness | None" = None
+
+
+def install() -> None:
+    watch = sys.modules["_rankguard_watch"]
+    if watch.role == "task":
+        return
+    c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
+    set_default_group = getattr(c10d, "_update_default_pg", None)
+    if not set_default_group:
+        sock = watch.call("collectives")
+        sock.sendall(b'{"trouble": "it has no _update_default_pg"}\n', _socket.MSG_NOSIGNAL)
+        sock.close()
+        return
+
+    def _update_default_pg(group: "Any") -> None:
+        global _witness
+        _stop()
+        set_default_group(group)
+        try:
+            if group is not None:
+                sys.modules["_rankguard_crashes"].watch()
+                _witness = _Witness(watch.call("collectives"), c10d, group.rank())
+        except Exception:  # the job is over, or there is no thread to be had
+            pass
+
+    c10d._update_default_pg = _update_default_pg
+    atexit.register(_stop)  # a thread that is in C++ as Python exits would abort the process
+    os.register_at_fork(after_in_child=_forget)
+
+
+def _stop() -> None:
+    global _witness
+    witness, _witness = _witness, None
+    if witness:
+        witness.stop()
+
+
+def _forget() -> None:
+    global _witness
+    witness, _witness = _witness, None
+    if witness:
+        witness.line.close()
+
+
+class _Witness:
+    def __init__(self, line: "_socket.socket", c10d: "Any", rank: int) -> None:
+        self.line, self._c10d, self._rank = line, c10d, rank
+        self._native = sys.modules["torch"]._C._distributed_c10d
+        self._dumps = sys.modules["json"].dumps
+        self._counts: dict[str, int] = {}
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        line.settimeout(None)
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, range(1, _signal.SIGRTMIN - 2))
+        try:  # signals stay with the program's own threads
+            _thread.start_new_thread(self._serve, ())
+        except BaseException:
+            line.close()
+            raise
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def stop(self) -> None:
+        """After its last words, since the groups that it would read are about to go."""
+        try:
+            self.line.shutdown(_socket.SHUT_RD)
+        except OSError:
+            return
+        self._running.acquire(timeout=_STOP_WAIT)
+
+    def _serve(self) -> None:
+        try:
+            while True:
+                question = self.line.recv(1)
+                answer = self._dumps(self._answer(question)).encode()
+                self.line.sendall(answer + b"\n", _socket.MSG_NOSIGNAL)
+                if not question:
+                    break
+        except Exception:  # the supervisor is gone
+            pass
+        finally:
+            self.line.close()
+            self._running.release()
+
+    def _answer(self, question: bytes) -> "dict[str, Any]":
+        """To `c` the counts; to `p` also the recent past, for the pace; to `a` all there is."""
+        answer: dict[str, Any] = {"rank": self._rank, "to": question.decode()}
+        try:
+            groups = {group.group_name: group for group in list(self._c10d._world.pg_map)}
+            counts = {name: int(groups[name]._get_sequence_number_for_group()) for name in groups}
+        except Exception as error:
+            return dict(answer, trouble=repr(error))
+        is_still, self._counts = counts == self._counts, counts
+        answer["counts"] = counts
+        try:
+            if question == b"a":
+                answer["dumps"] = self._read((_GENERIC, _NCCL), True)
+            elif question == b"p":
+                # Not NCCL's: that queries CUDA events, which would break a graph's capture.
+                started = time.thread_time()
+                answer["dumps"] = self._read((_GENERIC,), True)
+                answer["took"] = time.thread_time() - started
+            elif is_still and question:  # NCCL's counts leave sends out, and this does not
+                answer["status"] = self._read((_GENERIC, _NCCL), False)
+        except Exception:  # the counts will do
+            pass
+        return answer
+
+    def _read(self, recorders: "tuple[str, ...]", entries: bool) -> "list[str]":
+        """With no frames: to name those, PyTorch would import its compiler."""
+        dumps = [getattr(self._native, name) for name in recorders if hasattr(self._native, name)]
+        return [dump(entries, False, False).hex() for dump in dumps]
