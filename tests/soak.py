@@ -95,19 +95,24 @@ def signal_between_attempts(job, rng):
     return False
 
 
+def is_over(job):
+    """srun outlasts the job while a node is cut off."""
+    return job.process.poll() is not None or any(r["finished_at"] for r in job.box.records())
+
+
 def inject(job, lab, fault, rng):
     """Strike a random while after the start, the first step or the last. False if too late."""
     if fault == "term between":
         return signal_between_attempts(job, rng)
     after, most = rng.choice([("task.py", 2), ("working", 0.3), ("done0", 0.2)])
-    until(lambda: job.box.has(after) or job.process.poll() is not None, patience=DEADLINE)
+    until(lambda: job.box.has(after) or is_over(job), patience=DEADLINE)
     time.sleep(rng.uniform(0, most))
     choice = rng.randrange(1000)
     if fault == "partition":
         lab.do("partition", lab.nodes[choice % len(lab.nodes)])
         return True
     signum, kind, _ = OUTSIDE[fault]
-    while job.process.poll() is None and time.monotonic() < job.started + DEADLINE:
+    while not is_over(job) and time.monotonic() < job.started + DEADLINE:
         if found := targets(job, kind):
             with contextlib.suppress(psutil.Error):
                 found[choice % len(found)].send_signal(signum)
