@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from pathlib import Path
 
 import work
 
@@ -75,17 +76,16 @@ def memory():
     return {"rank": ranks / 2**30, "task": (work.peak_memory() - task) / 2**30}
 
 
+def cpu(processes, counts=lambda folder: True):
+    """In nanoseconds, over those of their threads that count."""
+    threads = (thread for each in processes for thread in Path(f"/proc/{each.pid}/task").iterdir())
+    return sum(int((one / "schedstat").read_text().split()[0]) for one in threads if counts(one))
+
+
 def footprint():
     import psutil
 
     import rankguard
-
-    def cpu(processes):
-        return sum(
-            int(open(f"/proc/{process.pid}/task/{thread.id}/schedstat").read().split()[0])
-            for process in processes
-            for thread in process.threads()
-        )
 
     def pss(processes):
         return sum(process.memory_full_info().pss for process in processes) / 2**20
@@ -126,6 +126,66 @@ def compute():
     start, used = time.perf_counter(), time.process_time()
     sum(number * number for number in range(20_000_000))
     return {"seconds": (time.perf_counter() - start) / (time.process_time() - used)}
+
+
+def watching():
+    """The seconds so far of all of rankguard's processes, and of its thread in each rank."""
+    import psutil
+
+    def blocks_signals(thread):
+        return "SigBlk:\t0000000000000000" not in (thread / "status").read_text()
+
+    above = [each for each in psutil.Process().parents() if each.name() == "rankguard"]
+    everyone = [above[-1], *above[-1].children(recursive=True)] if above else []
+    ranks = [each for each in everyone if each.name() == "python" and not each.children()]
+    return (cpu(set(everyone) - set(ranks)) + cpu(ranks, blocks_signals)) / 1e9
+
+
+def ddp_loop():
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    layers = torch.nn.Linear(256, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+    optimizer, batch = torch.optim.SGD(model.parameters(), 1e-6), torch.ones(256, 256)
+
+    def train(steps):
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(batch).sum().backward()
+            optimizer.step()
+
+    train(500)
+    used, start = watching(), time.perf_counter()
+    train(4000)
+    seconds = time.perf_counter() - start
+    return of_rank_0({"step": seconds / 4000, "share": (watching() - used) / seconds / 2})
+
+
+def idle_in_a_group():
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo")
+    dist.barrier()
+    time.sleep(20)
+    used = watching()
+    time.sleep(30)
+    return of_rank_0({"share": (watching() - used) / 30 / RANKS})
+
+
+def of_rank_0(result):
+    import torch.distributed as dist
+
+    dist.barrier()
+    rank = dist.get_rank()
+    dist.destroy_process_group()
+    return None if rank else result
+
+
+def print_much():
+    for _ in range(2**30 // RANKS // 2**16):
+        sys.stdout.buffer.write((b"x" * 127 + b"\n") * 512)
 
 
 def served_victim():

@@ -9,8 +9,9 @@ import signal
 import pytest
 
 from harness import ROOT, until
+from rankguard_launcher.commands.ranks import show_ranks
 from rankguard_launcher.commands.report import report
-from rankguard_launcher.commands.status import show_ranks, status
+from rankguard_launcher.commands.status import status
 from rankguard_launcher.sinks import store
 
 LIVE = """

@@ -110,7 +110,7 @@ def test_faulthandler_stays_the_programs_own_and_children_crash_in_silence(box):
 
 
 def test_status_watch_shows_rates_and_gpus_until_the_job_ends(box):
-    """A library of NVML's name and calls stands in for a GPU, which every process is said to use."""
+    """A library of NVML's name and calls stands in for a GPU."""
     library = """
         #include <unistd.h>
         #include <stdio.h>

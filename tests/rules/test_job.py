@@ -4,11 +4,11 @@ import math
 import random
 
 import pytest
-from rankguard_launcher.rules.blame import diagnose_stall
 from story import PROBE, kinds, run_out, running
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Diagnose, Say
+from rankguard_launcher.rules.hang.blame import diagnose
 from rankguard_launcher.rules.job.stages import Done, Ending, Stopping
 
 
@@ -107,7 +107,7 @@ def test_everything_is_still_watched_during_the_drain(event, kind):
     job = running(stall_timeout=10, stop_helper=["helper"])
     job.step(0, [(0, p.Progress(True, True)), (0, p.Ended("task", 0))])
     job.step(1, [event] if event else [])
-    assert run_out(job) < 20 and kinds(job) == [kind]
+    assert run_out(job) < 25 and kinds(job) == [kind]
 
 
 def test_causes_of_one_instant_go_probe_watchdog_helper_main_and_none_is_dropped():
@@ -181,7 +181,8 @@ def test_stall_timeouts_for_the_start_for_phases_and_for_saving():
 def test_a_warning_is_given_once_for_each_stall():
     job = running(each=True, stall_timeout=10, stall_action="warn")
     assert [type(action) for _, action in job.step(11)] == [Diagnose]
-    assert [type(action) for _, action in job.step(11, [(HUB, p.Diagnosed(None, "", ""))])] == [Say]
+    nobody = p.Diagnosed(None, "", "", purpose=p.WARNING)
+    assert [type(action) for _, action in job.step(11, [(HUB, nobody)])] == [Say]
     assert job.deadline == math.inf and not kinds(job)
     job.step(20, [(0, p.Progress(True, False))])
     assert 30 < job.deadline < 31
@@ -196,4 +197,4 @@ def test_who_is_blamed_for_a_stall(beats, stacks, blamed):
         rank: {"running": True, "stopped": False, "beats": count, "stack": stack}
         for rank, (count, stack) in enumerate(zip(beats, stacks, strict=True))
     }
-    assert diagnose_stall(facts).rank == blamed
+    assert diagnose(facts).rank == blamed

@@ -3,7 +3,6 @@
 from math import inf
 
 import pytest
-from rankguard_launcher.rules.blame import diagnose_stall, group_stacks
 from story import (
     INT,
     PROBE,
@@ -24,6 +23,8 @@ from story import (
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB
+from rankguard_launcher.rules.hang.blame import diagnose
+from rankguard_launcher.rules.hang.stacks import grouped
 
 PRESENT, HINT_PRESENT = from_all(p.Present()), from_all(p.Present(for_hint=True))
 TRACEBACK = 'Traceback:\n  File "a", line 1\n    f()\nValueError: bad\nnote\n'
@@ -570,18 +571,18 @@ def test_a_batch_that_waits_for_the_servers_to_start_is_no_stall():
 
 def test_a_stall_is_diagnosed_before_the_job_ends():
     job = running(each=True, stall_timeout=10)
-    assert job.deadline == 10.4 and job.step(10.4) == to_all(p.Diagnose()) and job.deadline == 11.4
+    assert job.deadline == 10.4 and job.step(10.4) == to_all(p.Diagnose()) and job.deadline == 15.9
     assert job.step(11, to_all(p.Diagnosed(2, "why", "stack"))) == to_all(
         p.Terminate(120, stalled=True)
     )
-    hint = "If it was only slow, raise --stall-timeout or call heartbeat() more often."
+    hint = "If it was only slow, raise --stall-timeout or print more often."
     assert first(job) == p.Cause(
-        "stall", 123, "no progress for 10 s; why", 2, "host2", "stack", hint
+        "stall", 123, "no progress for 10 s, going by output; why", 2, "host2", "stack", hint
     )
     job = running(each=True, stall_timeout=10, stall_action="warn")
-    assert job.step(11, to_all(p.Diagnosed(2, "", "stack")))[1] == (
+    assert job.step(11, to_all(p.Diagnosed(2, "", "stack", purpose=p.WARNING)))[1] == (
         HUB,
-        p.Say("no progress for 10 s\nstack"),
+        p.Say("no progress for 10 s, going by output. The job goes on.\nstack"),
     )
 
 
@@ -622,17 +623,15 @@ def test_why_a_rank_stands_out():
             r: usual | {"stack": stack} | (odd if r == 1 else {}) for r, stack in enumerate(stacks)
         }
 
-    assert diagnose_stall(facts("a", "b", stopped=True, beats=9)) == p.Diagnosed(
+    assert diagnose(facts("a", "b", stopped=True, beats=9)) == p.Diagnosed(
         1, "rank 1 is stopped", "b"
     )
-    assert diagnose_stall(facts("a", "a", beats=1)).why == "rank 1 has the fewest heartbeats"
-    assert diagnose_stall(facts("a", "b", "a")).why == "rank 1 has the one odd stack"
-    assert diagnose_stall(facts("a", "b", running=False)) == p.Diagnosed(0, "", "a")
-    assert diagnose_stall(facts("a", "a")) == p.Diagnosed(
-        None, "no rank stands out", "ranks 0-1, a"
-    )
-    assert diagnose_stall(facts("", "")) == diagnose_stall({}) == p.Diagnosed(None, "", "")
-    assert group_stacks(facts("a\n\nx\n\nz", "b", "a\n\ny")) == [
+    assert diagnose(facts("a", "a", beats=1)).why == "rank 1 has the fewest heartbeats"
+    assert diagnose(facts("a", "b", "a")).why == "rank 1 has the one odd stack"
+    assert diagnose(facts("a", "b", running=False)) == p.Diagnosed(0, "", "a")
+    assert diagnose(facts("a", "a")) == p.Diagnosed(None, "no rank stands out", "ranks 0-1, a")
+    assert diagnose(facts("", "")) == diagnose({}) == p.Diagnosed(None, "", "")
+    assert grouped(facts("a\n\nx\n\nz", "b", "a\n\ny")) == [
         ([1], "b"),
         ([0, 2], "a\n\nx\n\nz"),
     ]

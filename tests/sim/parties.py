@@ -80,8 +80,8 @@ class Hub(Process):
             case stages.BeginAttempt():
                 self.exit_order = None
                 self.attempt = self.world.launch(self)
-            case p.Diagnose():
-                after(0.05, self.hear, p.Diagnosed(None, "", ""))
+            case p.Diagnose(purpose):
+                after(0.05, self.hear, p.Diagnosed(None, "", "", purpose=purpose))
             case stages.AskTimeLeft():
                 after(0.05, self.hear, stages.TimeLeft(self.world.time_left))
             case stages.Sweep():

@@ -39,7 +39,7 @@ async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> 
     for member in members if not of.collectives.trouble else ():
         rank = member.rank if inner else of.place.rank
         dumps[rank], entries = flight.read(member.dumps.pop(ALL, []))
-        own = {"torch": flight.facts(member, entries)} if member.counts else {}
+        own: Facts = {"torch": flight.facts(member, entries)} if member.counts else {}
         if not inner:
             facts |= own
         elif rank is not None:

@@ -1,0 +1,177 @@
+"""Injects hangs into an unchanged PyTorch job and counts who is blamed; and what watching costs."""
+
+import argparse
+import json
+import os
+import random
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+BIN = HERE.parent.parent / ".venvs/mpich/bin"
+TRAINER, PROGRAMS = str(HERE / "trainer.py"), str(HERE / "programs.py")
+KINDS = ("sleep", "gil", "stop", "loader", "mismatch", "subgroup", "init")
+TIMEOUT = ("--timeout", "15")  # PyTorch's own, without which torchrun would wait half an hour
+STALL = ("--stall-timeout", "10", "--stall-start-timeout", "5m")
+
+
+class Job:
+    """In a folder of its own, which is gone once it has finished."""
+
+    def __init__(self, *argv, stdout=subprocess.PIPE):
+        self.folder = Path(tempfile.mkdtemp())
+        self._env = os.environ | {"XDG_STATE_HOME": str(self.folder), "OMP_NUM_THREADS": "1"}
+        self._env |= {"PATH": f"{BIN}:{os.environ['PATH']}", "TMPDIR": str(self.folder)}
+        self._started = time.perf_counter()
+        self.process = self._start(*argv, stdout=stdout)
+
+    def _start(self, *argv, stdout=subprocess.PIPE):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": subprocess.PIPE}
+        return subprocess.Popen(argv, env=self._env, cwd=self.folder, text=True, **streams)
+
+    def live(self):
+        return json.loads(self._start("rankguard", "status", "--json").communicate()[0])["live"]
+
+    def finish(self):
+        self.out, self.err = self.process.communicate()
+        self.seconds, self.code = time.perf_counter() - self._started, self.process.returncode
+        records = self.folder.glob("rankguard/jobs/*.json")
+        self.record = next((json.loads(path.read_text()) for path in records), None)
+        shutil.rmtree(self.folder)
+        return self
+
+    def succeed(self):
+        if self.finish().code:
+            raise SystemExit(f"{self.process.args} failed:\n{self.err}")
+        return self
+
+
+def ours(size, *flags):
+    return "rankguard", "-n", str(size), "--each", *flags, "python"
+
+
+def torchrun(size, *flags):
+    where = "--standalone", "--local-addr", "127.0.0.1"
+    return "torchrun", *where, "--nproc-per-node", str(size), *flags
+
+
+def one_hang(seed):
+    """Ours is ended by --stall-timeout and by PyTorch's timeout, by turns."""
+    rng, kind = random.Random(seed), KINDS[seed % len(KINDS)]
+    size = rng.randint(4, 8)
+    rank = rng.randrange(size)
+    fault = TRAINER, "--fault", kind, "--rank", str(rank), "--step", str(rng.randint(1, 19))
+    by_timeout = seed % 2 or kind == "init"
+    job = Job(*ours(size), *fault, *TIMEOUT) if by_timeout else Job(*ours(size, *STALL), *fault)
+    cause = job.finish().record["cause"] or {}
+    report = Job(*torchrun(size), *fault, *TIMEOUT).finish().err
+    root = re.search(r"Root Cause.*?\n +rank +: (\d+)", report, re.S)
+    named = cause.get("rank"), root and int(root[1])
+    outcomes = ["nobody" if one is None else "right" if one == rank else "wrong" for one in named]
+    if outcomes[0] != "right":
+        print(f"seed {seed}: {kind} of rank {rank} in {size}: {cause.get('message')}", flush=True)
+    return kind, outcomes
+
+
+def hangs(seeds):
+    counts = defaultdict(Counter)
+    with ThreadPoolExecutor(4) as pool:
+        for kind, outcomes in pool.map(one_hang, seeds):
+            for row in (kind, "all"):
+                counts[row].update(enumerate(outcomes))
+    yield "| Hang | rankguard: right, wrong, nobody | torchrun: the same |\n|---|---|---|"
+    for row in (*KINDS, "all"):
+        cells = (
+            ", ".join(str(counts[row][side, outcome]) for outcome in ("right", "wrong", "nobody"))
+            for side in range(2)
+        )
+        yield f"| {row} | {' | '.join(cells)} |"
+
+
+def one_healthy(seed):
+    job = Job(
+        *ours(2 + seed % 3, *STALL), TRAINER, "--uneven", str(seed), "--steps", "200"
+    ).finish()
+    has_suspect = bool(job.record["slow_ranks"] or "rankguard:" in job.err)
+    if job.code or has_suspect:
+        print(f"seed {seed}: {job.record['slow_ranks']} {job.err}", flush=True)
+    return bool(job.code), has_suspect
+
+
+def healthy(seeds):
+    with ThreadPoolExecutor(8) as pool:
+        ended, suspected = map(sum, zip(*pool.map(one_healthy, seeds), strict=True))
+    yield f"Of {len(seeds)} healthy jobs, {ended} were ended and {suspected} had a suspect."
+
+
+def spread(values, unit, scale=1):
+    middle, low, high = (f"{f(values) * scale:.3g}" for f in (statistics.median, min, max))
+    return f"{middle} {unit} ({low}-{high})"
+
+
+def row(what, mine, theirs, unit, scale=1):
+    ratio = statistics.median(mine) / statistics.median(theirs)
+    return f"| {what} | {spread(mine, unit, scale)} | {spread(theirs, unit, scale)} | {ratio:.3f} |"
+
+
+def time_to_name_a_slow_rank(rank):
+    """From its first collective."""
+    fault = "--fault", "slow", "--rank", str(rank), "--steps", "100000", "--pause", "0.05"
+    job, began = Job(*ours(4), TRAINER, *fault), None
+    while not (view := job.live() or {}).get("slow_ranks"):
+        began = began or (view.get("progress") == "collectives" and time.perf_counter())
+        time.sleep(0.5)
+    seconds = time.perf_counter() - began
+    job.process.terminate()
+    if [slow["rank"] for slow in job.finish().record["slow_ranks"]] != [rank]:
+        raise SystemExit(f"rank {rank} was slow, and not {job.record['slow_ranks']}")
+    return seconds
+
+
+def costs(rounds):
+    steps, outputs = defaultdict(list), defaultdict(list)
+    printers = (
+        ours(4, "--label", "--log-dir", "logs"),
+        torchrun(4, "--tee", "3", "--log-dir", "logs"),
+    )
+    for number in range(rounds):
+        for side in (number % 2, 1 - number % 2):
+            job = Job(*(ours(2), torchrun(2))[side], PROGRAMS, "ddp_loop").succeed()
+            steps[side].append(json.loads(job.out))
+    for side in (0, 1) * 3:
+        job = Job(*printers[side], PROGRAMS, "print_much", stdout=subprocess.DEVNULL)
+        outputs[side].append(job.succeed().seconds)
+    idle = json.loads(Job(*ours(4), PROGRAMS, "idle_in_a_group").succeed().out)["share"]
+    yield "| What | rankguard | torchrun | Ratio |\n|---|---|---|---|"
+    yield row("A small DDP step", *([r["step"] for r in steps[n]] for n in range(2)), "ms", 1000)
+    shares = spread([result["share"] for result in steps[0]], "% of a core", 100)
+    yield f"| Watching meanwhile, for each rank | {shares} | | |"
+    yield f"| The same when the ranks are idle | {idle * 100:.3g} % of a core | | |"
+    yield row("1 GiB of output, labelled and kept", outputs[0], outputs[1], "s")
+    naming = [time_to_name_a_slow_rank(rank) for rank in range(4)]
+    yield f"| To name a rank that is 1.5 times slower | {spread(naming, 's')} | | |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["hangs", "healthy", "costs"])
+    parser.add_argument("--runs", type=int, default=100, help="of hangs, and of healthy jobs")
+    parser.add_argument("--seed", type=int, default=0, help="of the first run")
+    parser.add_argument("--rounds", type=int, default=9, help="of the DDP loop")
+    options = parser.parse_args()
+    seeds = range(options.seed, options.seed + options.runs)
+    parts = {"hangs": hangs(seeds), "healthy": healthy(seeds), "costs": costs(options.rounds)}
+    for name, lines in parts.items():
+        if options.only in (None, name):
+            print(*lines, "", sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""Who is blamed for a hang, and who is called slow, given what the ranks have told."""
+
+import random
+
+import pytest
+
+from rankguard_launcher.rules.hang.blame import diagnose
+from rankguard_launcher.rules.hang.pace import Arrivals, Pace
+
+OWN = 'main thread (most recent call last):\n  File "train.py", line 9 in step'
+C10D = '\n  File "/torch/distributed/distributed_c10d.py", line 1 in '
+
+
+def rank(counts, waits_in=None, call="all_reduce", sizes="[8]", stack=OWN, running=True, **more):
+    """Its last collective in the group `waits_in` is still open."""
+    recent = {group: [(n, "all_reduce", "[8]", True)] for group, n in counts.items()}
+    if waits_in:
+        recent[waits_in] = [(counts[waits_in], call, sizes, False)]
+    torch = {"answered": True, "is_mute": False, "stopped": False, "has_p2p": False}
+    torch |= {"counts": counts, "titles": {g: f"group {g}" for g in counts}, "recent": recent}
+    return {"running": running, "stopped": False, "beats": 0, "stack": stack, "torch": torch | more}
+
+
+def found(*ranks):
+    result = diagnose(dict(enumerate(ranks)))
+    return result.rank, result.why
+
+
+WAITS, BEHIND = rank({"0": 6}, "0"), rank({"0": 5})
+
+
+def test_one_that_is_behind_is_named_with_the_collective():
+    why = "rank 1 did not arrive at all_reduce #6 of group 0, where ranks 0,2 waited"
+    assert found(WAITS, BEHIND, WAITS) == (1, why)
+
+
+def test_two_that_are_behind_are_listed_and_nobody_is_blamed():
+    blamed, why = found(WAITS, BEHIND, BEHIND)
+    assert blamed is None and why.startswith("ranks 1-2 did not arrive")
+
+
+def test_one_that_left_is_named_only_if_no_living_rank_is_missing():
+    left = rank({"0": 5}, running=False)
+    assert found(WAITS, left, WAITS)[1].startswith("rank 1 has exited, and did not arrive")
+    assert found(WAITS, left, BEHIND)[0] == 2
+
+
+def test_a_mute_ranks_old_counts_neither_clear_it_nor_accuse_the_rest():
+    mute = rank({"0": 2}, answered=False, is_mute=True)
+    assert found(WAITS, mute, WAITS)[1].startswith("rank 1 holds the GIL")
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_in_a_chain_of_groups_only_the_end_is_blamed(seed):
+    """Each waits for the next in a group of the two."""
+    rng = random.Random(seed)
+    order = rng.sample(range(size := rng.randint(3, 12)), size)
+    facts = {}
+    for place, number in enumerate(order):
+        is_last = place == size - 1
+        counts = ({} if is_last else {str(place): 4}) | ({str(place - 1): 3} if place else {})
+        facts[number] = rank(counts, None if is_last else str(place))
+    assert diagnose(facts).rank == order[-1]
+
+
+def test_a_rank_that_idles_in_another_group_is_not_the_one():
+    assert found(rank({"1": 6}, "1"), rank({"1": 5}), rank({"2": 9}))[0] == 1
+
+
+def test_unless_it_may_be_a_send_that_is_awaited():
+    assert found(rank({"1": 6}, "1"), rank({"1": 5}, has_p2p=True), rank({"2": 9}))[0] is None
+
+
+def test_a_rank_that_waits_to_receive_is_cleared():
+    assert found(WAITS, rank({"0": 5}, stack=f"{OWN}{C10D}recv"), BEHIND)[0] == 2
+
+
+@pytest.mark.parametrize("odd", [{"call": "broadcast"}, {"sizes": "[9]"}])
+def test_a_different_call_is_blamed_only_against_a_majority(odd):
+    other = rank({"0": 6}, "0", **odd)
+    assert found(WAITS, WAITS, other)[0] == 2
+    assert found(WAITS, other)[0] is found(WAITS, WAITS, other, other)[0] is None
+
+
+def test_when_all_are_in_the_same_collective_nobody_is_blamed():
+    """As when the network is down."""
+    why = "ranks 0-2 waited in all_reduce #6 of group 0, and no rank stands out"
+    assert found(WAITS, WAITS, WAITS) == (None, why)
+
+
+def slow_ranks(work, starved=(0, 0, 0, 0), seconds=24):
+    """All that are named at any look. `work` gives a rank's seconds for a step."""
+    pace, entries, named, now, step = Pace(), [[] for _ in starved], {}, 0.0, 0
+    for look in range(4, seconds + 1, 4):
+        while now < look:
+            step += 1
+            for number, own in enumerate(entries):
+                own.append(("0", step, now + work(number, step)))
+            now = max(own[-1][2] for own in entries) + 0.001
+        pace.look({n: Arrivals(own[-1000:], starved[n]) for n, own in enumerate(entries)})
+        named |= pace.slow
+    return named
+
+
+@pytest.mark.parametrize("step_time", [0.01, 0.1, 0.3])
+def test_a_rank_that_is_half_as_slow_again_is_found_with_its_ratio(step_time):
+    rng = random.Random(0)
+    named = slow_ranks(lambda n, _: step_time * (1.5 if n == 2 else 1) * rng.uniform(0.95, 1.05))
+    assert named == {2: pytest.approx(1.5, abs=0.1)}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_uneven_steps_and_rank_0s_checkpoints_make_nobody_slow(seed):
+    rng = random.Random(seed)
+    assert not slow_ranks(
+        lambda n, step: rng.uniform(0.01, 0.2) + 2 * (n == 0 == step % 30), seconds=60
+    )
+
+
+def test_a_rank_that_waits_for_a_processor_is_not_slow():
+    assert not slow_ranks(lambda n, _: 0.15 if n == 2 else 0.1, starved=(0, 0, 0.33, 0))
