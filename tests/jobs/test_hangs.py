@@ -54,8 +54,9 @@ def status(box):
     ],
 )
 def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, shows):
-    job = box.run(None, *WATCH, n=4, command=trainer(fault)).expect(123, "stall", rank=2)
-    cause = job.record["cause"]
+    env = {"TMPDIR": "."}  # multiprocessing leaves its sockets there if it gets TERM
+    job = box.run(None, *WATCH, n=4, command=trainer(fault), env=env)
+    cause = job.expect(123, "stall", rank=2).record["cause"]
     assert says in cause["message"] and "going by collectives" in cause["message"]
     assert cause["host"] == job.record["host"] and any(shows in line for line in job.said)
     dump = pickle.loads(Path(job.record["flight_recorder"], "rank_0").read_bytes())

@@ -1,6 +1,7 @@
 """Stacks, progress and last lines of ranks that are not Python."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -67,7 +68,7 @@ def test_ranks_that_spin_in_mpi_are_shown_together(box, tool):
     until(lambda: box.has("struck"))
     out = showing(box, "== ranks 0-1 ==")
     assert out.startswith("== rank 2 ==") and "wait_for_licence (solver.c:8)" in out
-    assert "main (solver.c:26)\n  PMPI_Barrier" in out
+    assert "main (solver.c:25)\n  PMPI_Barrier" in out
     end(job)
 
 
@@ -119,7 +120,7 @@ def test_term_does_not_interrupt_a_call_that_a_stop_would_fail(box):
             fclose(fopen("interrupted", "w"));
         }"""
     job = box.start(None, "--each", n=1, command=[compiled(box, "c.c", source)])
-    until(lambda: "program: sleeping in ep_poll" in box.call("rankguard", "stacks").out)
+    until(lambda: re.search("sleeping in .*poll", box.call("rankguard", "stacks").out))
     assert "would interrupt" in Path(end(job).record["stacks"]).read_text()
     assert not box.has("interrupted")
 

@@ -63,6 +63,11 @@ def test_in_a_chain_of_groups_only_the_end_is_blamed(seed):
     assert diagnose(facts).rank == order[-1]
 
 
+def test_the_collective_that_is_named_is_the_one_that_it_alone_holds_up():
+    partner, absent = rank({"0": 5, "1": 6}, "1"), rank({"0": 5, "1": 5})
+    assert found(WAITS, WAITS, partner, absent)[1].endswith("of group 1, where rank 2 waited")
+
+
 def test_a_rank_that_idles_in_another_group_is_not_the_one():
     assert found(rank({"1": 6}, "1"), rank({"1": 5}), rank({"2": 9}))[0] == 1
 

@@ -3,6 +3,7 @@
 Each stops the process for a moment, as a debugger does.
 """
 
+import glob
 import json
 import os
 import re
@@ -14,8 +15,14 @@ from rankguard_launcher.system import procfs, programs
 
 _MOST_FRAMES = "100"
 # After any stop, these calls fail with EINTR, which a program need not expect: see signal(7).
-_FRAGILE = ("ep_poll", "do_epoll_wait", "do_sigtimedwait", "do_semtimedop", "read_events")
-_FRAGILE_WITH_TIMEOUT = ("sk_wait_data", "inet_csk_accept", "unix_stream", "__skb_wait")
+_FRAGILE: tuple[str, ...] = (
+    "ep_poll",
+    "do_epoll_wait",
+    "do_sigtimedwait",
+    "do_semtimedop",
+    "read_events",
+)
+_FRAGILE += ("sk_wait_data", "inet_csk_accept", "unix_stream", "__skb_wait")  # with a timeout
 
 
 class Frame(NamedTuple):
@@ -54,9 +61,10 @@ def environ() -> dict[str, str]:
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
 
 
-def would_disturb(pid: int) -> bool:
-    """Whether to stop its main thread could make a system call fail."""
-    return procfs.read(pid, "wchan").startswith(_FRAGILE + _FRAGILE_WITH_TIMEOUT)
+def would_disturb(pid: int, tool: Tool) -> bool:
+    """Whether to stop the threads that it stops could make a system call fail."""
+    files = ["wchan"] if "-1" in tool.argv else glob.glob("task/*/wchan", root_dir=f"/proc/{pid}")
+    return any(procfs.read(pid, file).startswith(_FRAGILE) for file in files)
 
 
 def what_to_allow() -> str:

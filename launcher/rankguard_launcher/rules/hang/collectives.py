@@ -84,8 +84,10 @@ class _World:
         return rank, f"rank {rank} {state}did not arrive {self.awaited_at([rank])}"
 
     def awaited_at(self, absent: list[int]) -> str:
-        """Where those wait that wait for these ranks themselves."""
+        """Where those wait that wait for these ranks themselves, and for no others."""
         groups = {group for rank in absent for group in self._missing_in(rank)}
+        others = self._facts.keys() - absent
+        groups = groups - {group for rank in others for group in self._missing_in(rank)} or groups
         waits = {rank: wait for rank, wait in self.waits.items() if rank not in absent}
         waits = {rank: wait for rank, wait in waits.items() if wait.group in groups} or waits
         if not waits:

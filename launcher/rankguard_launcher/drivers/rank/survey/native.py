@@ -37,9 +37,9 @@ async def stacks(runtime: Runtime, family: list[Process], purpose: str, deadline
     if not (process := _program_of(family)):
         return ""
     loop, pid, problems = runtime.loop, process.pid, []
-    if purpose in (p.WARNING, p.PARTING) and debuggers.would_disturb(pid):
-        raise NoStack("to look would interrupt its system call")
     for tool in debuggers.tools(pid, procfs.is_python(pid), main_only=purpose != p.NATIVE):
+        if purpose in (p.WARNING, p.PARTING) and debuggers.would_disturb(pid, tool):
+            raise NoStack("to look would interrupt its system call")
         if loop.now >= deadline:
             raise NoStack("there was no time for it")
         status, output = await short_command.run(
