@@ -247,6 +247,31 @@ def test_slurms_own_endings_leave_time_to_save(box, lab, form, ending):
     assert all(box.has(f"log{rank}") for rank in range(3))
 
 
+@forms
+@pytest.mark.parametrize("ending", ["CANCELLED", "TIMEOUT"])
+def test_slurms_own_endings_keep_the_stacks_of_a_hang(box, lab, form, ending):
+    box.write("def stuck_here(): time.sleep(3), mark(f'up{me()}'), hang()\nstuck_here()")
+    job, job_id = lab.submit(box, batch_line(form, "--each"), "-N3", "-n3", "--time=10")
+    until(lambda: all(box.has(f"up{rank}") for rank in range(3)))
+    update = ("scontrol", "update", f"JobId={job_id}", "EndTime=now+1")
+    lab.do("run", *(("scancel", job_id) if ending == "CANCELLED" else update))
+    assert lab.await_end(job_id) == ending
+    with open(job.finish(linger=15).record["stacks"]) as stacks:
+        assert stacks.read().count("in stuck_here") == 3
+
+
+@forms
+def test_a_hang_in_an_unchanged_job_is_named_with_its_host_and_logs_are_kept(box, lab, form):
+    flags = "--each --stall-timeout 8 --stall-start-timeout 2m --label --log-dir logs"
+    trainer = f"python {ROOT}/scripts/benchmarks/trainer.py --fault gil --rank 2"
+    job, job_id = lab.submit(box, batch_line(form, flags, command=trainer), "-N3", "-n3")
+    assert lab.await_end(job_id) == "FAILED"
+    cause = job.finish(linger=15).record["cause"]
+    assert (cause["rank"], cause["host"]) == (2, lab.nodes[2]) and "in stuck" in cause["detail"]
+    assert "[1] still alive" in (box.dir / "output").read_text()
+    assert box.call("rankguard", "logs", job_id, "--rank", "1").out.startswith("still alive\n")
+
+
 def test_usr1_to_one_rank_stops_all_at_one_step(box, lab):
     source = """
         import itertools

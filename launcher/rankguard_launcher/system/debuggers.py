@@ -15,14 +15,10 @@ from rankguard_launcher.system import procfs, programs
 
 _MOST_FRAMES = "100"
 # After any stop, these calls fail with EINTR, which a program need not expect: see signal(7).
-_FRAGILE: tuple[str, ...] = (
-    "ep_poll",
-    "do_epoll_wait",
-    "do_sigtimedwait",
-    "do_semtimedop",
-    "read_events",
+_FRAGILE = (
+    *("ep_poll", "do_epoll_wait", "do_sigtimedwait", "do_semtimedop", "read_events"),
+    *("sk_wait_data", "inet_csk_accept", "unix_stream", "__skb_wait"),  # if they have a timeout
 )
-_FRAGILE += ("sk_wait_data", "inet_csk_accept", "unix_stream", "__skb_wait")  # with a timeout
 
 
 class Frame(NamedTuple):
