@@ -21,7 +21,10 @@ for arguments in (), (None,), (3,), ((4,),), ((5, 6),), ("text",), (SystemExit(7
 print(sys.exit, sys.exit.__name__, pickle.loads(pickle.dumps(sys.exit)) is sys.exit)
 print(sys.excepthook is sys.__excepthook__, sys.gettrace(), sys.getprofile(), sys.path)
 print({"sitecustomize", "threading", "atexit", "json"} & sys.modules.keys())
-print([line for line in open("/proc/self/status") if line.startswith(("SigCgt", "Threads"))])
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+caught = {number for number in range(1, 65) if int(status["SigCgt"], 16) >> number - 1 & 1}
+crashes = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE}
+print(caught - crashes, [signal.getsignal(number) for number in crashes], status["Threads"])
 print([fd for fd in range(3, 200) if os.path.exists(f"/proc/self/fd/{fd}")])
 """
 

@@ -84,11 +84,11 @@ class Programs:
             self.end(program, 137)
 
     def _die_of_peer(self):
-        self.end(self.command, 1, only_if="working", echo=True)
+        self.end(self.command, 1, only_if="working", echo=True, timed_out=self.rng.random() < 0.3)
 
     def _beat(self):
         if self.command.state == "working" and not (self.attempt.is_broken or self.is_ending):
-            self.say(p.Progress(True, True))
+            self.say(p.Progress(True, True, p.OUTPUT if self.settings.each else ""))
             self.kernel.after(self.settings.stall_timeout * 0.4, self._beat)
 
     def _report_waiting(self):

@@ -26,12 +26,12 @@ def show(view: dict[str, Any]) -> None:
     """A job of an earlier release tells only its stage and its ranks."""
     slow = view.get("slow_ranks", [])
     display.show(f"{view['id']} is {view['stage']}")
-    show_ranks(view["ranks"], {entry["rank"] for entry in slow})
     if source := view.get("progress"):
         troubles = (rank.get("torch_trouble") for rank in view["ranks"])
         trouble = next(filter(None, troubles), "")
         why = f", since this PyTorch's collectives cannot be read ({trouble})" if trouble else ""
         display.show(f"progress goes by {source}{why}")
+    show_ranks(view["ranks"], {entry["rank"] for entry in slow})
     for entry in slow[:_HOSTS_SHOWN]:
         display.show(f"slow: {slow_rank(entry)}")
 
