@@ -62,37 +62,37 @@ def torchrun(size, *flags):
     return "torchrun", *where, "--nproc-per-node", str(size), *flags
 
 
-def one_hang(seed):
-    """Ours is ended by --stall-timeout and by PyTorch's timeout, by turns."""
-    rng, kind = random.Random(seed), KINDS[seed % len(KINDS)]
-    size = rng.randint(4, 8)
-    rank = rng.randrange(size)
-    fault = TRAINER, "--fault", kind, "--rank", str(rank), "--step", str(rng.randint(1, 19))
-    by_timeout = seed % 2 or kind == "init"
+def named_by_us(seed, size, fault):
+    """It is ended by --stall-timeout and by PyTorch's timeout, by turns."""
+    by_timeout = seed % 2 or "init" in fault
     job = Job(*ours(size), *fault, *TIMEOUT) if by_timeout else Job(*ours(size, *STALL), *fault)
     cause = job.finish().record["cause"] or {}
+    return cause.get("rank"), cause.get("message")
+
+
+def named_by_torchrun(seed, size, fault):
     report = Job(*torchrun(size), *fault, *TIMEOUT).finish().err
     root = re.search(r"Root Cause.*?\n +rank +: (\d+)", report, re.S)
-    named = cause.get("rank"), root and int(root[1])
-    outcomes = ["nobody" if one is None else "right" if one == rank else "wrong" for one in named]
-    if outcomes[0] != "right":
-        print(f"seed {seed}: {kind} of rank {rank} in {size}: {cause.get('message')}", flush=True)
-    return kind, outcomes
+    return root and int(root[1]), None
 
 
-def hangs(seeds):
-    counts = defaultdict(Counter)
-    with ThreadPoolExecutor(4) as pool:
-        for kind, outcomes in pool.map(one_hang, seeds):
-            for row in (kind, "all"):
-                counts[row].update(enumerate(outcomes))
-    yield "| Hang | rankguard: right, wrong, nobody | torchrun: the same |\n|---|---|---|"
+def hangs(seeds, name):
+    def run(seed):
+        rng, kind = random.Random(seed), KINDS[seed % len(KINDS)]
+        size = rng.randint(4, 8)
+        rank, step = rng.randrange(size), rng.randint(1, 19)
+        fault = TRAINER, "--fault", kind, "--rank", str(rank), "--step", str(step)
+        named, words = name(seed, size, fault)
+        if words and named != rank:
+            print(f"seed {seed}: {kind} of rank {rank} in {size}: {words}", flush=True)
+        return kind, "nobody" if named is None else "right" if named == rank else "wrong"
+
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(run, seeds))
+    yield f"| Hang, {name.__name__.replace('_', ' ')} | Right | Wrong | Nobody |\n|---|---|---|---|"
     for row in (*KINDS, "all"):
-        cells = (
-            ", ".join(str(counts[row][side, outcome]) for outcome in ("right", "wrong", "nobody"))
-            for side in range(2)
-        )
-        yield f"| {row} | {' | '.join(cells)} |"
+        counts = Counter(outcome for kind, outcome in results if row in (kind, "all"))
+        yield f"| {row} | {counts['right']} | {counts['wrong']} | {counts['nobody']} |"
 
 
 def one_healthy(seed):
@@ -161,13 +161,14 @@ def costs(rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["hangs", "healthy", "costs"])
+    parser.add_argument("--only", choices=["hangs", "torchrun", "healthy", "costs"])
     parser.add_argument("--runs", type=int, default=100, help="of hangs, and of healthy jobs")
     parser.add_argument("--seed", type=int, default=0, help="of the first run")
     parser.add_argument("--rounds", type=int, default=9, help="of the DDP loop")
     options = parser.parse_args()
     seeds = range(options.seed, options.seed + options.runs)
-    parts = {"hangs": hangs(seeds), "healthy": healthy(seeds), "costs": costs(options.rounds)}
+    parts = {"hangs": hangs(seeds, named_by_us), "torchrun": hangs(seeds, named_by_torchrun)}
+    parts |= {"healthy": healthy(seeds), "costs": costs(options.rounds)}
     for name, lines in parts.items():
         if options.only in (None, name):
             print(*lines, "", sep="\n", flush=True)
