@@ -48,7 +48,7 @@ def test_the_demo(box):
     assert job.finish(patience=600).code == 0, job.err
     assert "'the': 10 by the ranks, 10 by one process" in job.out
     assert re.findall(r"^exit code (\d+)", job.out, re.M) == ["0", "1", "137", "123"]
-    assert "rank 2 has the one odd stack" in job.out and "line 12 in log" in job.out
+    assert "rank 2 is outside MPI" in job.out and "line 12 in log" in job.out
 
 
 @pytest.mark.parametrize("number", range(len(blocks("docs/api.md", "python"))))

@@ -63,6 +63,27 @@ def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, 
     assert not dump["entries"][-1]["retired"]
 
 
+@pytest.mark.parametrize(
+    ("then", "blamed"),
+    [
+        ("RANK < 2 and dist.recv(torch.ones(1), 1 - RANK)", None),
+        ("time.sleep(999) if RANK == 2 else dist.recv(torch.ones(1), 1 - RANK)", None),
+        ("time.sleep(999) if RANK == 2 else dist.recv(torch.ones(1), RANK + 1)", 2),
+        ("RANK == 1 and time.sleep(999)\n    dist.irecv(torch.ones(1), 1).wait()", 1),
+    ],
+)
+def test_sends_and_receives_are_followed_to_the_rank_that_is_awaited(box, then, blamed):
+    command = plain(box, f"join(), meet()\n    {then}\n")
+    box.run(None, *WATCH, n=3, command=command).expect(123, "stall", rank=blamed)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(("size", "asleep", "blamed"), [(2, [1], 1), (3, [1, 2], None)])
+def test_a_python_rank_that_waits_in_mpi_is_cleared(mpi, size, asleep, blamed):
+    source = f"barrier(), rankguard.heartbeat()\nif me() in {asleep}: hang()\nbarrier()"
+    mpi.run(source, *WATCH, n=size).expect(123, "stall", rank=blamed)
+
+
 def test_nobody_is_blamed_when_nobody_waits(box):
     job = box.run(None, *WATCH, n=3, command=trainer("all")).expect(123, "stall", rank=None)
     assert job.record["cause"]["message"].endswith("no rank stands out")

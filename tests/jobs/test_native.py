@@ -130,6 +130,10 @@ def test_what_c_has_printed_into_its_buffer_is_progress(box, flags):
     box.run(None, *WATCH, *flags, command=[solver(box), "slow"]).expect(0)
 
 
+def test_also_if_a_filter_is_to_get_it(box):
+    box.run(None, *WATCH, command=["bash", "-c", f"{solver(box)} slow | tee log$RANK"]).expect(0)
+
+
 @pytest.mark.parametrize("form", ["local", "inside"])
 def test_a_crash_has_its_last_lines_from_stdout_too(mpi, form):
     job = mpi.run(None, "--each", n=3, form=form, command=[solver(mpi), "crash"])

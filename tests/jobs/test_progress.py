@@ -67,6 +67,23 @@ def test_term_keeps_the_stacks_of_that_moment(box, handler, each):
 
 
 @pytest.mark.parametrize(
+    "first", ["", "signal.signal(15, lambda *_: 0), mark('up0'), signal.pause()"]
+)
+def test_term_does_not_wait_for_a_rank_that_it_has_stranded_in_mpi_finalize(mpi, first):
+    source = f"""
+        import atexit
+        barrier()
+        if me(): mark("up1"), hang()
+        {first}
+        atexit.register(mark, "up0")
+        """
+    job = mpi.start(source, "--each")
+    mpi.marked("up0"), mpi.marked("up1")
+    job.signal(signal.SIGTERM)
+    assert not job.finish().expect(143, "signal").record["later_causes"]
+
+
+@pytest.mark.parametrize(
     ("crash", "code"),
     [("ctypes.string_at(0)", 139), ("os.abort()", 134), ("os.kill(os.getpid(), 7)", 135)],
 )

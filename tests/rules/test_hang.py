@@ -80,6 +80,23 @@ def test_a_rank_that_waits_to_receive_is_cleared():
     assert found(WAITS, rank({"0": 5}, stack=f"{OWN}{C10D}recv"), BEHIND)[0] == 2
 
 
+def receiving(peer):
+    return rank({"0": 5}, stack=f"{OWN}{C10D}recv", peer=peer)
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_bystander_is_not_blamed_for_a_deadlock_of_others(running):
+    bystander = rank({"0": 5}, running=running)
+    assert found(receiving(1), receiving(0), bystander)[0] is None
+    assert found(receiving(1), receiving(2), bystander)[0] == 2
+
+
+def test_one_that_waits_on_a_handle_is_no_suspect():
+    on_handle = rank({"0": 5}) | {"line": "dist.irecv(x, 1).wait()"}
+    assert found(on_handle, BEHIND)[0] == 1
+    assert found(on_handle, BEHIND, BEHIND)[0] is found(on_handle, WAITS, WAITS)[0] is None
+
+
 @pytest.mark.parametrize("odd", [{"call": "broadcast"}, {"sizes": "[9]"}])
 def test_a_different_call_is_blamed_only_against_a_majority(odd):
     other = rank({"0": 6}, "0", **odd)

@@ -69,6 +69,7 @@ class _Witness:
         self.line, self._c10d, self._rank = line, c10d, rank
         self._native = sys.modules["torch"]._C._distributed_c10d
         self._dumps = sys.modules["json"].dumps
+        self._thread = _thread.get_ident()  # the one that has made the group
         self._counts: dict[str, int] = {}
         self._running = _thread.allocate_lock()
         self._running.acquire()
@@ -117,6 +118,7 @@ class _Witness:
         try:
             if question == b"a":
                 answer["dumps"] = self._read((_GENERIC, _NCCL), True)
+                answer["peer"] = self._peer()
             elif question == b"p":
                 # Not NCCL's: that queries CUDA events, which would break a graph's capture.
                 started = time.thread_time()
@@ -127,6 +129,14 @@ class _Witness:
         except Exception:  # the counts will do
             pass
         return answer
+
+    def _peer(self) -> "int | None":
+        """The rank that this one waits for in a send or a receive."""
+        frame = sys._current_frames().get(self._thread)
+        if not frame or frame.f_globals is not vars(self._c10d):
+            return None
+        peer = frame.f_locals.get({"send": "dst", "recv": "src"}.get(frame.f_code.co_name, ""))
+        return peer if type(peer) is int else None
 
     def _read(self, recorders: "tuple[str, ...]", entries: bool) -> "list[str]":
         """With no frames: to name those, PyTorch would import its compiler."""

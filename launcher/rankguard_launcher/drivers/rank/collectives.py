@@ -20,6 +20,7 @@ class Member:
         self.rank: int | None = None  # by PyTorch's count
         self.counts: dict[str, int] = {}  # by group
         self.status: object = None  # what the flight recorders said when the counts stood still
+        self.peer: int | None = None  # the one that it was last seen to send to or receive from
         self.has_left = False  # in order, so that its counts are final
         self.dumps: dict[str, list[str]] = {}  # by question
         self.took = 0.0  # the seconds that the last of those cost it
@@ -72,7 +73,7 @@ class Collectives:
             member.rank, member.counts, member.status = answer["rank"], counts, status
             member.has_left, member.took = not question, answer.get("took", member.took)
             if "dumps" in answer:
-                member.dumps[question] = answer["dumps"]
+                member.dumps[question], member.peer = answer["dumps"], answer.get("peer")
         self._report()
         self.on_count()
 

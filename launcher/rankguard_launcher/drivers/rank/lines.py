@@ -23,7 +23,7 @@ class Lines:
         family: Callable[[], list[Process]],
     ) -> None:
         self.count = 0
-        self._output, self._family = output, family
+        self._family = family
         pattern = settings.progress_pattern
         self._search = re.compile(pattern).search if pattern else None
         self._unended: dict[int, bytes] = {}
@@ -60,8 +60,7 @@ class Lines:
         """On a thread. Into a pipe or a file, C writes what it has printed only every few KiB."""
         from rankguard_launcher.system import stdio
 
-        assert self._output
-        programs = [p for p in family if p.name not in procfs.SHELLS and self._output.is_held_by(p)]
+        programs = [process for process in family if process.name not in procfs.SHELLS]
         data = b"".join(map(stdio.peek, programs[:4]))
         buffered = self._matching(_split(data)[:-1]) if self._search else data
         self.count += bool(buffered) and buffered != self._buffered

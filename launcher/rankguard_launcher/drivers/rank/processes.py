@@ -56,9 +56,9 @@ class Processes:
             self._loop, settings, place.rank == 0, activity, collectives, send
         )
         self._signals = Signals(runtime, self._callers, self._activity, send)
-        parts = self.children, activity, self._progress, collectives
-        self._surveyor = Surveyor(Subject(runtime, place, *parts, job["flight"]), send)
         self._world = World(runtime, place, send, self._aborted)
+        parts = self.children, self._world, activity, self._progress, collectives
+        self._surveyor = Surveyor(Subject(runtime, place, *parts, job["flight"]), send)
         self._has_own_server = has_own_server(settings, place.rank)
         self._serving = Serving(self._has_own_server, send)
         self._probe: Any = None
@@ -307,9 +307,11 @@ class Processes:
             self._waiting.stop()
         if on and "rank" in self.children:
             pid = self.children["rank"].pid
-            self._waiting = Waiting(
-                self._runtime, pid, self._world, lambda how: self._send(p.Waiting(how))
-            )
+            self._waiting = Waiting(self._runtime, pid, self._world, self._waits)
+
+    def _waits(self, how: str) -> None:
+        may_be_saving = how == p.IN_MPI and self._signals.signum and not self._hook.leaving()
+        self._send(p.Waiting("" if may_be_saving else how))
 
     # Ending
 

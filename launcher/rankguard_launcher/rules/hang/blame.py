@@ -26,7 +26,7 @@ def diagnose(facts: Facts) -> Diagnosed:
 
 def _odd_one_out(facts: Facts) -> tuple[int | None, str]:
     """The oldest heartbeat is no evidence: it is as often that of a rank that was quick."""
-    calls = {rank: stacks.mpi_call(known.get("stack", "")) for rank, known in facts.items()}
+    calls = {rank: stacks.mpi_call(known) for rank, known in facts.items()}
     in_mpi = " or ".join(sorted(set(calls.values()) - {""}))
     fewest = min((known["beats"] for known in facts.values()), default=0)
     clues = {

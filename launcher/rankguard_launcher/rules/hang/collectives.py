@@ -5,6 +5,7 @@ rank's `torch` facts, `counts` has the collectives that it has entered in each o
 `recent` the last of them. If it has not `answered`, its counts are old ones, and can only be low.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,11 +16,15 @@ from rankguard_launcher.rules.hang.stacks import Facts
 
 Finding = tuple[int | None, str]
 _SAME_SIZES = ("all_reduce", "broadcast")  # in others, ranks may pass tensors that differ
+# A line with no Python frame beneath it, that waits for a Work, a Future or a store.
+_WAITING_LINE = r"\.wait\(|store\w*\.get\("
+_UNNAMED = "a call of PyTorch's"
 
 
 class _Wait(NamedTuple):
     what: str
-    group: str | None = None  # if it is known
+    group: str | None = None  # of a collective that it is known to be in
+    peer: int | None = None  # of a send or a receive
 
 
 def absentee(facts: Facts) -> Finding | None:
@@ -64,12 +69,17 @@ class _World:
         return bool(known["stopped"])
 
     def suspects(self) -> list[int]:
-        """Those that do not wait; and of them, if we can tell, those that are waited for."""
+        """Those that do not wait; and of them, as far as we can tell, those that are waited for."""
         idle = [rank for rank in self._facts if rank not in self.waits]
-        awaited = [rank for rank in idle if self._missing_in(rank)]
+        peers = {wait.peer for wait in self.waits.values()}
+        vague = sum((wait.group, wait.peer) == (None, None) for wait in self.waits.values())
+        awaited = [rank for rank in idle if rank in peers or self._missing_in(rank)]
         # A rank may be waiting for a send, which we cannot always see.
-        idle = awaited if awaited and not self._sends else idle
-        return [rank for rank in idle if self._facts[rank]["running"]] or idle
+        if (vague and not awaited) or (awaited and self._sends):
+            # Several that wait for we know not whom may wait for each other, and not for the dead.
+            may_be = (r for r in idle if self._facts[r]["running"] or vague == 1 or r in awaited)
+            awaited = list(may_be)
+        return [rank for rank in awaited if self._facts[rank]["running"]] or awaited
 
     def accuse(self, rank: int) -> Finding:
         known, state = self._facts[rank], ""
@@ -89,7 +99,7 @@ class _World:
         others = self._facts.keys() - absent
         groups = groups - {group for rank in others for group in self._missing_in(rank)} or groups
         waits = {rank: wait for rank, wait in self.waits.items() if rank not in absent}
-        waits = {rank: wait for rank, wait in waits.items() if wait.group in groups} or waits
+        waits = {r: w for r, w in waits.items() if w.group in groups or w.peer in absent} or waits
         if not waits:
             return "where it was expected"
         what, ranks = _by_size({rank: wait.what for rank, wait in waits.items()})[-1]
@@ -120,7 +130,7 @@ class _World:
         kinds = _by_size({rank: wait.what for rank, wait in self.waits.items()})
         said = [f"{text.ranks(ranks)} waited in {what}" for what, ranks in kinds[:3]]
         rank = _lone(kinds)
-        is_clear = rank is not None and self._missing_in(rank)
+        is_clear = rank is not None and self.waits[rank].group and self._missing_in(rank)
         return rank if is_clear else None, " while ".join(said)
 
     def _missing_in(self, rank: int) -> list[str]:
@@ -137,14 +147,16 @@ class _World:
         if torch and (wait := self._wait_in_group(rank, torch)):
             return wait
         if trace := known.get("gave_up"):
-            return _Wait(stacks.torch_call(trace.replace("\n\n", "\n")) or "a wait for its peers")
+            return _Wait(stacks.torch_call(trace.replace("\n\n", "\n")) or _UNNAMED)
         if not known["running"]:
             return None
         if call := stacks.torch_call(known.get("stack", "")):
-            return _Wait(call)
+            return _Wait(call, peer=torch and torch.get("peer"))
+        if re.search(_WAITING_LINE, known.get("line", "")):
+            return _Wait(_UNNAMED)
         line = stacks.innermost(stacks.main(known.get("stack", "")))
         is_at_the_same = line and line in self._lines and not (torch and self._missing_in(rank))
-        return _Wait("a wait for its peers") if is_at_the_same else None
+        return _Wait(_UNNAMED) if is_at_the_same else None
 
     def _wait_in_group(self, rank: int, torch: Mapping[str, Any]) -> _Wait | None:
         for group in torch["counts"]:

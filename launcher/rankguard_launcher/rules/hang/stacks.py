@@ -44,7 +44,7 @@ def torch_call(stack: str) -> str:
     return calls[0] if calls else ""
 
 
-def mpi_call(stack: str) -> str:
-    """The same for MPI, in a native stack."""
-    found = re.search(r"\n  (\S+) .*\[in MPI\]$", main(stack))
-    return found[1].removeprefix("P") if found else ""
+def mpi_call(known: Mapping[str, Any]) -> str:
+    """The same for MPI. Only a native stack has its name."""
+    found = re.search(r"\n  (\S+) .*\[in MPI\]$", main(known.get("stack", "")))
+    return found[1].removeprefix("P") if found else "MPI" * known.get("in_mpi", False)

@@ -76,5 +76,7 @@ class Job(State):
                 yield self.stop.agreement.until, stages.AgreementTimeUp
             if awaited := exits.awaited(self):
                 yield self.departures.first_stuck(awaited, self.roster)[0], stages.Stuck
+            if exits.may_strand(self):
+                yield self.departures.all_blocked_at(self.roster), stages.Stranded
         if not isinstance(self.stage, (stages.Joining, stages.Done)):
             yield self.stage.until, stages.StageTimeUp

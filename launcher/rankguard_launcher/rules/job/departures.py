@@ -141,5 +141,10 @@ class Departures:
                 return max(since + self._settings.shutdown_grace, briefly)
         return inf
 
+    def all_blocked_at(self, roster: Roster) -> float:
+        """When every rank that runs will have been blocked for a while, if nothing changes."""
+        are_blocked = all(self._waits.get(rank) in _BLOCKED for rank in roster.running)
+        return self._changed_at + _STEADILY if are_blocked else inf
+
     def waiting_in_mpi(self) -> list[int]:
         return [rank for rank, wait in self._waits.items() if wait in _BLOCKED]

@@ -111,8 +111,13 @@ def awaited(job: State) -> list[int]:
     return job.departures.awaited(anyone_in_mpi=bool(job.roster.dialled))
 
 
+def may_strand(job: State) -> bool:
+    """A rank has died of the signal, so those that are done will wait in MPI_Finalize for ever."""
+    return isinstance(job.stage, stages.Saving) and job.settings.each and job.roster.one_deserted
+
+
 def watch_while_awaited(job: State) -> None:
-    if job.departures.are_watched != bool(awaited(job)) and not job.is_ending:
+    if job.departures.are_watched != bool(awaited(job) or may_strand(job)) and not job.is_ending:
         job.order(p.Watch(job.departures.toggle_watch()))
 
 

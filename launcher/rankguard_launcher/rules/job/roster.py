@@ -20,6 +20,7 @@ class Roster:
         self.fates: dict[int, str] = {}
         self.ready_by = inf
         self.one_finalized = False  # and so all have come to MPI_Finalize
+        self.one_deserted = False  # it has exited without that, so no other can finish it
         self.one_lingers = False  # it was lost, with time for its work on its way out
 
     def add(self, member: Joined) -> None:
@@ -71,6 +72,7 @@ class Roster:
 
     def note_end(self, rank: int, end: Ended, by_us: bool) -> None:
         self.one_finalized |= end.finalized
+        self.one_deserted |= end.gone and end.unfinalized
         if end.gone:
             self.running.discard(rank)
         if end.code == 0 and not end.ours:

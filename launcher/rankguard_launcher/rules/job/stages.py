@@ -89,6 +89,10 @@ class StillLeaving(Message):
     """A failed rank has been on its way out for so long that the user should hear of it."""
 
 
+class Stranded(Message):
+    pass
+
+
 class Stuck(Message):
     """A rank's departure has left every rank waiting."""
 

@@ -1,19 +1,21 @@
 """All that bears on which rank holds the others up. rules/hang/ draws the conclusion."""
 
 import contextlib
+import linecache
 import os
 
 from rankguard_launcher.drivers.rank.collectives import ALL
 from rankguard_launcher.drivers.rank.survey import flight
 from rankguard_launcher.drivers.rank.survey.stacks import Stacks
 from rankguard_launcher.drivers.rank.survey.subject import Facts, Subject
+from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.hang.stacks import has_frames
+from rankguard_launcher.rules.hang.stacks import has_frames, innermost, main
 from rankguard_launcher.system.worker import Worker
 
 _MUTE_AFTER = 1.5
 _RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
-_DISK_WAIT = 1.0
+_MPI_WAIT, _SOURCE_WAIT, _DISK_WAIT = 0.6, 0.2, 1.0
 
 
 async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> Facts:
@@ -34,6 +36,10 @@ async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> 
         lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
     )
     facts = await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
+    if of.world.dialled and purpose != p.TIMEOUT and innermost(texts["stack"]):
+        facts["in_mpi"] = await _waits_in_mpi(of)
+    if members and (place := innermost(main(texts["stack"]))):
+        facts["line"] = await _source(of, *place)
     facts |= of.state() | {name: texts[name] for name in ("stack", "task_stack")}
     dumps = {}
     for member in members if not of.collectives.trouble else ():
@@ -55,6 +61,23 @@ async def _of_command(of: Subject, until: float) -> Facts:
     await of.runtime.loop.until(lambda: child.gave_up, until - of.runtime.loop.now)
     unseen = child.output.last_lines_of_both() if child.output and child.output.is_hidden else ""
     return {"gave_up": child.gave_up, "unseen_lines": unseen}
+
+
+async def _waits_in_mpi(of: Subject) -> bool:
+    """A Python stack does not show that."""
+    waiting = Waiting(of.runtime, of.children["rank"].pid, of.world, lambda _: None)
+    waits = await of.runtime.loop.until(
+        lambda: waiting.state in (p.IN_MPI, p.AT_BARRIER), _MPI_WAIT
+    )
+    waiting.stop()
+    return waits
+
+
+async def _source(of: Subject, file: str, number: str) -> str:
+    worker, lines = Worker(of.runtime.loop), list[str]()
+    worker.do(lambda: lines.append(linecache.getline(file, int(number))[:500]))
+    await worker.finish(_SOURCE_WAIT)
+    return "".join(lines)
 
 
 async def _keep(of: Subject, dumps: dict[int | None, bytes], patience: float) -> bool:

@@ -76,6 +76,7 @@ def facts(member: Member, entries: list[Entry]) -> dict[str, Any]:
         "is_mute": is_mute,
         "stopped": member.is_stopped(),
         "has_p2p": has_p2p,
+        "peer": None if is_mute else member.peer,
         "counts": counts,
         "titles": titles,
         "recent": recent,

@@ -6,6 +6,7 @@ from rankguard_launcher.drivers.rank.activity import Activity
 from rankguard_launcher.drivers.rank.child import Child
 from rankguard_launcher.drivers.rank.collectives import Collectives
 from rankguard_launcher.drivers.rank.progress import Progress
+from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system.procfs import Process
@@ -19,6 +20,7 @@ class Subject(Data):
     runtime: Runtime
     place: Place
     children: dict[str, Child]
+    world: World
     activity: Activity
     progress: Progress
     collectives: Collectives
