@@ -1,4 +1,4 @@
-"""Where our own interpreters begin: the `rankguard` command, and the supervisor that it starts.
+"""Where our own interpreters begin: the `rankguard` command, a supervisor, and a host's check.
 
 They run in the job's environment, which is meant for the job's Python and not for ours.
 """
@@ -21,6 +21,13 @@ def supervise() -> None:
     from rankguard_launcher.drivers.rank import joining
 
     joining.main()
+
+
+def vet() -> None:
+    _prepare()
+    from rankguard_launcher.drivers import vetting
+
+    vetting.main()
 
 
 def _prepare() -> None:

@@ -75,9 +75,9 @@ def test_a_signal_during_the_start_leaves_the_launcher_time_for_ranks_on_their_w
 
 def test_restarts_are_counted():
     run = failed(max_restarts=1)
-    verdict = run.job.verdict()
+    ending = s.EndAttempt(run.job.verdict(), s.Attempt(1, ["host0", "host1", "host2"], [], (), ""))
     step(run, 2, GONE)
-    assert acts(run, 2, to_all(s.Swept([]))) == [s.EndAttempt(verdict, 1), s.BeginAttempt()]
+    assert acts(run, 2, to_all(s.Swept([]))) == [ending, s.BeginAttempt()]
     assert run.job.deadline == 302 and not run.job.findings.causes
     step(run, 3, [*(member(rank, 3) for rank in range(3)), *FAILURE, *CLEAN])
     step(run, 4, GONE + to_all(s.Swept([])))
@@ -126,8 +126,10 @@ def test_a_restart_waits_for_a_rank_that_ends_itself_alone(first, until):
     run = running(max_restarts=1)
     step(run, 1, [*FAILURE, *first, (1, p.Lost("silent", silent=True, alone=True)), *CLEAN])
     assert run.deadline == 1.2 and acts(run, 1.2) == [s.Sweep(False, 0.4)]
-    assert acts(run, 2, [(HUB, s.Swept([])), (0, TERM)]) == [] and run.deadline == until
-    assert acts(run, until)[1] == s.BeginAttempt()
+    assert acts(run, 2, [(HUB, s.Swept([])), (0, TERM)]) == [
+        s.EndAttempt(run.job.verdict(), run.attempt())
+    ]
+    assert run.deadline == until and acts(run, until) == [s.BeginAttempt()]
 
 
 def test_the_launcher_is_not_ended_under_a_save_whose_agent_has_died():

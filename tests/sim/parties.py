@@ -1,6 +1,7 @@
 """The second driver: the real rules of the hub, the agents and the supervisors, on fake lines."""
 
 from kernel import CLOSED, Line, Process
+from promises import check
 
 from programs import Programs
 from rankguard_launcher.model import protocol as p
@@ -77,9 +78,15 @@ class Hub(Process):
     def _do(self, order):
         after = self.kernel.after
         match order:
-            case stages.BeginAttempt():
+            case stages.BeginAttempt(ranks_stay):
                 self.exit_order = None
-                self.attempt = self.world.launch(self)
+                self.attempt = self.world.launch(self, ranks_stay)
+            case stages.Vet(host):
+                is_cut_off = self.kernel.cut_until.get(host, 0) > self.kernel.now
+                is_ill = is_cut_off or self.kernel.rng.random() < 0.2
+                after(0.1, self.hear, stages.Vetted("ill" * is_ill))
+            case stages.Announce():
+                after(0.3, self.hear, stages.Announced())
             case p.Diagnose(purpose):
                 after(0.05, self.hear, p.Diagnosed(None, "", "", purpose=purpose))
             case stages.AskTimeLeft():
@@ -150,7 +157,7 @@ class Supervisor(Process):
         self.loss = (HUB, p.HangUp()) if peer is hub else (HERE, rank_stages.AgentDied())
         if not peer.is_alive:
             self.line.close(peer)
-        self.line.send(self, p.Joined(number, attempt.world.size, host, host))
+        self.line.send(self, p.Joined(number, attempt.size, host, host))
         self._wake_at(self.kernel.now)
 
     def hear(self, event):
@@ -170,6 +177,9 @@ class Supervisor(Process):
                 self.line.send(self, order)
             elif isinstance(order, p.HangUp):
                 self.line.close(self)
+            elif isinstance(order, p.Again):
+                check(not self.programs.alive, "a supervisor stayed, and so did its process")
+                self.programs.say, self.programs = lambda _: None, Programs(self)
             else:
                 self.programs.obey(order)
         if isinstance(self.rules.stage, rank_stages.Done):

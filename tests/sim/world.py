@@ -15,6 +15,7 @@ from rankguard_launcher.rules.run.state import Form
 
 # A fault strikes at a random time, or just after the hub has come to one of these stages.
 MOMENTS = ("Joining", "Running", "Saving", "Stopping", "Ending", "Ending", "Dismissing", "Pausing")
+MOMENTS += ("Vetting", "Announcing")
 END_OF_TIME = 3000
 
 
@@ -24,14 +25,24 @@ class Attempt:
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
         self.supervisors, self.agents, self.faults = {}, {}, []
-        self.has_succeeded = self.is_broken = self.is_killed = self.launcher_is_gone = False
-        self.failed_at = self.signalled_at = inf
-        self.busy_at, self.first_kind, self.save_ends = 0, None, -inf
-        for rank in range(world.size):
+        self.is_killed = self.launcher_is_gone = False
+        self.signalled_at = inf
+        self.renew()
+        hosts = hub.run.hosts
+        self.hosts = [f"host{rank // world.per_host}" for rank in range(world.size)]
+        if hosts.has_changed:
+            self.hosts = [host for host, ranks in hosts.plan for _ in range(ranks)]
+        self.size = len(self.hosts)
+        for rank in range(self.size):
             if rank == 0 and not world.form.in_front:
                 self._start(rank)
             else:
                 self.kernel.after(self.kernel.rng.random() / 3, self._start, rank)
+
+    def renew(self):
+        """If the supervisors stay, this stands for the next attempt too."""
+        self.has_succeeded = self.is_broken = False
+        self.failed_at, self.busy_at, self.first_kind, self.save_ends = inf, 0, None, -inf
 
     def agent_of(self, host):
         if host == self.hub.host or self.world.per_host == 1:
@@ -69,12 +80,12 @@ class Attempt:
 
     def _start(self, rank):
         if not (self.is_killed or self.launcher_is_gone):
-            self.supervisors[rank] = Supervisor(self, rank, f"host{rank // self.world.per_host}")
+            self.supervisors[rank] = Supervisor(self, rank, self.hosts[rank])
 
     def remove(self, supervisor):
         supervisor.exit()
         everyone = self.supervisors.values()
-        if len(everyone) == self.world.size and not any(each.is_alive for each in everyone):
+        if len(everyone) == self.size and not any(each.is_alive for each in everyone):
             self.kernel.after(0.01, self.lose_launcher, 0)
 
 
@@ -86,9 +97,12 @@ class World:
         self.size = self.per_host * rng.choice([1, 2, 2, 3 if self.per_host == 1 else 2])
         in_front = rng.random() < 0.6
         host = rng.choice(["login", "host0"]) if in_front else "host0"
-        self.form = Form(host, None if in_front else self.size, "srun" if in_front else "")
+        pool = [f"host{n}" for n in range(self.size // self.per_host + rng.randrange(3))]
+        front = Form(host, None, "srun", pool=rng.choice([pool, pool, ()]))
+        self.form = front if in_front else Form(host, self.size)
+        each = rng.random() < 0.6
         self.settings = Settings(
-            each=rng.random() < 0.6,
+            each=each,
             stop_timeout=rng.choice([8, 60]),
             shutdown_grace=4,
             term_grace=rng.choice([0.5, 3]),
@@ -96,7 +110,12 @@ class World:
             startup_timeout=10,
             peer_timeout=rng.choice([16, 40]),
             stall_timeout=rng.choice([inf, inf, 8]),
-            max_restarts=rng.choice([0, 1, 2]) * in_front,
+            max_restarts=rng.choice([0, 1, 2]) * (in_front or each),
+            restart_delay=rng.choice([0, 0, 2]),
+            max_failed_starts=rng.choice([0, 0, 2]),
+            min_nodes=rng.choice([0, 0, 1]),
+            warm=rng.random() < 0.4,
+            on_restart=rng.choice([None, "hook"]),
             requeue=rng.choice([0, 0, 1]),
             exit_margin=rng.choice([inf] * 7 + [5]),
         )
@@ -119,9 +138,10 @@ class World:
         check(self.kernel.run(END_OF_TIME), "the job never ended")
         return self.promises.all_is_over()
 
-    def launch(self, hub):
+    def launch(self, hub, ranks_stay):
         self.promises.attempt_begins(hub)
-        self.attempts.append(Attempt(self, hub))
+        self.attempts[-1].renew() if ranks_stay else self.attempts.append(Attempt(self, hub))
+        check(not {*hub.run.excluded} & {*self.attempts[-1].hosts}, "an excluded host was used")
         return self.attempts[-1]
 
     def hub_has_stepped(self, run):

@@ -43,7 +43,7 @@ def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
         value = getattr(reading.settings, option.name)
         if option.name == "stall_timeout" and reading.settings.learns_stall:
             value = "auto"
-        elif option.name == "show_ranks" and value:
+        elif option.name in ("show_ranks", "no_restart_on") and value:
             value = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in value)
         elif value in (None, OFF) or value is False:
             value = "off"

@@ -58,10 +58,19 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool, wat
 
 @_about_a_job
 @click.option("--trace", is_flag=True, help="Print the hub's events and orders instead.")
-def report(job: str | None, state_dir: str, as_json: bool, trace: bool) -> None:
+@click.option("--hosts", is_flag=True, help="Count first causes by host, over all kept records.")
+def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool) -> None:
     """Show how the latest job ended, and why. JOB is our id, Slurm's, or a record's file."""
+    from rankguard_launcher.commands import attempts
     from rankguard_launcher.commands.report import report, show_trace
 
+    if hosts and (job or trace):
+        raise Refusal("--hosts is about all kept records, so it takes no JOB and no --trace")
+    if hosts:
+        found = (record for _, record in jobs.matching(state_dir, None))
+        rows = attempts.by_host(record for record in found if not isinstance(record, str))
+        display.show_json(rows) if as_json else attempts.show_hosts(rows)
+        return
     if job and os.path.isfile(job := os.path.expanduser(job)):
         try:
             record = store.load(job)

@@ -86,14 +86,20 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _ranks(text: str) -> list[list[int]]:
-    found = [
-        re.fullmatch(r" *([0-9]{1,9})(?: *- *([0-9]{1,9}))? *", part) for part in text.split(",")
-    ]
-    ranges = [[int(match[1]), int(match[2] or match[1])] for match in found if match]
-    if len(ranges) < len(found) or any(first > last for first, last in ranges):
-        raise ValueError("expected ranks and rising ranges, such as 0,4-7")
-    return ranges
+def _ranges(example: str) -> Callable[[str], list[list[int]]]:
+    def parse(text: str) -> list[list[int]]:
+        one = r" *([0-9]{1,9})(?: *- *([0-9]{1,9}))? *"
+        found = [re.fullmatch(one, part) for part in text.split(",")]
+        ranges = [[int(match[1]), int(match[2] or match[1])] for match in found if match]
+        if len(ranges) < len(found) or any(first > last for first, last in ranges):
+            raise ValueError(f"expected numbers and rising ranges, such as {example}")
+        return ranges
+
+    return parse
+
+
+def _delay(text: str) -> float:
+    return 0 if re.fullmatch(r"0+\.?0*[hms]?", text) else _duration(text)
 
 
 _switch = _choice(on=True, true=True, yes=True, false=False, no=False, **{"1": True, "0": False})
@@ -156,14 +162,24 @@ OPTIONS = [
     Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
     Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),
     Option("max_restarts", "N", _integer(0), 0, "Fresh worlds to start after a failure."),
+    Option("restart_delay", "TIME", _delay, 0, "The wait before a restart. It doubles each time."),
+    Option("no_restart_on", "CODES", _ranges("2,64-78"), None, "Exit codes that are final."),
+    Option("max_failed_starts", "N", _integer(1), 0,
+           "Give up after N attempts in a row that made no progress."),
+    Option("min_nodes", "N", _integer(1), 0, "With no spare, restart on fewer hosts, down to N."),
+    Option("warm", "", _switch, False, "Keep each rank's next process ready, and loaded."),
     Option("requeue", "N", _integer(0), 0,
            "Slurm requeues after an early stop, a pre-emption or the time limit."),
+    Option("on_restart", "CMD", str, None, "A shell command, run before each restart."),
+    Option("on_exit", "CMD", str, None, "A shell command, run when the job has ended."),
+    Option("hook_timeout", "TIME", _duration, _NEVER_OFF, "For each of those two to finish."),
     Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
     Option("report", "FILE", _path, None, "Also write the record here."),
     Option("state_dir", "DIR", _path, None, "Where records are kept."),
     Option("log_dir", "DIR", _path, None, "Also keep each rank's output in files here."),
     Option("label", "", _switch, False, "Put [rank] before each line."),
-    Option("show_ranks", "RANKS", _ranks, None, "Show only these ranks' output, such as 0,4-7."),
+    Option("show_ranks", "RANKS", _ranges("0,4-7"), None,
+           "Show only these ranks' output, such as 0,4-7."),
     Option("leader", "CMD", _command, None, "Another server for rank 0."),
     Option("follower", "CMD", _command, None, "Another server for the other ranks."),
     Option("stop_helper", "CMD", _command, None, "A command that stops that server."),
@@ -171,7 +187,9 @@ OPTIONS = [
            "Stand in for TensorRT-LLM's trtllm-llmapi-launch."),
 ]
 # fmt: on
-_EXPORTED = ("RANKGUARD_ATTEMPT", "RANKGUARD_JOB_ID")  # set by us, for ranks to read
+# Set by us, for ranks and hooks to read.
+_EXPORTED = ["RANKGUARD_" + n for n in ("ATTEMPT", "JOB_ID", "RECORD", "EXIT_CODE", "SUMMARY")]
+_OF_RESTARTS = ("restart_delay", "no_restart_on", "max_failed_starts", "min_nodes", "warm")
 
 
 class Reading(NamedTuple):
@@ -245,4 +263,7 @@ def _check_together(settings: Settings) -> list[str]:
             stall and other_server
         ),
     }
+    for option in OPTIONS:
+        if option.name in (*_OF_RESTARTS, "on_restart") and getattr(settings, option.name):
+            idle[f"{option.flag} does nothing without --max-restarts"] = not settings.max_restarts
     return [warning for warning, applies in idle.items() if applies]

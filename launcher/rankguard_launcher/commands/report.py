@@ -3,13 +3,11 @@
 import os
 import shlex
 
-from rankguard_launcher.commands import display, jobs
+from rankguard_launcher.commands import attempts, display, jobs
 from rankguard_launcher.commands.ranks import slow_rank
 from rankguard_launcher.model import text
-from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store, trace
-from rankguard_launcher.sinks.summary import headline
 from rankguard_launcher.sinks.timeline import epoch_of
 
 _BAR, _STRETCHES = 30, 20
@@ -30,21 +28,19 @@ def report(record: jobs.Record, status: str) -> None:
         "flight recorder": record.get("flight_recorder"),
         "logs": record.get("log_dir"),
         "slow": "; ".join(map(slow_rank, record.get("slow_ranks", []))) or None,
+        "no restart": record.get("no_restart"),
         "left running": ", ".join(record.get("left_running", [])) or None,
     }
     display.table([fact for fact in facts.items() if fact[1] is not None])
     if status == "GONE":
         display.show("\nIt was killed before it could record its end.")
-    for number, attempt in enumerate(record.get("attempts", [])[:-1], 1):
-        display.show(
-            f"\nattempt {number}, exit code {attempt['exit_code']}: {_headline(attempt['cause'])}"
-        )
+    attempts.show(record)
     if cause := record.get("cause"):
-        display.show(f"\n{_headline(cause)}")
+        display.show(f"\n{attempts.headline_of(cause)}")
         for line in cause.get("detail", "").splitlines():
             display.show(f"  {line}")
         for later in record.get("later_causes", []):
-            display.show(f"then {_headline(later)}")
+            display.show(f"then {attempts.headline_of(later)}")
         if cause.get("hint"):
             display.show(cause["hint"])
     _timeline(record)
@@ -62,12 +58,6 @@ def show_trace(state_dir: str, record: jobs.Record, as_json: bool) -> None:
         return
     for line in trace.lines(document):
         display.show(line)
-
-
-def _headline(cause: jobs.Record | None) -> str:
-    if not cause:
-        return "no cause is recorded"
-    return headline(Cause(cause["kind"], 0, cause["message"], cause["rank"], cause["host"]))
 
 
 def _timeline(record: jobs.Record) -> None:

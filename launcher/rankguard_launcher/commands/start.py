@@ -26,8 +26,11 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         )
     if not count and not in_front:
         _check_for_other_launchers(place, command)
-    if place.size > 1 and settings.max_restarts:
-        raise Refusal("--max-restarts needs rankguard in front of the launcher, or -n")
+    if place.size > 1 and settings.max_restarts and not settings.each:
+        raise Refusal(
+            "--max-restarts needs rankguard in front of the launcher, or -n: "
+            "a served job uses MPI, whose world cannot be made twice in one launch"
+        )
     if settings.interface and settings.interface not in (known := dict(net.interfaces())):
         names = ", ".join(known) or "none"
         raise Refusal(
@@ -44,7 +47,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]
-    if count or in_front or settings.max_restarts:
+    if count or in_front or (settings.max_restarts and place.size == 1):
         from rankguard_launcher.drivers.hub import front
         from rankguard_launcher.sites import launch
 

@@ -66,6 +66,8 @@ class Joined(Event):
     version: int = 1  # the first release sent neither
     release: str = "0.1.0"
     ranks_here: int = 1  # those on its host, which share one connection to the hub
+    node: str = ""  # what the scheduler or the launcher calls its host
+    next_port: int = 0  # rank 0's choice for the attempt after this, which standbys must know
 
 
 class Beat(Event, Order):
@@ -198,6 +200,12 @@ class Imported(Event):
     """The rank's program has imported rankguard, so it may yet heartbeat."""
 
 
+class Cold(Event):
+    """With --warm: the rank has had to load some or all of its program anew."""
+
+    why: str
+
+
 class Trouble(Event):
     """A warning that many ranks may have. The first on each topic is shown."""
 
@@ -231,6 +239,7 @@ class Clean(Event):
     left: list[str]  # processes that KILL could not end
     output_lost: bool = False
     in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
+    ports: tuple[int, ...] = ()  # rank 0's `free_port` and `next_port`, if an attempt follows
 
 
 class Snapshot(Event):
@@ -275,6 +284,12 @@ class Welcome(Order):
     feed: str = ""  # the ticket with which to call for the job's input
 
 
+class Again(Order):
+    """In place of Exit: the supervisor stays for another attempt."""
+
+    attempt: int
+
+
 class Start(Order):
     local_rank: int
     local_size: int
@@ -283,6 +298,7 @@ class Start(Order):
     deputy: bool  # it finishes the record if the hub is lost
     master_port: int
     master_addr: str = ""
+    next_port: int = 0
 
 
 class Proceed(Order):

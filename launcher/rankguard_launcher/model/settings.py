@@ -36,7 +36,15 @@ class Settings:
     notice_signal: int | None = None
     early_exit_code: int = 0
     max_restarts: int = 0
+    restart_delay: float = 0
+    no_restart_on: list[list[int]] | None = None  # the first and last of each range
+    max_failed_starts: int = 0
+    min_nodes: int = 0
+    warm: bool = False
     requeue: int = 0
+    on_restart: str | None = None
+    on_exit: str | None = None
+    hook_timeout: float = 30
     mlflow: bool = False
     report: str | None = None
     state_dir: str | None = None

@@ -1,6 +1,7 @@
 """Finishing the record of a job whose hub is gone. Its guard does this, and so does the deputy."""
 
 import contextlib
+import os
 import subprocess
 import time
 from typing import Any
@@ -9,6 +10,7 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.verdict import NODE_LOST, Verdict, of_lost_hub
 from rankguard_launcher.sinks import mlflow, store, summary
+from rankguard_launcher.sinks.hooks import Hook
 from rankguard_launcher.sinks.record import describe
 from rankguard_launcher.sinks.timeline import epoch_of, timestamp
 from rankguard_launcher.sites import tickets
@@ -24,19 +26,28 @@ def finish_as_guard(notes: dict[str, Any], signum: int) -> int:
     cause = Cause(NODE_LOST, codes.LOST, message, None if job["in_front"] else 0, job["host"])
     values, code = notes.get("so_far") or (cause.values(), codes.LOST)
     tickets.withdraw(notes.get("rendezvous", ""))
-    return _finish(job, Cause(*values), code, always_say=False)
+    record = _finish(job, Cause(*values), code, always_say=False)
+    if job["hooks"]["on_exit"]:
+        hook = Hook("on_exit", job, record, _saved_at(job), record["exit_code"])
+        if words := hook.run_once_with_no_loop():
+            write_to_stderr(text.prefixed(words))
+    return int(record["exit_code"])
 
 
 async def finish_as_deputy(
     runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool
 ) -> None:
     """After a partition, the hub's own summary may never reach the user."""
-    worker = Worker(runtime.loop)
-    worker.do(lambda: _finish(job, cause, code, always_say=silent))
+    paths: list[str] = []
+    worker, record = Worker(runtime.loop), {"status": "FAILED", "cause": describe(cause)}
+    worker.do(lambda: record.update(_finish(job, cause, code, always_say=silent)))
+    worker.do(lambda: paths.append(_saved_at(job)))
     await worker.finish(1 + (mlflow.TIMEOUT if job["tracking"] else 0))
+    if job["hooks"]["on_exit"]:
+        await Hook("on_exit", job, record, "".join(paths), code).run_once(runtime)
 
 
-def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> int:
+def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> dict[str, Any]:
     record: dict[str, Any] = {"started_at": timestamp(time.time()), "phases": [], "seconds": {}}
     for target in job["records"]:
         with contextlib.suppress(OSError, ValueError):
@@ -49,13 +60,18 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> i
     if always_say or not record.get("finished_at"):
         write_to_stderr(text.prefixed(summary.summary(verdict)))
     if not record.get("finished_at"):
+        del record.setdefault("attempts", [])[job["attempt"] - 1 :]  # a restart was on its way
         _close(record, verdict)
         record.update(format=store.FORMAT, mlflow_run=job["tracking"] and job["tracking"]["run"])
         _save(job, record)
     tickets.withdraw(job["ticket_file"])
     if job["tracking"]:  # even if another finished the record: it may not have lived to do this
         _end_tracking(job, record)
-    return int(record["exit_code"])
+    return record
+
+
+def _saved_at(job: dict[str, Any]) -> str:
+    return next(filter(os.path.exists, reversed(job["records"])), "")
 
 
 def _save(job: dict[str, Any], record: dict[str, Any]) -> None:
@@ -81,7 +97,7 @@ def _close(record: dict[str, Any], verdict: Verdict) -> None:
         "cause": describe(verdict.causes[0]),
         "finished_at": timestamp(now),
     }
-    attempts = record.setdefault("attempts", [])
+    attempts = record["attempts"]
     began = attempts[-1]["finished_at"] if attempts else record["started_at"]
     attempts.append({"started_at": began, **ending})
     record.update(ending)

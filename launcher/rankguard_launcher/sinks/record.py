@@ -86,6 +86,10 @@ class Record:
     def path(self, suffix: str) -> str:
         return store.path(self.state_dir or "", self.id, suffix)
 
+    @property
+    def saved_at(self) -> str:
+        return self.targets[-1] if self.targets and not self._problem else ""
+
     def publish_ticket(self, ticket: str) -> None:
         self._in_state_dir(lambda _: tickets.publish(self.path(store.TICKET), ticket))
 
@@ -123,29 +127,33 @@ class Record:
         self.fields.update(cause=first, later_causes=later, later_causes_omitted=verdict.omitted)
         self.write()
 
-    def restart(self, verdict: Verdict) -> None:
-        self._end_attempt(verdict)
-        self.fields.update(cause=None, later_causes=[], later_causes_omitted=0)
-        self.write()
-
-    def _end_attempt(self, verdict: Verdict) -> None:
-        now = self.now()
-        self.timeline.close_phases(now)
-        attempt = {
+    def end_attempt(self, number: int, verdict: Verdict, facts: dict[str, Any]) -> None:
+        """A second call for one attempt changes only how it ended."""
+        self.timeline.close_phases(self.now())
+        attempts = self.fields["attempts"]
+        times = {
             "started_at": timestamp(self._attempt_started),
-            "finished_at": timestamp(now),
+            "finished_at": timestamp(self.now()),
+        }
+        attempt = (attempts[number - 1] if len(attempts) == number else times | facts) | {
             "status": verdict.status,
             "exit_code": verdict.code,
             "cause": describe(verdict.causes[0]) if verdict.causes else None,
         }
-        self.fields["attempts"] = [*self.fields["attempts"], attempt]
-        self._attempt_started = now
+        self.fields["attempts"] = [*attempts[: number - 1], attempt]
+
+    def restart(self) -> None:
+        self._attempt_started = self.now()
+        self.fields.update(cause=None, later_causes=[], later_causes_omitted=0)
+        self.write()
 
     async def finish(self, verdict: Verdict) -> dict[str, Any]:
-        self._end_attempt(verdict)
         self.fields.update(status=verdict.status, exit_code=verdict.code, left_running=verdict.left)
         self.note(verdict)
         self._in_state_dir(lambda _: tickets.withdraw(self.path(store.TICKET)))
+        return await self.written()
+
+    async def written(self) -> dict[str, Any]:
         await self._await_writes()
         return self._document
 

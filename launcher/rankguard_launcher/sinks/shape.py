@@ -56,7 +56,13 @@ _CAUSE = _fields(
     detail=_text,
     hint=_text,
 )
-_ATTEMPT = _fields({"finished_at": _time, "exit_code": _whole, "cause": _or_null(_CAUSE)})
+_ATTEMPT = _fields(
+    {"finished_at": _time, "exit_code": _whole, "cause": _or_null(_CAUSE)},
+    started_at=_time,
+    **dict.fromkeys(("hosts", "excluded"), _list_of(_text)),
+    **dict.fromkeys(("first_progress_at", "last_progress_at"), _or_null(_time)),
+    cold_because=_or_null(_text),
+)
 _PHASE = _fields({"name": _text, "started_at": _time, "finished_at": _or_null(_time)})
 _NEEDED = {"status": _text, "started_at": _time, "phases": _list_of(_PHASE), "seconds": _seconds}
 # An heir that cannot read the hub's record writes one without most of these.
@@ -66,7 +72,7 @@ _OPTIONAL = {
     **dict.fromkeys(("exit_code", "ranks"), _or_null(_whole)),
     **dict.fromkeys(("later_causes_omitted", "phases_omitted"), _whole),
     **dict.fromkeys(("command", "left_running"), _list_of(_text)),
-    **dict.fromkeys(("log_dir", "flight_recorder"), _or_null(_text)),
+    **dict.fromkeys(("log_dir", "flight_recorder", "no_restart"), _or_null(_text)),
     "slow_ranks": _list_of(_fields({"rank": _whole, "host": _text, "ratio": _number})),
     "finished_at": _or_null(_time),
     "cause": _or_null(_CAUSE),

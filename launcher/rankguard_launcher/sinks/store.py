@@ -11,6 +11,7 @@ KEPT = 1000
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
 RECORD, TICKET, TRACE, STACKS, TRACKERS = ".json", ".ticket", ".trace", ".stacks.txt", ".trackers"
 FLIGHT = ".flight"  # a folder
+HOOK = ".on-exit"  # whoever makes this file runs the hook
 
 
 def new_id(started: float) -> str:
@@ -91,6 +92,6 @@ def prune(state_dir: str) -> None:
             for dump in os.scandir(folder := path(state_dir, job_id, FLIGHT)):
                 os.unlink(dump)
             os.rmdir(folder)
-        for suffix in (TICKET, TRACE, STACKS, TRACKERS, RECORD):
+        for suffix in (TICKET, TRACE, STACKS, TRACKERS, HOOK, RECORD):
             with contextlib.suppress(OSError):
                 os.unlink(path(state_dir, job_id, suffix))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from rankguard_launcher.model import codes
@@ -33,6 +34,7 @@ class Launch(NamedTuple):
     size: int | None = None  # known if the launcher is our own choice; it then runs stand-ins
     hidden: dict[str, str] = {}  # noqa: RUF012 (variables that go to the ranks past the launcher)
     may_queue: bool = False
+    line: launchline.Line | None = None  # if it is the user's
 
 
 def _supervisor(settings: Settings, *size: int) -> list[str]:
@@ -65,26 +67,49 @@ def direct(count: int) -> Launch:
     return Launch("a supervisor", [], placement.without_world(os.environ), count)
 
 
-def given(settings: Settings, line: launchline.Line) -> Launch:
-    name = program = line.launcher
-    if not line.wrappers and not programs.find(name):
-        program = programs.find(name, [os.path.dirname(sys.executable)]) or ""
-        if not program:
-            raise Refusal(f"command not found: {name}", codes.NOT_FOUND)
-    argv = [*line.wrappers, program]
+def given(settings: Settings, line: launchline.Line, command: list[str] | None = None) -> Launch:
+    """It runs supervisors, unless there is another `command`."""
+    name = line.launcher
+    argv = [*line.wrappers, _program(line)]
     for option in line.options:
         argv += _admitting_ticket(option)
     environ = placement.without_world(os.environ, "openmpi", "pmi")
     if launchline.is_srun(name):
-        may_queue = "SLURM_JOB_ID" not in environ
-        return Launch(name, argv + _supervisor(settings), environ, may_queue=may_queue)
+        argv += command or _supervisor(settings)
+        return Launch(name, argv, environ, may_queue="SLURM_JOB_ID" not in environ, line=line)
     has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
-    if environ.get("HYDRA_ENV", "all") != "all" and not has_policy:
-        path = programs.find(program)
-        argv += ["-genvlist", tickets.VARIABLE] if path and mpi.vendor_of(path) == mpi.MPICH else []
+    if environ.get("HYDRA_ENV", "all") != "all" and not has_policy and _is_hydra(line):
+        argv += ["-genvlist", tickets.VARIABLE]
     count = line.value("n", "np", "c")
     size = [int(count)] if count.isdecimal() else []
-    return Launch(name, argv + _supervisor(settings, *size), environ)
+    return Launch(name, argv + (command or _supervisor(settings, *size)), environ, line=line)
+
+
+def on_hosts(
+    settings: Settings,
+    line: launchline.Line,
+    plan: Mapping[str, int],
+    is_resized: bool,
+    command: list[str] | None = None,
+) -> Launch:
+    from rankguard_launcher.sites import hostpool
+
+    line, variables = hostpool.confined(line, plan, is_resized, _is_hydra(line))
+    launch = given(settings, line, command)
+    return launch._replace(environ=launch.environ | variables)
+
+
+def _program(line: launchline.Line) -> str:
+    if line.wrappers or programs.find(line.launcher):
+        return line.launcher
+    if not (program := programs.find(line.launcher, [os.path.dirname(sys.executable)])):
+        raise Refusal(f"command not found: {line.launcher}", codes.NOT_FOUND)
+    return program
+
+
+def _is_hydra(line: launchline.Line) -> bool:
+    path = not launchline.is_srun(line.launcher) and programs.find(_program(line))
+    return bool(path and mpi.vendor_of(path) == mpi.MPICH)
 
 
 def _admitting_ticket(option: launchline.Option) -> list[str]:

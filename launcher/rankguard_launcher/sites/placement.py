@@ -103,6 +103,12 @@ def ranks_here(place: Place, environ: Mapping[str, str]) -> int:
     return max(int(count), 1) if count.isdecimal() else 1
 
 
+def node(place: Place, environ: Mapping[str, str]) -> str:
+    """This host, as its launcher's host file or the allocation has it."""
+    by_hydra = place.launcher == "pmi" and environ.get("MPIR_CVAR_CH3_INTERFACE_HOSTNAME")
+    return by_hydra or environ.get("SLURMD_NODENAME", "")
+
+
 def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
     """The place that a launcher gave us, if `detect` has missed it. An untold size is 0."""
     for other in _others(environ):

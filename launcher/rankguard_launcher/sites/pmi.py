@@ -107,6 +107,8 @@ class PmiRelay:
         for stream in self._streams:
             stream.close()
 
+    close = rank_is_gone
+
     async def finish(self) -> None:
         self.rank_is_gone()
         if self.unfinalized or not self._version:

@@ -34,6 +34,7 @@ class PmixRelay:
         self._under_mpirun = "OMPI_COMM_WORLD_RANK" in environ
         self.finalized = False
         self._calls: list[_Call] = []
+        self._listener: socket.socket | None = None
         uris = {
             n: v for n, v in environ.items() if n.startswith("PMIX_SERVER_URI") and _SCHEME in v
         }
@@ -66,12 +67,18 @@ class PmixRelay:
             if call.unanswered and self._under_mpirun:
                 call.server.close()
 
+    def close(self) -> None:
+        if self._listener:
+            self.loop.forget(self._listener.fileno())
+            self._listener.close()
+
     async def finish(self) -> None:
         for call in self._calls:
             await call.finish()
 
     def _accept(self) -> None:
         self._calls = [call for call in self._calls if not call.server.closed]
+        assert self._listener
         with contextlib.suppress(OSError):
             rank, _ = self._listener.accept()
             if len(self._calls) < _MAX_CONNECTIONS:

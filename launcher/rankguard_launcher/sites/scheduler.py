@@ -26,6 +26,7 @@ class Scheduler(Protocol):
         most: int,
         left_early: bool,
         await_others: Callable[[], Awaitable[bool]],
+        bad_hosts: list[str],
     ) -> None:
         """That ends every step of the job, so `await_others` comes first. It says if it waited."""
 

@@ -8,6 +8,7 @@ an array's task submits inherits them. So we act only on the line of squeue that
 import math
 import os
 import re
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -39,6 +40,35 @@ def array_task() -> str | None:
     return f"{array}_{task}" if array and task else None
 
 
+def hosts() -> list[str]:
+    """Of this job's allocation."""
+    return expand(os.environ.get("SLURM_JOB_NODELIST", "")) if job_id() else []
+
+
+def expand(names: str) -> list[str]:
+    """As in gpu[01-03,07],login."""
+    found = []
+    for name in re.findall(r"(?:\[[0-9,-]*\]|[^,])+", names):
+        if not (parts := re.fullmatch(r"(.*?)\[([0-9,-]*)\](.*)", name)):
+            found.append(name)
+            continue
+        for first, last in re.findall(r"([0-9]+)(?:-([0-9]+))?", parts[2]):
+            for number in range(int(first), int(last or first) + 1):
+                found += expand(f"{parts[1]}{number:0{len(first)}}{parts[3]}")
+    return found
+
+
+def as_if_allocated(some: list[str]) -> dict[str, str]:
+    """The variables from which Open MPI learns its hosts, as they would be with only these."""
+    variables = dict.fromkeys(("SLURM_NODELIST", "SLURM_JOB_NODELIST"), ",".join(some))
+    for name in ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"):
+        runs = re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", os.environ.get(name, ""))
+        counts = [count for count, times in runs for _ in range(int(times or 1))]
+        by_host = dict(zip(hosts(), counts, strict=False))
+        variables[name] = ",".join(by_host.get(host, "1") for host in some)
+    return variables
+
+
 async def time_left(runtime: Runtime, job: str | None) -> float | str:
     end = os.environ.get("SLURM_JOB_END_TIME", "")
     if not job:
@@ -54,7 +84,11 @@ async def time_left(runtime: Runtime, job: str | None) -> float | str:
 
 
 async def requeue(
-    runtime: Runtime, most: int, left_early: bool, await_others: Callable[[], Awaitable[bool]]
+    runtime: Runtime,
+    most: int,
+    left_early: bool,
+    await_others: Callable[[], Awaitable[bool]],
+    bad_hosts: list[str],
 ) -> None:
     """A job that left early or that Slurm itself ended, but not one that was cancelled."""
     job, count = job_id(), os.environ.get("SLURM_RESTART_COUNT", "")
@@ -76,6 +110,26 @@ async def requeue(
         )
         if answer[0] != 0:
             runtime.say(f"cannot requeue Slurm job {name}: {_why(answer)}")
+        elif bad_hosts:
+            await _exclude(runtime, name, bad_hosts)
+
+
+async def _exclude(runtime: Runtime, name: str, bad_hosts: list[str]) -> None:
+    """Slurm allows this only now that the job is pending, and its TERM may hit our commands."""
+
+    async def run(*argv: str) -> short_command.Answer:
+        for _ in range(3):
+            answer = await short_command.run(runtime, argv, _environ(), _TIMEOUT)
+            if answer[0] != -signal.SIGTERM:
+                break
+        return answer
+
+    answer = await run("squeue", "-h", "-t", "all", "-j", name, "-o", "%x")
+    if answer[0] == 0:
+        everyone = ",".join([*answer[1].split()[:1], *bad_hosts])
+        answer = await run("scontrol", "update", f"JobId={name}", f"ExcNodeList={everyone}")
+    outcome = "is kept off" if answer[0] == 0 else f"cannot be kept off ({_why(answer)})"
+    runtime.say(f"Slurm job {name} {outcome}: {', '.join(bad_hosts)}")
 
 
 async def _name_if_due(runtime: Runtime, job: str, left_early: bool) -> str | None:

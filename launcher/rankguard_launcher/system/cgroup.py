@@ -1,7 +1,9 @@
-"""The kernel's count of kills for memory in our control group."""
+"""Memory in our control group: the kernel's count of kills, and how much is left."""
 
 import contextlib
+import math
 import os
+import re
 
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.loop import Loop
@@ -18,9 +20,12 @@ class OomKills:
     def rose(self) -> bool:
         return oom_kills() > self._older
 
+    def close(self) -> None:
+        self._timer.cancel()
+
     def _count(self) -> None:
         self._older, self._newer = self._newer, oom_kills()
-        self._loop.later(_MEMORY, self._count)
+        self._timer = self._loop.later(_MEMORY, self._count)
 
 
 def oom_kills() -> int:
@@ -36,3 +41,23 @@ def oom_kills() -> int:
             with contextlib.suppress(OSError), open(counter) as file:
                 return int(dict(map(str.split, file)).get("oom_kill", 0))
     return 0
+
+
+def memory_left() -> float:
+    """In bytes, under the tightest limit above us. The page cache counts as free."""
+    from pathlib import Path
+
+    available = re.search(r"MemAvailable: *(\d+)", procfs.read(os.getpid(), "../meminfo"))
+    left = int(available[1]) << 10 if available else math.inf
+    for line in procfs.read(os.getpid(), "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("", "memory"):
+            limit, used = ("limit_in_bytes", "total_rss") if controllers else ("max", "anon")
+            for at in (Path(path), *Path(path).parents):
+                folder = Path(f"/sys/fs/cgroup/{controllers}{at}")
+                with contextlib.suppress(OSError, ValueError, KeyError):
+                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    left = min(
+                        left, int((folder / f"memory.{limit}").read_text()) - int(stat[used])
+                    )
+    return left

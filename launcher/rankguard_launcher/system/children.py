@@ -15,9 +15,11 @@ class Children:
     def __init__(self) -> None:
         self.before_reaping: Callable[[], object] = lambda: None
         self.after_reaping: Callable[[], object] = lambda: None
-        self.are_gone = True  # no descendant is left
+        self.are_gone = True  # no descendant is left, but for those aside
+        self.aside: set[int] = set()  # process groups that are no part of the attempt
         self.traps: dict[int, Callable[[int], object]] = {}  # threads that we trace, for one status
         self._waiting: dict[int, Callable[[int], object]] = {}
+        self._tripwires: dict[int, tuple[int, int]] = {}  # by group
         self._file_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._lift_file_limit()
 
@@ -50,7 +52,9 @@ class Children:
             )
         finally:
             self._lift_file_limit()
-        for end in os.pipe() if tripwire else ():
+        if tripwire:
+            self._tripwires[pid] = os.pipe()
+        for end in self._tripwires[pid] if tripwire else ():
             fcntl.fcntl(end, fcntl.F_SETOWN, -pid)
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
@@ -81,6 +85,13 @@ class Children:
                     exits.append((self._waiting.pop(pid), status))
         except ChildProcessError:  # for a subreaper, proof that no descendant is left
             self.are_gone = True
+        if self.aside:
+            groups = {root.group for root in procfs.own_children()}
+            self.aside &= groups
+            self.are_gone |= groups <= self.aside and not self._waiting.keys() - self.aside
+        for group in self._tripwires.keys() - self.aside if self.are_gone else ():
+            for end in self._tripwires.pop(group):
+                os.close(end)
         if exits:
             self.before_reaping()
         for on_exit, status in exits:
@@ -88,7 +99,7 @@ class Children:
         self.after_reaping()
 
     def everything(self) -> list[Process]:
-        return procfs.with_descendants(procfs.own_children())
+        return procfs.with_descendants(self._roots())
 
     def family(self, group: int) -> list[Process]:
         """A child, the orphans of its group, and all below them."""
@@ -98,6 +109,9 @@ class Children:
     def signal_all(self, *signums: int) -> None:
         for process in self.everything():
             process.send(*signums)
+
+    def _roots(self) -> list[Process]:
+        return [root for root in procfs.own_children() if root.group not in self.aside]
 
     def _lift_file_limit(self) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limit[1],) * 2)

@@ -41,6 +41,9 @@ class Floor:
             finally:
                 fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, self._slot)
 
+    def close(self) -> None:
+        self._speakers.release()
+
     def _lock(self) -> None:
         while True:
             try:
@@ -62,6 +65,10 @@ class Labelled(Outlet):
 
     def end(self) -> None:
         self.do(self._end_line)
+
+    def close(self) -> None:
+        if self._floor:
+            self.do(self._floor.close)
 
     def _end_line(self) -> None:
         if self._held or self._last != b"\n":

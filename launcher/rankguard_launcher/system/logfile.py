@@ -1,5 +1,6 @@
 """A copy of a stream in a file. A disk that is full or hangs costs a warning, and never the job."""
 
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -40,6 +41,13 @@ class LogFile(Outlet):
 
         timer = self._loop.later(0 if self._is_stuck else self._patience, give_up)
         super().when_idle(caught_up)
+
+    def close(self) -> None:
+        self.do(self._close)
+
+    def _close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.fd)
 
     def _open(self) -> None:
         try:

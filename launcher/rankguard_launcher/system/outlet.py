@@ -20,6 +20,9 @@ class Outlet(Worker):
     def end(self) -> None:
         """No more is to come."""
 
+    def close(self) -> None:
+        """Let go of what is its own."""
+
     def _put(self, data: bytes) -> None:
         self.is_closed = not write_lines(self.fd, data)
 

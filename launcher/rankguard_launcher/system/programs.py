@@ -54,12 +54,17 @@ def is_native(argv: list[str]) -> bool:
     return is_direct or any(not path.startswith(("/bin/", "/usr/bin/")) for path in found)
 
 
+def interpreter_of(path: str) -> str:
+    """What its #! line runs, if it has one."""
+    line = _head(path).partition("\n")[0]
+    return unwrapped(line[2:].split() or [""])[0] if line.startswith("#!") else ""
+
+
 def _script_of(path: str, arguments: list[str]) -> tuple[str, list[str]]:
     """The shell's text, and its arguments from $0 on."""
     if os.path.basename(path) not in _BOURNE_SHELLS:
-        text = _head(path)
-        interpreter = unwrapped(text[2:].partition("\n")[0].split() or [""])[0]
-        return text if os.path.basename(interpreter) in _BOURNE_SHELLS else "", [path, *arguments]
+        is_shell = os.path.basename(interpreter_of(path)) in _BOURNE_SHELLS
+        return _head(path) if is_shell else "", [path, *arguments]
     for at, word in enumerate(arguments):
         if not word.startswith("-"):
             is_text = any("c" in flag for flag in arguments[:at] if not flag.startswith("--"))

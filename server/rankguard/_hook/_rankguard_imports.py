@@ -27,18 +27,33 @@ def _loaded(name: str) -> None:
             pass
 
 
+def once_loaded(spec: "Any", callback: "Callable[[Any], object]") -> None:
+    """The same, for a module that has just been found."""
+    _waiting.setdefault(spec.name, []).append(callback)
+    _watch(spec)
+
+
+def find_after(ours: "Any", name: str, path: "Any", target: "Any") -> "Any":
+    """What the finders behind ours find."""
+    for finder in sys.meta_path[sys.meta_path.index(ours) + 1 :]:
+        spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+        if spec:
+            return spec
+    return None
+
+
+def _watch(spec: "Any") -> None:
+    if hasattr(spec.loader, "exec_module") and not isinstance(spec.loader, _Loader):
+        spec.loader = _Loader(spec.loader)
+
+
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in _waiting:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec:
-                if hasattr(spec.loader, "exec_module"):
-                    spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-                return spec
-        return None
+        spec = find_after(cls, name, path, target) if name in _waiting else None
+        if spec:
+            _watch(spec)
+        return spec
 
 
 class _Loader:

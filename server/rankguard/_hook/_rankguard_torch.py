@@ -21,10 +21,13 @@ _NAME = "rankguard/keeper"  # the key by which a peer tells one keeper from the 
 _PAUSE = 0.2
 
 _keeper: "_Keeper | None" = None  # the one that listens for this process
+_spare: "Any" = None  # a standby's line to a keeper that has loaded PyTorch already
+_is_installed = False
 _joined = _left = b""  # the keeper of a peer's group, and of the one that it last destroyed
 
 
 def install() -> None:
+    global _is_installed
     _, _, role, _, size = os.environ["_RANKGUARD_JOB"].split()
     under_torchrun = os.environ["TORCHELASTIC_RUN_ID"] != os.environ["RANKGUARD_JOB_ID"]
     if role != "each" or size == "1" or under_torchrun:
@@ -53,6 +56,14 @@ def install() -> None:
 
     kind.__init__, c10d._update_default_pg = __init__, _update_default_pg
     atexit.register(_at_exit)
+    _is_installed = True
+
+
+def prepare() -> None:
+    """In a standby. The keeper has no port until it is asked for a store."""
+    global _spare
+    if _is_installed and os.environ["RANK"] == "0" and not _spare:
+        _spare = _start_keeper()
 
 
 def _is_in_init_process_group() -> bool:
@@ -94,8 +105,24 @@ def _join(construct: "Any", store: "Any", options: "dict[str, Any]") -> None:
         if keeper_of(type(store)(**dict(options, world_size=None))) != _left:
             break
         time.sleep(_PAUSE)
+    if "_RANKGUARD_WARM" in os.environ:
+        _await_listener(options["host_name"], options["port"])
     construct(store, **options)
     _joined = keeper_of(store)
+
+
+def _await_listener(host: str, port: int) -> None:
+    """PyTorch would try again only after half a second, which is most of a warm restart."""
+    import socket
+
+    for tries in range(40):
+        try:
+            socket.create_connection((host, port), 1).close()
+            return
+        except ConnectionRefusedError:
+            time.sleep(0.002 * 1.15**tries)
+        except OSError:
+            return
 
 
 def _release(last_word: bytes = b"release") -> None:
@@ -111,25 +138,39 @@ def _at_exit() -> None:
         _release(b"exit" if sys.modules["_rankguard_exits"].status() else b"release")
 
 
+def _start_keeper() -> "Any":
+    import pickle
+    import socket
+    import subprocess
+
+    line, theirs = socket.socketpair()
+    line.settimeout(None)
+    # Not a fork, which would pin the rank's memory and its devices. -S skips every hook.
+    argv = [sys.executable, "-S", globals()["__loader__"].path]
+    path = [os.path.dirname(sys.modules["torch"].__path__[0]), *sys.path]
+    try:
+        with theirs:
+            null = subprocess.DEVNULL
+            subprocess.call(argv, stdin=theirs.fileno(), stdout=null, stderr=null)
+        line.sendall(pickle.dumps(path), socket.MSG_NOSIGNAL)
+    except BaseException:
+        line.close()
+        raise
+    return line
+
+
 class _Keeper:
     """Rank 0's end of the line to a keeper."""
 
     def __init__(self, options: "dict[str, Any]") -> None:
         import pickle
         import socket
-        import subprocess
 
+        global _spare
         self.owner, self.port = os.getpid(), options["port"]
-        self._line, theirs = socket.socketpair()
-        self._line.settimeout(None)
-        # Not a fork, which would pin the rank's memory and its devices. -S skips every hook.
-        argv = [sys.executable, "-S", globals()["__loader__"].path]
-        path = [os.path.dirname(sys.modules["torch"].__path__[0]), *sys.path]
+        self._line, _spare = _spare or _start_keeper(), None
         try:
-            with theirs:
-                null = subprocess.DEVNULL
-                subprocess.call(argv, stdin=theirs.fileno(), stdout=null, stderr=null)
-            self._line.sendall(pickle.dumps((path, options)), socket.MSG_NOSIGNAL)
+            self._line.sendall(pickle.dumps(options), socket.MSG_NOSIGNAL)
             if not self._line.recv(1):
                 raise EOFError
         except BaseException:
@@ -169,13 +210,13 @@ def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # or it would pass for a program that saves
     if os.fork():  # the supervisor adopts it, so the program has no child that it did not start
         os._exit(0)
-    sys.path[:], options = pickle.load(sys.stdin.buffer)
+    sys.path[:] = pickle.load(sys.stdin.buffer)
 
     def serve(native: "Any") -> None:
         try:
             sys.modules["torch.distributed"] = type(sys)("torch.distributed")
             native._c10d_init()
-            _serve(native._distributed_c10d.TCPStore, options)
+            _serve(native._distributed_c10d.TCPStore, pickle.load(sys.stdin.buffer))
         finally:
             os._exit(0)
 

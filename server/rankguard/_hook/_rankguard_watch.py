@@ -26,6 +26,7 @@ _ADAPTERS = (
     ("mlflow", "_rankguard_mlflow"),
 )
 _address, _token, role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
+is_victim = False  # it is exiting with what reads like the result of a peer's death
 
 
 def install(load: "Callable[[str], Any]") -> None:
@@ -43,7 +44,7 @@ def install(load: "Callable[[str], Any]") -> None:
     if role != "server":
         after("mpi4py.MPI", _report_world)
     if role == "each":
-        after("rankguard", lambda _: _report(["imported", 1], hold=False))
+        after("rankguard", lambda _: report(["imported", 1], hold=False))
     for library, name in _ADAPTERS:
         after(library, lambda _, name=name: load(name).install())
     _keep_lines()
@@ -53,6 +54,27 @@ def install(load: "Callable[[str], Any]") -> None:
         after("mpi4py.MPI", lambda _: crashes.watch())
     if os.environ.get("_RANKGUARD_PARENT") == str(os.getppid()):
         crashes.watch()
+        if "_RANKGUARD_WARM" in os.environ:
+            _warm(load, os.environ["_RANKGUARD_WARM"])
+
+
+def _warm(load: "Callable[[str], Any]", line: str) -> None:
+    """A standby never returns from here, unless it has become the rank."""
+    global _address, _token
+    load("_rankguard_hurry").install()
+    if line == "learn":
+        report(["began", "\0".join(sys.orig_argv)], hold=True)
+        load("_rankguard_learner").install(None)
+        return
+    _address = ""  # the supervisor's socket is the live rank's
+    try:
+        standby = load("_rankguard_standby").Standby(int(line))
+        standby.hold()
+        _address, _token, *_ = os.environ["_RANKGUARD_JOB"].split()
+        _keep_lines()
+        load("_rankguard_learner").install(standby.hand_over())
+    except BaseException:
+        os._exit(1)
 
 
 def call(purpose: str) -> "_socket.socket":
@@ -81,7 +103,7 @@ def _keep_lines() -> None:
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
 
 
-def _report(words: "list[object]", hold: bool) -> None:
+def report(words: "list[object]", hold: bool) -> bytes:
     """Text goes as hex, so that no module of the program's can stand in for json."""
     fields = (f'"{word.encode(errors="replace").hex()}"' if isinstance(word, str) else f"{word:d}"
               for word in words[1:])  # fmt: skip
@@ -89,8 +111,7 @@ def _report(words: "list[object]", hold: bool) -> None:
     sock = call("hook")
     try:
         sock.sendall(line.encode(), _socket.MSG_NOSIGNAL)
-        if hold:
-            sock.recv(64)
+        return sock.recv(64) if hold else b""
     finally:
         sock.close()
 
@@ -99,17 +120,19 @@ def _report_world(mpi: "Any") -> None:
     if mpi.Is_initialized():
         must_fit = role == "each" and "torch.distributed" not in sys.modules  # a world of its own
         size = mpi.COMM_WORLD.size if must_fit else int(_size)
-        _report(["world", size, mpi.get_vendor()[0]], hold=True)
+        report(["world", size, mpi.get_vendor()[0]], hold=True)
 
 
 def _report_exit(status: int, error: "BaseException | None") -> None:
+    global is_victim
     try:
         if error is not None and status:
             _flush()
             # Held, with our sockets open, until it is known who failed before us.
-            _report(["failing", status, *_describe(error), _batch(error), _in_world()], hold=True)
+            words = ["failing", status, *_describe(error), _batch(error), _in_world()]
+            is_victim = b"victim" in report(words, hold=True)
         elif _runs_only_exit_handlers():
-            _report(["leaving", status], hold=False)
+            report(["leaving", status], hold=False)
     except Exception:  # the job is over, or the program has left us no descriptor or module
         pass
 

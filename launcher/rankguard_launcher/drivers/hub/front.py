@@ -1,6 +1,7 @@
 """A rankguard in front of its launcher. It has the hub, owns the exit code, and may try again."""
 
 import select
+from collections.abc import Callable
 
 from rankguard._wire import net
 from rankguard_launcher.drivers.hub.hub import Hub
@@ -12,7 +13,7 @@ from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.moves import LAUNCHER_WAIT
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import launchline, tickets
-from rankguard_launcher.sites.launch import Launch
+from rankguard_launcher.sites.launch import Launch, given, on_hosts
 from rankguard_launcher.system import shm
 from rankguard_launcher.system.ending import Ending
 from rankguard_launcher.system.procfs import Process
@@ -28,12 +29,19 @@ class Front(Hub):
     def __init__(
         self, runtime: Runtime, launch: Launch, settings: Settings, command: list[str]
     ) -> None:
-        form = Form(net.machine(), launch.size, launch.name, launch.may_queue)
+        pool: list[str] = []
+        if launch.line and settings.max_restarts:
+            from rankguard_launcher.sites import hostpool
+
+            pool = hostpool.of(launch.line)
+        form = Form(net.machine(), launch.size, launch.name, launch.may_queue, pool)
         super().__init__(runtime, settings, command, form)
-        self.variables, self._launch = launch.hidden, launch
+        self.variables, self._launch, self._line = launch.hidden, launch, launch.line
         self._running = 0
 
     def begin_attempt(self) -> None:
+        if self.run.restarts and self._line:
+            self._launch = self._relaunch(self._line)
         launch, links = self._launch, self.links
         # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and
         # dies of a closed output, which Open MPI 5 never passes on.
@@ -47,6 +55,12 @@ class Front(Hub):
             self.post(p.Failed(v.SETUP_FAILED, codes.CANNOT_RUN, message))
             if not self._running:
                 self.post(stages.LauncherGone())
+
+    def vet(self, host: str, done: Callable[[str], object]) -> Callable[[], object]:
+        from rankguard_launcher.drivers import vetting
+
+        assert self._line
+        return vetting.start(self.runtime, self.settings, self._line, host, done)
 
     def sweep(self, is_whole: bool, grace: float) -> None:
         def swept(left: list[Process]) -> None:
@@ -66,6 +80,14 @@ class Front(Hub):
             if len(select.select((), (1, 2), (), 0)[1]) < 2:
                 self.post(stages.OutputBlocked())
             self.loop.later(LAUNCHER_WAIT, self.dismissed)
+
+    def _relaunch(self, line: launchline.Line) -> Launch:
+        from rankguard_launcher.sites import hostpool
+
+        hosts, line = self.run.hosts, hostpool.keeping_logs(line, self.run.restarts + 1)
+        if hosts.has_changed:
+            return on_hosts(self.settings, line, dict(hosts.plan), hosts.has_shrunk)
+        return given(self.settings, line)
 
     def _start(self, environ: dict[str, str]) -> None:
         launch, children = self._launch, self.runtime.children

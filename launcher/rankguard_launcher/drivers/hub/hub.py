@@ -4,12 +4,14 @@ import gc
 import os
 import signal
 import socket
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.model.settings import Settings
@@ -20,6 +22,7 @@ from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sinks import mlflow, store, summary
 from rankguard_launcher.sinks.record import Record
+from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
 from rankguard_launcher.sites import scheduler
 from rankguard_launcher.system.link import Link
@@ -27,7 +30,7 @@ from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Runtime
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
-
+_OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
 _OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped)
 
 
@@ -51,6 +54,7 @@ class Hub:
         self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
         self._master_addr = ""
         self._is_hurried = False
+        self._kill_errand: Callable[[], object] | None = None  # a host's check, or --on-restart
 
     def begin_attempt(self) -> None:
         raise NotImplementedError
@@ -64,6 +68,9 @@ class Hub:
         """The ranks have the exit code."""
 
     def sweep(self, is_whole: bool, grace: float) -> None:
+        raise NotImplementedError
+
+    def vet(self, host: str, done: Callable[[str], object]) -> Callable[[], object]:
         raise NotImplementedError
 
     async def serve(self) -> int:
@@ -142,9 +149,8 @@ class Hub:
                 self.runtime.say(message)
             case p.Diagnose(purpose):
                 self._inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
-            case stages.BeginAttempt():
-                self._open()
-                self.begin_attempt()
+            case stages.BeginAttempt(ranks_stay):
+                self._begin(ranks_stay)
             case stages.AskTimeLeft():
                 self.loop.start(self._ask_time_left())
             case stages.Note(verdict):
@@ -152,11 +158,21 @@ class Hub:
             case stages.Sweep(is_whole, grace):
                 self.links.hang_up_on_all()
                 self.sweep(is_whole, grace)
-            case stages.EndAttempt(verdict, restarts):
-                self.record.restart(verdict)
+            case stages.EndAttempt(verdict, attempt):
+                self._end_attempt(verdict, attempt)
+                self.record.write()
                 self.runtime.say(summary.headline(verdict.causes[0]))
-                most = self.settings.max_restarts
-                self.runtime.say(f"starting a fresh world: restart {restarts} of {most}")
+            case stages.Vet(host):
+                self._kill_errand = self.vet(
+                    host, lambda why: self._errand_ends(stages.Vetted(why))
+                )
+            case stages.Announce(verdict):
+                self.loop.start(self._announce(verdict))
+            case stages.Abandon():
+                if self._kill_errand:
+                    self._kill_errand()
+            case stages.GiveUp(why):
+                self.record.fields["no_restart"] = why
             case stages.Record(verdict):
                 self.loop.start(self._record(verdict))
             case stages.Requeue(left_early):
@@ -166,8 +182,35 @@ class Hub:
             case _:
                 raise TypeError(f"nothing carries out {order}")
 
+    def _begin(self, ranks_stay: bool) -> None:
+        if restarts := self.run.restarts:
+            self.record.restart()
+            most = self.settings.max_restarts
+            self.runtime.say(f"starting a fresh world: restart {restarts} of {most}")
+        if ranks_stay:
+            self._job["attempt"] = restarts + 1
+        else:
+            self._open()
+        self.runtime.guard.note(job=self._job, so_far=None)
+        self._inquiries = Inquiries(self.loop, self.run.job, self.links, self.record)
+        if not ranks_stay:
+            self.begin_attempt()
+
+    def _end_attempt(self, verdict: v.Verdict, attempt: stages.Attempt) -> None:
+        ahead, why = self.record.now() - self.loop.now, attempt.cold_because
+        first, last = [timestamp(at + ahead) for at in attempt.progress] or (None, None)
+        facts: dict[str, Any] = {"hosts": attempt.hosts, "excluded": attempt.excluded}
+        facts |= {"first_progress_at": first, "last_progress_at": last}
+        if self.settings.warm and attempt.number > 1:
+            facts |= {"warm": not why, "cold_because": why or None}
+        self.record.end_attempt(attempt.number, verdict, facts)
+
+    def _errand_ends(self, event: p.Message) -> None:
+        self._kill_errand = None
+        self.post(event)
+
     def _open(self) -> None:
-        """A fresh key for each attempt, so that no supervisor of the last can join."""
+        """A fresh key for each launch, so that no supervisor of the last can join."""
         record = self.record
         self._tracker.abandon_start()
         if self._job:
@@ -184,12 +227,12 @@ class Hub:
             "tracking": self._tracker.run,
             "logs": record.fields["log_dir"],
             "flight": record.state_dir and record.path(store.FLIGHT),
+            "hooks": {name: getattr(self.settings, name) for name in _OF_HOOKS},
         }
-        self.runtime.guard.note(job=self._job, so_far=None)
+        self._job["hooks"]["claim"] = record.state_dir and record.path(store.HOOK)
         welcome = self._job | {"settings": vars(self.settings), "command": self._command}
         welcome["variables"] = self.variables | self._tracker.variables
         self.links = Links(self.loop, self.settings, welcome, self.post, self._answer)
-        self._inquiries = Inquiries(self.loop, self.run.job, self.links, record)
         record.publish_ticket(self.links.ticket)
 
     def _address_of_rank_0(self, hosts: int) -> str:
@@ -222,15 +265,35 @@ class Hub:
         job = self.record.fields["slurm_job"]
         self.post(stages.TimeLeft(await scheduler.current().time_left(self.runtime, job)))
 
+    async def _announce(self, verdict: v.Verdict) -> None:
+        from rankguard_launcher.sinks.hooks import Hook
+
+        stage, document = self.run.stage, await self.record.written()
+        if self.run.stage is stage:
+            hook = Hook("on_restart", self._job, document, self.record.saved_at, verdict.code)
+            self._kill_errand = hook.start(
+                self.runtime, partial(self._errand_ends, stages.Announced())
+            )
+
     async def _record(self, verdict: v.Verdict) -> None:
         """Every process is gone by now, so none can write FINISHED over the true status."""
         if not self.run.job.findings.has(v.STALL):
             self.runtime.reader_has_until = self.run.job.shutdown_by
         self.record.keep(store.TRACE, self._trace.snapshot())
+        await self.loop.until(lambda: not self._kill_errand)
+        self._end_attempt(verdict, self.run.attempt())
         document = await self.record.finish(verdict)
+        if why := document.get("no_restart"):
+            self.runtime.say(text.printable(f"no restart: {why}"))
         if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
             self.runtime.say(lines)
         await self._tracker.end(document, self._job)
+        if self.settings.on_exit:
+            from rankguard_launcher.sinks.hooks import Hook
+
+            await Hook("on_exit", self._job, document, self.record.saved_at, verdict.code).run_once(
+                self.runtime
+            )
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.Recorded())
 
@@ -244,7 +307,7 @@ class Hub:
                 self.runtime, folder or "", job, timeout, lambda: self._is_hurried
             )
 
-        most = self.settings.requeue
-        await scheduler.current().requeue(self.runtime, most, left_early, await_others)
+        most, bad_hosts = self.settings.requeue, list(self.run.hosts.excluded)
+        await scheduler.current().requeue(self.runtime, most, left_early, await_others, bad_hosts)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.RequeueSettled())

@@ -34,6 +34,12 @@ class Callers:
         for link in self._strangers + self._links:
             link.drain()
 
+    def close(self) -> None:
+        self._loop.forget(self._listener.fileno())
+        self._listener.close()
+        for link in self._strangers + self._links:
+            link.close()
+
     def _accept(self) -> None:
         self._links = [link for link in self._links if not link.closed]
         for _ in range(_MAX_STRANGERS):

@@ -18,7 +18,8 @@ _THIS_JOB_ONLY = [
     "RANKGUARD_" + name
     for name in (
         *("EACH", "REPORT", "MLFLOW", "REQUEUE", "MAX_RESTARTS", "LABEL", "SHOW_RANKS"),
-        *("SERVER", "LEADER", "FOLLOWER", "STOP_HELPER"),
+        *("RESTART_DELAY", "NO_RESTART_ON", "MAX_FAILED_STARTS", "MIN_NODES", "WARM"),
+        *("ON_RESTART", "ON_EXIT", "SERVER", "LEADER", "FOLLOWER", "STOP_HELPER"),
     )
 ]
 
@@ -45,6 +46,7 @@ class Environment:
             "_RANKGUARD_STOP_KEY": os.urandom(32).hex(),
         }
         self._of_rank = self._torch_variables(job, start)
+        self._job, self._start = job, start
         self._server = settings.follower if place.rank else settings.leader
         self._helper = settings.stop_helper
         if settings.server:
@@ -65,6 +67,12 @@ class Environment:
         """For the rank's server or --each command. Call `seal` once the relays have changed it."""
         environ = {**self._base, **self._shared, **self._of_rank}
         return environ if self._settings.each else environ | self._stop
+
+    def of_next_attempt(self) -> dict[str, str]:
+        """Those that change from one attempt to the next, if the supervisors stay."""
+        job = self._job | {"attempt": self._job["attempt"] + 1}
+        start = self._start.replace(master_port=self._start.next_port)
+        return self._torch_variables(job, start) | {"RANKGUARD_ATTEMPT": str(job["attempt"])}
 
     def outside_world(self, role: str) -> dict[str, str]:
         environ = placement.without_world({**self._base, **self._shared})

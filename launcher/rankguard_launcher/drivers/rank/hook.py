@@ -28,12 +28,13 @@ class HookReports:
         world: World,
         send: Callable[[p.Message], object],
     ) -> None:
+        self.on_loading: Callable[[int, list[Any]], object] = lambda *_: None
         self._holds = True  # a failing process is held until the hub knows who failed before it
         self._runtime, self._loop = runtime, runtime.loop
         self._settings, self._children = settings, children
         self._world, self._send = world, send
         self._leaving: dict[procfs.Process, float] = {}  # and since when
-        self._held: list[Link] = []
+        self._held: list[tuple[Link, str]] = []  # each with its answer
         self._latest: procfs.Process | None = None  # whose failure the hub last heard of
         self._is_hooked = False
 
@@ -42,7 +43,8 @@ class HookReports:
 
     def release(self) -> None:
         while self._held:
-            self._held.pop().send("go")
+            link, answer = self._held.pop()
+            link.send(answer)
 
     def stop_holding(self) -> None:
         self._holds = False
@@ -67,6 +69,7 @@ class HookReports:
             self._send(p.Failing(1, how, detail, is_echo(1, detail), own=False, told=False))
 
     def _hear(self, link: Link, pid: int, message: list[Any]) -> None:
+        answer = "go"
         match message:
             case ["world", size, vendor]:
                 self._is_hooked = True
@@ -74,14 +77,17 @@ class HookReports:
                     return
             case ["imported", _]:
                 self._send(p.Imported())
+            case ["began" | "loaded" | "cold", *_] if self._is_command(pid):
+                self.on_loading(pid, message)
             case ["leaving", _]:
                 self._note(pid)
             case ["failing", code, how, traceback, batch, in_world]:
                 words = LastWords(pid, code, how, traceback, batch or None, bool(in_world))
+                answer = "victim" if is_echo(code, traceback) else answer
                 if self._fail(words) and self._holds:
-                    self._held.append(link)
+                    self._held.append((link, answer))
                     return
-        link.send("go")
+        link.send(answer)
 
     def _is_command(self, pid: int) -> bool:
         command = self._children.get("rank" if self._settings.each else "task")

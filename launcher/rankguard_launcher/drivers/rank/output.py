@@ -118,6 +118,12 @@ class Output:
             outlet.end()
         await_next()
 
+    def close(self) -> None:
+        for tap in self.taps.values():
+            tap.close()
+        for outlet in {*self._outlets[1], *self._outlets[2], *self._consoles.values()}:
+            outlet.close()
+
     def _open_consoles(self, streams: Streams) -> dict[int, Outlet]:
         loop, place = self._runtime.loop, self._place
         if not self._settings.label:

@@ -43,10 +43,13 @@ class Probe:
         if self.stopped or self._failures < self._settings.probe_retries:
             loop.later(self._started + interval - loop.now, self._run)
             return
-        if status is None:
-            how = f"gave no answer within {text.duration(interval)}"
-        else:
-            how = f"exited with {status}" if status > 0 else f"got {text.signal_name(-status)}"
+        how = outcome(status, interval)
         streak = f" ({self._failures} failures in a row)" if self._failures > 1 else ""
         hint = "Check that host, or keep the next job off it."
         self._report(Failed(v.PROBE_FAILED, codes.LOST, f"the probe {how}{streak}", output, hint))
+
+
+def outcome(status: int | None, interval: float) -> str:
+    if status is None:
+        return f"gave no answer within {text.duration(interval)}"
+    return f"exited with {status}" if status > 0 else f"got {text.signal_name(-status)}"

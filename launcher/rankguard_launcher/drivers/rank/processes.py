@@ -3,7 +3,8 @@
 import os
 import signal
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from rankguard_launcher.drivers.rank import program
 from rankguard_launcher.drivers.rank.activity import Activity
@@ -31,6 +32,9 @@ from rankguard_launcher.system import cgroup, guard, procfs, programs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime
 
+if TYPE_CHECKING:
+    from rankguard_launcher.drivers.rank.warm import Warm
+
 _USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 _SEARCH_FOLDER = ("openmpi", "slurm")  # these look for a program in the working folder too
 
@@ -43,11 +47,12 @@ class Processes:
         job: dict[str, Any],
         send: Callable[[p.Message], object],
         streams: Streams,
+        warm: "Warm | None",
     ) -> None:
         self.settings = settings = Settings(**job["settings"])
         self.children: dict[str, Child] = {}
         self._runtime, self._place, self._job, self._send = runtime, place, job, send
-        self._loop, self._streams = runtime.loop, streams
+        self._loop, self._streams, self._warm = runtime.loop, streams, warm
         self._output: Output | None = None
         self._callers = Callers(self._loop)
         self._activity = activity = Activity(self._loop, settings, send)
@@ -64,6 +69,8 @@ class Processes:
         self._probe: Any = None
         self._hook = HookReports(runtime, settings, self.children, self._world, send)
         self._world.on_barrier = self._hook.guess
+        if warm:
+            self._hook.on_loading = warm.learn
         self._waiting: Waiting | None = None
         self._teardown: Teardown | None = None
         self._roll_calls: set[bool] = set()
@@ -137,6 +144,12 @@ class Processes:
             case _:
                 raise TypeError(f"nothing carries out {order}")
 
+    def close(self) -> None:
+        """Another attempt follows in this supervisor."""
+        for part in (self._callers, self._world, self._surveyor, self._oom_kills, self._output):
+            if part:
+                part.close()
+
     async def finish(self) -> None:
         await self._world.finish()
         if self.settings.server:
@@ -156,6 +169,8 @@ class Processes:
                 p.Failed(v.SETUP_FAILED, codes.CANNOT_START, f"cannot prepare the rank: {error}")
             )
             return
+        if self._warm:
+            self._warm.expect(self._world, environment.of_next_attempt)
         environ = environment.in_world()
         argv = self._job["command"] if settings.each else environment.server_command()
         if settings.each or settings.reads_output:
@@ -201,9 +216,11 @@ class Processes:
             blocked = (*guard.ENDING, *_USER_SIGNALS)
         try:
             argv = program.resolve(argv, environ, in_folder=self._place.launcher in _SEARCH_FOLDER)
-            child.pid = runtime.children.spawn(
-                argv, environ, lambda status: self._exited(child, status), fds, blocked, True
-            )
+            on_exit = partial(self._exited, child)
+            if self._warm:
+                child.pid = self._warm.spawn(argv, environ, on_exit, fds)
+            else:
+                child.pid = runtime.children.spawn(argv, environ, on_exit, fds, blocked, True)
         except (OSError, ValueError) as error:
             self._send(program.cannot_run(argv[0], error))
             return False
@@ -276,6 +293,8 @@ class Processes:
         self._world.drain()
 
     def _exited(self, child: Child, status: int) -> None:
+        if self.settings.max_restarts:
+            self._progress.look()  # to know whether this attempt got anywhere
         by_itself = child.role == "rank" and not child.ours
         if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
             self._send(mismatch)

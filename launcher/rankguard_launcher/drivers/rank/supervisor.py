@@ -5,7 +5,7 @@ It never imports MPI and never runs user code, so it answers whatever state the 
 
 import os
 import socket
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rankguard._wire import net
 from rankguard_launcher import __version__
@@ -20,7 +20,11 @@ from rankguard_launcher.sites import placement, pmi, scheduler, tickets
 from rankguard_launcher.system import pump
 from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Alarm
+from rankguard_launcher.system.ports import Port
 from rankguard_launcher.system.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rankguard_launcher.drivers.rank.warm import Warm
 
 
 class Supervisor:
@@ -37,6 +41,9 @@ class Supervisor:
         self._runtime, self._loop, self._place, self._own = runtime, runtime.loop, place, own
         self._rank = Rank(has_hub, self._loop.now)
         self._processes: Processes | None = None
+        self._warm: Warm | None = None
+        self._streams: Streams
+        self._ports = [Port(), Port()] if place.rank == 0 else []  # this attempt's, and the next's
         self._events: Messages = []
         self._alarm = Alarm(self._loop, lambda: self._loop.soon(self._step))
         self._alarm.set(self._rank.deadline)
@@ -54,6 +61,8 @@ class Supervisor:
         assert isinstance(rank.stage, stages.Done)
         end = rank.stage.end
         self._link.close()
+        if self._warm:
+            await self._warm.end()
         if end.cause:
             from rankguard_launcher.sinks import leftover_record
 
@@ -74,14 +83,17 @@ class Supervisor:
 
     def _introduction(self) -> p.Joined:
         place, own = self._place, self._own
+        port, next_port = [each.number for each in self._ports] or (0, 0)
         return p.Joined(
             *(place.rank, place.size, socket.gethostname(), net.machine()),
             each=own["settings"].get("each", False) if own else None,
-            free_port=_free_port() if place.rank == 0 else 0,
+            free_port=port,
             slurm_job=scheduler.current().job_id(),
             version=p.VERSION,
             release=__version__,
             ranks_here=placement.ranks_here(place, os.environ),
+            next_port=next_port,
+            node=placement.node(place, os.environ),
         )
 
     def _post(self, event: p.Message, source: int = HERE) -> None:
@@ -93,6 +105,8 @@ class Supervisor:
         events, self._events = self._events, []
         reports = []
         for party, order in self._rank.step(self._loop.now, events):
+            if isinstance(order, p.Clean) and self._ports and self._rank.settings.max_restarts:
+                order = order.replace(ports=self._advance_ports())
             if party == HUB:
                 reports.append(line(p.encode(order)))
             else:
@@ -101,10 +115,21 @@ class Supervisor:
             self._link.write(b"".join(reports))
         self._alarm.set(self._rank.deadline)
 
+    def _advance_ports(self) -> tuple[int, int]:
+        used, planned = self._ports
+        self._ports = [planned if planned.is_free() else Port(), Port()]
+        for port in {used, planned} - {*self._ports}:
+            port.release()
+        return self._ports[0].number, self._ports[1].number
+
     def _do(self, order: p.Message) -> None:
         match order:
             case p.Welcome():
                 self._settle_in(order)
+            case p.Again():
+                assert self._processes
+                self._processes.close()
+                self._begin_attempt()
             case p.Say(message):
                 self._runtime.say(message)
             case p.HangUp():
@@ -128,10 +153,24 @@ class Supervisor:
             else:
                 os.dup2(shared, own)
                 os.close(shared)
-        logs = job["logs"] and os.path.join(job["logs"], f"attempt-{job['attempt']}")
-        streams = Streams(1 in welcome.streams, floor, logs)
-        self._processes = Processes(self._runtime, self._place, job, self._post, streams)
+        self._streams = Streams(1 in welcome.streams, floor, None)
+        if (settings := self._rank.settings).warm and settings.max_restarts and settings.each:
+            from rankguard_launcher.drivers.rank.warm import Warm
+
+            self._warm = Warm(self._runtime, self._post)
+        self._begin_attempt()
         self._settle_input(welcome.feed)
+
+    def _begin_attempt(self) -> None:
+        def send(event: p.Message) -> None:
+            if attempt == job["attempt"]:  # or it is a late word of the last attempt's
+                self._post(event)
+
+        job = self._rank.job
+        attempt = job["attempt"]
+        logs = job["logs"] and os.path.join(job["logs"], f"attempt-{attempt}")
+        streams = self._streams._replace(log_folder=logs)
+        self._processes = Processes(self._runtime, self._place, job, send, streams, self._warm)
 
     def _settle_input(self, feed: str) -> None:
         place, settings = self._place, self._rank.settings
@@ -147,10 +186,3 @@ class Supervisor:
             pump.start(sock.detach(), writing)
         elif place.rank != (settings.stdin_rank or 0) and not as_launched:
             os.dup2(self._runtime.null, 0)
-
-
-def _free_port() -> int:
-    with socket.socket() as sock:
-        sock.bind(("", 0))
-        port: int = sock.getsockname()[1]
-        return port

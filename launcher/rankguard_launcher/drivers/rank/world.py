@@ -75,6 +75,11 @@ class World:
         for relay in self._relays:
             relay.drain()
 
+    def close(self) -> None:
+        """The rank never dialled, so its line to the launcher is as new."""
+        for relay in self._relays:
+            relay.close()
+
     async def finish(self) -> None:
         for relay in self._relays:
             await relay.finish()

@@ -65,6 +65,8 @@ def note_clean(job: State, rank: int, event: p.Clean) -> None:
     findings.in_doubt.pop(host, None)  # the host's last look holds
     if event.in_doubt:
         findings.in_doubt[host] = event.in_doubt
+    if event.ports:
+        job.roster.note_ports(*event.ports)
     findings.left += [f"{process} on {host}" for process in event.left]
     if event.output_lost and not findings.causes:
         message = "its output had not been read by the shutdown deadline"

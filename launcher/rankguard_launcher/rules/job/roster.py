@@ -28,6 +28,10 @@ class Roster:
         self.members[member.rank] = member
         self.reachable.add(member.rank)
 
+    def note_ports(self, free_port: int, next_port: int) -> None:
+        """For an attempt with the same members."""
+        self.members[0] = self.members[0].replace(free_port=free_port, next_port=next_port)
+
     def lose(self, rank: int) -> None:
         self.reachable.discard(rank)
         self.running.discard(rank)
@@ -52,10 +56,10 @@ class Roster:
         others = [rank for rank in machines if in_front or rank != 0]
         deputy = min(others, key=lambda rank: machines[rank] == hub_machine, default=None)
         seen: Counter[str] = Counter()
-        orders = {}
+        orders, first = {}, self.members[0]
         for rank, machine in machines.items():
             place = seen[machine], sizes[machine], numbers[machine], len(sizes)
-            orders[rank] = Start(*place, rank == deputy, self.members[0].free_port)
+            orders[rank] = Start(*place, rank == deputy, first.free_port, "", first.next_port)
             seen[machine] += 1
         return orders
 

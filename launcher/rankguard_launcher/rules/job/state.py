@@ -10,6 +10,7 @@ from rankguard_launcher.rules.job import stages
 from rankguard_launcher.rules.job.agreement import Agreement
 from rankguard_launcher.rules.job.batches import Batches
 from rankguard_launcher.rules.job.departures import Departures
+from rankguard_launcher.rules.job.headway import Headway
 from rankguard_launcher.rules.job.roster import Roster
 from rankguard_launcher.rules.job.stall import StallWatch
 from rankguard_launcher.rules.job.timeouts import Timeouts
@@ -81,6 +82,8 @@ class State:
         self.stop = Stop()
         self.stall = StallWatch(settings)
         self.timeouts = Timeouts()
+        self.headway = Headway()
+        self.cold_because = ""
         self.troubles: set[str] = set()  # those that the user has been warned of
         self.shutdown_by = inf  # set once the work is over
 

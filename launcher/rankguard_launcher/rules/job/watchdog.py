@@ -26,6 +26,8 @@ def note_progress(job: State, rank: int, event: p.Progress) -> None:
         stall.restart(job.now)
         if event.advanced:
             stall.advance(job.now, event.source)
+            if event.source != p.OUTPUT or not stall.sources.may_heartbeat:
+                job.headway.note(job.now, event.source)
     if not stall.busy:
         stall.rest()
 
@@ -94,3 +96,7 @@ def warn_once(job: State, rank: int, event: p.Trouble) -> None:
     if event.topic not in job.troubles:
         job.troubles.add(event.topic)
         job.order(p.Say(f"rank {rank} on {job.roster.host(rank)}: {event.text}"))
+
+
+def note_cold(job: State, rank: int, event: p.Cold) -> None:
+    job.cold_because = job.cold_because or f"rank {rank}: {event.why}"

@@ -135,6 +135,12 @@ def leave(rank: State, order: p.Exit) -> None:
     rank.stage = stages.Done(stages.End(order.code))
 
 
+def stay(rank: State, order: p.Again) -> None:
+    rank.job["attempt"], rank.so_far = order.attempt, None
+    rank.stage = stages.Admitted()
+    rank.do(order)
+
+
 def clear_and_leave(rank: State, order: p.Exit) -> None:
     """The hub has given up on this rank, or had ended the job before it joined."""
     rank.stage = stages.ClearingAlone(stages.End(order.code))

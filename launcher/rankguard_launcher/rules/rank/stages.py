@@ -35,7 +35,7 @@ class Clearing(Data):
 
 
 class Cleared(Data):
-    """None is left, and it waits for the exit code."""
+    """None is left, and it waits for the exit code or another attempt."""
 
 
 class SavingAlone(Data):

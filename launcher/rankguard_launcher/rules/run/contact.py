@@ -17,6 +17,7 @@ class Contact:
     def __init__(self, settings: Settings, machine: str, in_front: bool, now: float) -> None:
         self.beat_at = now + settings.beat_interval
         self.lost_in_silence = self.left_alone = False
+        self.losses: dict[int, p.Lost] = {}  # by rank
         self._settings, self._machine, self._in_front = settings, machine, in_front
         self._interval = settings.beat_interval
         self._heard: dict[int, float] = {}
@@ -30,6 +31,8 @@ class Contact:
                 self._machines[rank] = event.machine
             elif rank != HUB and rank not in self._heard:
                 continue
+            if isinstance(event, p.Lost) and rank != HUB:
+                self.losses[rank] = event
             if isinstance(event, p.Lost) and not event.reachable:
                 self._heard.pop(rank, None)
                 self.lost_in_silence |= event.silent

@@ -1,4 +1,4 @@
-"""The rules that table.py names, in the order in which a run meets them."""
+"""The rules that table.py names, in the order in which a run meets them; see also restarts.py."""
 
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
@@ -7,6 +7,7 @@ from rankguard_launcher.model.protocol import HUB, Message
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import State
+from rankguard_launcher.rules.table import Messages
 
 _TRACKER_WAIT = 5.0  # after a signal, for a run that is being created and would else stay RUNNING
 LAUNCHER_WAIT = 0.2  # once the code is known and a rank is missing
@@ -15,12 +16,15 @@ _SHORTEST_PATIENCE = 3.0
 # An attempt
 
 
-def begin_attempt(run: State, *_: object) -> None:
+def begin(run: State, *_: object) -> None:
+    assert isinstance(run.stage, stages.Preparing)
     run.renew()
-    run.stage = stages.Attempting(
-        run.stage.events if isinstance(run.stage, stages.Preparing) else []
-    )
     run.do(stages.BeginAttempt())
+    await_ranks(run, run.stage.events)
+
+
+def await_ranks(run: State, events: Messages) -> None:
+    run.stage = stages.Attempting(events)
     if run.form.in_front and not run.form.may_queue:
         run.job.expect_ranks(run.now)
 
@@ -53,10 +57,6 @@ def step_job(run: State, stage: stages.Attempting) -> None:
         _share_findings(run)
     if run.job.is_ending:
         run.contact.hasten(run.now)
-    if run.job.is_done and run.form.in_front:
-        _dismiss(run, stage.launcher_runs)
-    elif run.job.is_done:
-        record(run)  # first, since a launcher may kill us as soon as one rank exits
 
 
 def _share_findings(run: State) -> None:
@@ -91,11 +91,6 @@ def stop_preparing(run: State, rank: int, event: Message) -> None:
     run.stage = run.stage.replace(until=min(run.stage.until, run.now + _TRACKER_WAIT))
 
 
-def cancel_restart(run: State, rank: int, _: Message) -> None:
-    if rank == HUB:
-        record(run)
-
-
 def hurry(run: State, *_: object) -> None:
     run.do(stages.Hurry())
 
@@ -119,7 +114,14 @@ def time_margin(run: State, _: int, event: stages.TimeLeft) -> None:
         run.notices = sorted([*(run.notices or ()), (run.now + event.answer - margin, reason)])
 
 
-# From one attempt to the next
+# The end of a launch
+
+
+def conclude(run: State, launcher_runs: bool) -> None:
+    if run.form.in_front:
+        _dismiss(run, launcher_runs)
+    else:
+        record(run)  # first, since a launcher may kill us as soon as one rank exits
 
 
 def _is_whole(run: State) -> bool:
@@ -182,25 +184,6 @@ def sweep(run: State, *_: object) -> None:
     run.stage = stages.Sweeping()
     grace = _SHORTEST_PATIENCE if _is_cut_short_in_starting(run) else 2 * LAUNCHER_WAIT
     run.do(stages.Sweep(_is_whole(run), grace))
-
-
-def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
-    findings = run.job.findings
-    findings.left += event.left
-    may_help = run.job.verdict().status == "FAILED" and not findings.has(v.SETUP_FAILED)
-    is_allowed = run.restarts < run.settings.max_restarts and not run.is_told_to_stop
-    if may_help and is_allowed and not findings.left:
-        since = max(run.now, run.job.shutdown_by) if run.job.roster.one_lingers else run.now
-        until = since + run.settings.parting_time if run.contact.left_alone else run.now
-        run.stage = stages.Pausing(until)
-    else:
-        record(run)
-
-
-def restart(run: State, *_: object) -> None:
-    run.restarts += 1
-    run.do(stages.EndAttempt(run.job.verdict(), run.restarts))
-    begin_attempt(run)
 
 
 # The end

@@ -5,7 +5,7 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.run import moves, stages
+from rankguard_launcher.rules.run import moves, restarts, stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.run.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -31,8 +31,10 @@ class Run(State):
             self._apply(HUB, p.Noticed(self.notices.pop(0)[1]))
         if self._stage_ends <= now:
             self._apply(HUB, stages.StageTimeUp())
-        if news and isinstance(self.stage, stages.Attempting):
-            moves.step_job(self, self.stage)
+        if news and isinstance(stage := self.stage, stages.Attempting):
+            moves.step_job(self, stage)
+            if self.job.is_done:
+                restarts.end_attempt(self, stage.launcher_runs)
         orders, self.orders = self.orders, []
         return news, orders
 

@@ -34,14 +34,28 @@ class Sweeping(Data):
     """In front: the launcher, if it hangs, and whatever has fallen to us are ended."""
 
 
+class Vetting(Data):
+    """In front: a host is checked, to take a bad one's place."""
+
+    host: str
+    old_ranks_gone_at: float
+
+
 class Pausing(Data):
-    """Before a restart, ranks that were cut off have time to end by themselves."""
+    """The restart delay passes, and ranks that were cut off have time to end by themselves."""
 
     until: float
+    ranks_stay: bool
+
+
+class Announcing(Data):
+    """--on-restart runs."""
+
+    ranks_stay: bool
 
 
 class Recording(Data):
-    """The verdict goes to the record, the summary and the tracker."""
+    """The verdict goes to the record, the summary, the tracker and --on-exit."""
 
 
 class Requeueing(Data):
@@ -54,7 +68,10 @@ class Done(Data):
     code: int
 
 
-Stage = Preparing | Attempting | Dismissing | Sweeping | Pausing | Recording | Requeueing | Done
+Stage = (
+    Preparing | Attempting | Dismissing | Sweeping | Vetting | Pausing | Announcing
+    | Recording | Requeueing | Done
+)  # fmt: skip
 
 
 # From the driver.
@@ -84,6 +101,14 @@ class Swept(Message):
     left: list[str]
 
 
+class Vetted(Message):
+    problem: str
+
+
+class Announced(Message):
+    pass
+
+
 class Recorded(Message):
     pass
 
@@ -104,7 +129,7 @@ class Tick(Message):
 
 
 class BeginAttempt(Message):
-    pass
+    ranks_stay: bool = False
 
 
 class AskTimeLeft(Message):
@@ -122,11 +147,39 @@ class Sweep(Message):
     grace: float  # from TERM to KILL
 
 
+class Attempt(Data):
+    """What the record keeps of one, beside its verdict."""
+
+    number: int
+    hosts: list[str]
+    excluded: list[str]
+    progress: tuple[float, ...]  # its first and its last, if it made any
+    cold_because: str
+
+
 class EndAttempt(Message):
     """Another follows."""
 
     verdict: Verdict
-    restarts: int
+    attempt: Attempt
+
+
+class Vet(Message):
+    host: str
+
+
+class Announce(Message):
+    verdict: Verdict
+
+
+class Abandon(Message):
+    """Kill the check, or --on-restart."""
+
+
+class GiveUp(Message):
+    """Restarts are left, but none follows."""
+
+    why: str
 
 
 class Record(Message):

@@ -1,11 +1,15 @@
 """What the rules know of a run, beside its stage."""
 
+from collections.abc import Sequence
+
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import HERE, Message, VerdictSoFar
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.job.attempt import Job
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.contact import Contact
+from rankguard_launcher.rules.run.hosts import Hosts
+from rankguard_launcher.rules.run.policy import Policy
 from rankguard_launcher.rules.table import Messages
 
 
@@ -16,6 +20,7 @@ class Form(Data):
     size: int | None  # in front, it is known only if the launcher is our own choice
     launcher: str = ""  # its name, if we are in front of it
     may_queue: bool = False
+    pool: Sequence[str] = ()  # the hosts that it may use, if we can choose among them
 
     @property
     def in_front(self) -> bool:
@@ -30,6 +35,8 @@ class State:
         self.restarts = 0
         self.is_told_to_stop = self.is_stopped_by_user = self.is_suspended = False
         self.notices: list[tuple[float, str]] | None = None  # our own, once their time has begun
+        self.policy, self.hosts = Policy(settings), Hosts(form.pool, settings.min_nodes)
+        self.cold_because = ""  # why the supervisors could not stay
         self.renew()
 
     def renew(self) -> None:
@@ -37,8 +44,16 @@ class State:
         settings, form = self.settings, self.form
         self.job = Job(settings, form.size, form.machine, form.in_front, self.now)
         self.contact = Contact(settings, form.machine, form.in_front, self.now)
+        self.job.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
+        self.is_judged = False
         self.noted: object = None
         self.so_far: VerdictSoFar | None = None
+
+    def attempt(self) -> stages.Attempt:
+        job, members = self.job, self.job.roster.members
+        hosts = list(dict.fromkeys(members[rank].host for rank in sorted(members)))
+        span = job.headway.span or ()
+        return stages.Attempt(self.restarts + 1, hosts, self.excluded, span, job.cold_because)
 
     def do(self, act: Message) -> None:
         self.orders.append((HERE, act))

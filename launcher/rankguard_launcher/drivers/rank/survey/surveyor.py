@@ -17,6 +17,7 @@ class Surveyor:
     def __init__(self, of: Subject, send: Callable[[p.Message], object]) -> None:
         self._of, self._loop, self._send = of, of.runtime.loop, send
         self._urgent = 0  # surveys of processes that are about to be signalled
+        self._is_closed = False
         self._held: list[Callable[[], object]] = []
 
     @property
@@ -41,9 +42,12 @@ class Surveyor:
     async def keep_reading_stacks(self) -> None:
         """For where a scheduler's TERM may kill the program at the very moment that we get ours."""
         loop, started = self._loop, self._loop.now
-        while True:
+        while not self._is_closed:
             await loop.sleep(min(max((loop.now - started) / 10, 0.5), 30))
             await self._stacks.remember()
+
+    def close(self) -> None:
+        self._is_closed = True
 
     async def _answer(self, order: p.Survey) -> None:
         is_urgent = order.purpose in (p.PARTING, p.TIMEOUT)

@@ -1,0 +1,95 @@
+"""For `rankguard report`: what a job's attempts cost, and which hosts end them."""
+
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from rankguard_launcher.commands import display
+from rankguard_launcher.commands.jobs import Record
+from rankguard_launcher.model import text
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.sinks.summary import headline
+from rankguard_launcher.sinks.timeline import epoch_of
+
+
+def headline_of(cause: Record | None) -> str:
+    if not cause:
+        return "no cause is recorded"
+    return headline(Cause(cause["kind"], 0, cause["message"], cause["rank"], cause["host"]))
+
+
+def show(record: Record) -> None:
+    """A record of an earlier release does not say when there was progress."""
+    attempts = record.get("attempts", [])
+    is_timed = attempts and all("first_progress_at" in attempt for attempt in attempts)
+    for number, attempt in enumerate(attempts if len(attempts) > 1 else (), 1):
+        how = headline_of(attempt["cause"]) if attempt["cause"] else "finished"
+        display.show(f"\nattempt {number}, exit code {attempt['exit_code']}: {how}")
+        facts = {
+            "hosts": textwrap.shorten(", ".join(attempt.get("hosts", [])), 200),
+            "excluded": ", ".join(attempt.get("excluded", [])),
+            "start": "warm" if attempt.get("warm") else _cold(attempt),
+            "time lost": is_timed and attempt["cause"] and text.duration(_lost(record, number - 1)),
+        }
+        for name, fact in facts.items():
+            if fact:
+                display.show(f"  {name}: {fact}")
+    if is_timed and (spans := list(filter(None, map(_span, attempts)))):
+        wall = epoch_of(attempts[-1]["finished_at"]) - epoch_of(record["started_at"])
+        spent = sum(last - first for first, last in spans)
+        share = f"{spent / max(wall, 0.001):.0%}"
+        display.show(f"\nprogress for {text.duration(spent)} of {text.duration(wall)}: {share}")
+
+
+def _cold(attempt: Record) -> str:
+    return f"cold ({attempt['cold_because']})" if attempt.get("cold_because") else ""
+
+
+def _span(attempt: Record) -> tuple[float, float] | None:
+    first, last = attempt.get("first_progress_at"), attempt.get("last_progress_at")
+    return (epoch_of(first), epoch_of(last)) if first and last else None
+
+
+def _lost(record: Record, index: int) -> float:
+    """From its last progress to the next attempt's first. One with none is lost whole."""
+    attempt, *later = record["attempts"][index:]
+    began = epoch_of(attempt.get("started_at", record["started_at"]))
+    ended = epoch_of(
+        later[0].get("started_at", attempt["finished_at"]) if later else attempt["finished_at"]
+    )
+    following = _span(later[0]) if later else None
+    return (following or (ended,))[0] - (_span(attempt) or (began, began))[1]
+
+
+def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
+    """The hosts that have been a first cause, the worst first."""
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    used: Counter[str] = Counter()
+    latest: dict[str, str] = {}
+    for record in records:
+        for attempt in record.get("attempts", []):
+            cause = attempt["cause"] or {}
+            host = cause.get("host") if cause.get("kind") not in (v.SIGNAL, v.NOTICE) else None
+            used.update({*attempt.get("hosts", []), *filter(None, [host])})
+            if host:
+                kinds[host][cause["kind"]] += 1
+                latest[host] = max(latest.get(host, ""), attempt["finished_at"])
+    rows = [
+        {"host": host, "first_causes": counts.total(), "attempts": used[host]}
+        | {"kinds": dict(counts.most_common()), "latest": latest[host]}
+        for host, counts in sorted(kinds.items())
+    ]
+    return sorted(rows, key=lambda row: -kinds[str(row["host"])].total())
+
+
+def show_hosts(rows: list[dict[str, Any]]) -> None:
+    if not rows:
+        display.show("no host has been a first cause in the kept records")
+        return
+    table: list[tuple[object, ...]] = [("HOST", "FIRST CAUSES", "OF ATTEMPTS", "LATEST", "KINDS")]
+    for row in rows:
+        kinds = ", ".join(f"{count} {kind}" for kind, count in row["kinds"].items())
+        table.append((row["host"], row["first_causes"], row["attempts"], row["latest"], kinds))
+    display.table(table)

@@ -1,0 +1,153 @@
+"""From an attempt that has failed to the next, or to the record.
+
+Either the launcher is run anew, on hosts that hosts.py has chosen, or the supervisors *stay*. That
+is the only way inside a launcher, and it is what lets a standby outlive an attempt.
+"""
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
+from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.rules.run import moves, stages
+from rankguard_launcher.rules.run.state import State
+
+_IN_FRONT = "Put rankguard in front of the launcher."
+
+
+def end_attempt(run: State, launcher_runs: bool) -> None:
+    """The ranks have cleaned up, and wait for our word."""
+    is_wanted = not run.form.in_front or (run.settings.warm and launcher_runs)
+    if is_wanted and _is_due(run):
+        if not (obstacle := _obstacle_to_staying(run)):
+            _pause(run, run.now, ranks_stay=True)
+            return
+        run.cold_because = obstacle
+        if not run.form.in_front:
+            run.do(stages.GiveUp(f"{obstacle}, so it needs a new launch. {_IN_FRONT}"))
+    moves.conclude(run, launcher_runs)
+
+
+def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
+    run.job.findings.left += event.left
+    if not _is_due(run):
+        moves.record(run)
+        return
+    since = max(run.now, run.job.shutdown_by) if run.job.roster.one_lingers else run.now
+    _choose_hosts(run, since + run.settings.parting_time if run.contact.left_alone else run.now)
+
+
+def _is_due(run: State) -> bool:
+    is_allowed = run.restarts < run.settings.max_restarts and not run.is_told_to_stop
+    if not (is_allowed and run.policy.may_help(run.job)):
+        return False
+    if not run.is_judged:
+        run.is_judged = True
+        run.policy.judge(run.job)
+        run.hosts.judge(run.job, run.contact.losses)
+        if objection := run.policy.objection(run.job):
+            run.do(stages.GiveUp(objection))
+    return not run.policy.objection(run.job)
+
+
+def _obstacle_to_staying(run: State) -> str:
+    roster = run.job.roster
+    if roster.dialled or not run.settings.each:
+        return "the program uses MPI"
+    if run.contact.losses or not roster.all_joined:
+        return "a supervisor is missing"
+    if run.hosts.bad and (len(run.form.pool) > len(run.hosts.plan) or run.settings.min_nodes):
+        return "a host is to be left out"
+    return "a host has failed its probe" if run.hosts.bad and run.settings.probe else ""
+
+
+# Hosts
+
+
+def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
+    hosts = run.hosts
+    if host := hosts.candidate():
+        run.stage = stages.Vetting(host, old_ranks_gone_at)
+        run.do(stages.Vet(host))
+        return
+    faults = "; ".join(f"{host} {hosts.excluded[host]}" for host in hosts.bad)
+    if faults and not hosts.shrink():
+        fewest = run.settings.min_nodes
+        more = f", and --min-nodes is {fewest}" if fewest else ""
+        run.do(stages.GiveUp(f"{faults}; there is no spare host{more}"))
+        moves.record(run)
+        return
+    _pause(run, old_ranks_gone_at, ranks_stay=False)
+    if faults:
+        run.do(p.Say(f"{faults}; going on with {len(hosts.plan)} of the hosts"))
+
+
+def hear_check(run: State, _: int, event: stages.Vetted) -> None:
+    stage, hosts = run.stage, run.hosts
+    assert isinstance(stage, stages.Vetting)
+    if event.problem:
+        if stage.host not in hosts.excluded:
+            run.do(p.Say(f"the spare {stage.host} is not used: {event.problem}"))
+        hosts.give_up_on(stage.host, hosts.excluded.get(stage.host, event.problem))
+    elif (bad := hosts.take(stage.host)) != stage.host:
+        run.do(p.Say(f"{bad} {hosts.excluded[bad]}; {stage.host} takes its place"))
+    _choose_hosts(run, stage.old_ranks_gone_at)
+
+
+# The wait, and the new attempt
+
+
+def _pause(run: State, earliest: float, ranks_stay: bool) -> None:
+    run.stage = stages.Pausing(max(earliest, run.now + run.policy.delay), ranks_stay)
+    run.do(stages.EndAttempt(run.job.verdict(), run.attempt()))
+    if run.policy.delay:
+        run.do(p.Say(f"waiting {text.duration(run.policy.delay)} (--restart-delay)"))
+
+
+def announce(run: State, *_: object) -> None:
+    assert isinstance(run.stage, stages.Pausing)
+    if run.settings.on_restart:
+        run.stage = stages.Announcing(run.stage.ranks_stay)
+        run.do(stages.Announce(run.job.verdict()))
+    else:
+        restart(run)
+
+
+def restart(run: State, *_: object) -> None:
+    members, ranks_stay = run.job.roster.members, _ranks_stay(run)
+    run.restarts += 1
+    run.cold_because = "" if ranks_stay else run.cold_because or "the launcher had exited"
+    if ranks_stay:
+        for host in run.hosts.bad:  # it had nowhere to go
+            run.hosts.take(host)
+    run.renew()
+    run.do(stages.BeginAttempt(ranks_stay))
+    if ranks_stay:
+        run.orders.append((HUB, p.Again(run.restarts + 1)))
+        run.stage = stages.Attempting(run.contact.hear(run.now, list(members.items())))
+    else:
+        moves.await_ranks(run, [])
+
+
+def cancel(run: State, rank: int, event: Message) -> None:
+    """A signal, a notice or a loss. After a rank's loss, a new launch may still follow."""
+    if rank != HUB and not _ranks_stay(run):
+        return
+    run.is_told_to_stop |= rank == HUB or not isinstance(event, p.Lost)
+    if rank != HUB and isinstance(event, p.Lost) and not event.reachable:
+        run.job.roster.lose(rank)
+    _break_off(run, launcher_runs=True)
+
+
+def lose_launcher(run: State, *_: object) -> None:
+    if _ranks_stay(run):
+        _break_off(run, launcher_runs=False)
+
+
+def _break_off(run: State, launcher_runs: bool) -> None:
+    if not isinstance(run.stage, stages.Pausing):
+        run.do(stages.Abandon())
+    run.cold_because = "a supervisor is missing"
+    moves.conclude(run, launcher_runs) if _ranks_stay(run) else moves.record(run)
+
+
+def _ranks_stay(run: State) -> bool:
+    return isinstance(run.stage, stages.Pausing | stages.Announcing) and run.stage.ranks_stay

@@ -1,0 +1,89 @@
+"""The hosts that a launch line may use, and the same line on only some of them."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from rankguard._wire import memfd
+from rankguard_launcher.sites import launchline, launchoptions, slurm
+from rankguard_launcher.sites.launchline import Line, Option
+
+Plan = Mapping[str, int]  # hosts, each with its number of ranks
+_FILES = ("f", "hostfile", "machinefile", "default-hostfile")
+_LISTS = ("H", "host", "hosts", "hostlist", "machine", "machines", "machinelist")
+_COUNTS = ("n", "np", "c")
+_LOGS = ("outfile", "errfile", "outfile-pattern", "errfile-pattern", "output-filename")
+_NAME = r"\s*(?:[^\s@#]+@)?([^\s:#]*)"  # at the start of a host's entry
+
+
+def of(line: Line) -> list[str]:
+    """Empty where we could not tell the launcher which of them to use."""
+    if launchline.is_srun(line.launcher):
+        given = dict(map(launchoptions.srun_setting, (option.words for option in line.options)))
+        if given.keys() & {"relative", "het-group", "pack-group", "jobid"}:
+            return []
+        unwanted = slurm.expand(given.get("exclude", ""))
+        return [host for host in slurm.hosts() if host not in unwanted]
+    if entries := _entries(line):
+        return list(dict.fromkeys(filter(None, map(_host_of, entries))))
+    return [] if line.value(*_FILES) else slurm.hosts()
+
+
+def confined(
+    line: Line, plan: Plan, is_resized: bool, is_hydra: bool
+) -> tuple[Line, dict[str, str]]:
+    """With the variables that it needs. A lost host's step lingers, so this one overlaps it."""
+    names, size = ",".join(plan), str(sum(plan.values()))
+    if launchline.is_srun(line.launcher):
+        more = "--overlap", f"--nodelist={names}", f"--nodes={len(plan)}", f"--ntasks={size}"
+        return _changed(line, (), *([word] for word in more)), {}
+    variables = {"SLURM_OVERLAP": "1"} if slurm.job_id() else {}
+    if is_resized and (line.value(*_COUNTS) or size == "1"):
+        line = _changed(line, _COUNTS, ["-n", size])
+    entries = [entry for entry in _entries(line) if _host_of(entry) in plan]
+    if line.value(*_LISTS):
+        return _changed(line, _LISTS, ["-host", ",".join(entries)]), variables
+    if entries:
+        os.write(file := memfd.create("rankguard-hosts"), os.fsencode("\n".join([*entries, ""])))
+        return _changed(line, _FILES, ["-hostfile", f"/proc/{os.getpid()}/fd/{file}"]), variables
+    if is_hydra:  # which would let srun choose
+        listed = ",".join(f"{host}:{ranks}" for host, ranks in plan.items())
+        return _changed(line, (), ["-host", listed]), variables
+    return line, variables | slurm.as_if_allocated(list(plan))
+
+
+def for_one_command(line: Line) -> Line:
+    """Without the options that are meant for a whole world, or for its output."""
+    if launchline.is_srun(line.launcher):
+        return line._replace(options=[Option("", ["--quiet"]), Option("", ["--mpi=none"])])
+    return _changed(line, _LOGS)
+
+
+def keeping_logs(line: Line, attempt: int) -> Line:
+    """So that a later attempt does not truncate the files of an earlier one."""
+    if launchline.is_srun(line.launcher):
+        return _changed(line, (), ["--open-mode=append"])
+    logs = [option for option in line.options if option.name in _LOGS]
+    return _changed(line, _LOGS, *([f"-{o.name}", f"{o.value}.attempt-{attempt}"] for o in logs))
+
+
+def _changed(line: Line, dropped: tuple[str, ...], *added: list[str]) -> Line:
+    kept = [option for option in line.options if option.name not in dropped]
+    return line._replace(options=kept + [Option(words[0].strip("-"), words) for words in added])
+
+
+def _entries(line: Line) -> list[str]:
+    if listed := [option.value for option in line.options if option.name in _LISTS]:
+        return ",".join(listed).split(",")
+    try:
+        # A pipe, as of <(...), can be read only once, and that is for the launcher to do.
+        if os.path.isfile(path := line.value(*_FILES)):
+            with open(path, "rb") as file:
+                return os.fsdecode(file.read()).splitlines()
+    except OSError:  # the launcher will say so
+        pass
+    return []
+
+
+def _host_of(entry: str) -> str:
+    return found[1] if (found := re.match(_NAME, entry)) else ""

@@ -1,0 +1,212 @@
+"""Whether, when and where another attempt runs."""
+
+import pytest
+from story import PROBE, TERM, ended, from_all, member, stage, to_all
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HERE, HUB
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.run import stages as s
+from rankguard_launcher.rules.run.run import Run
+from rankguard_launcher.rules.run.state import Form
+from rankguard_launcher.sites import hostpool, launchline, slurm
+
+CLEAN, SILENT = from_all(p.Clean([])), p.Lost("silent", silent=True, alone=True)
+
+
+class Story:
+    def __init__(self, pool=0, launcher="srun", **settings):
+        form = Form(
+            "login", None if launcher else 3, launcher, pool=[f"host{n}" for n in range(pool)]
+        )
+        self.run, self.now = (
+            Run(Settings(**{"each": True, "max_restarts": 9} | settings), form, 0),
+            0,
+        )
+        self.tell(*to_all(s.Prepared()))
+        self.join()
+
+    def tell(self, *events):
+        self.orders = self.run.step(self.now, events)[1]
+        return [order for rank, order in self.orders if rank == HERE]
+
+    def join(self):
+        hosts = [host for host, _ in self.run.hosts.plan] or ["host0", "host1", "host2"]
+        for rank, host in enumerate(hosts):
+            self.tell((rank, member(rank, len(hosts))[1].replace(host=host)), (rank, p.Ready()))
+
+    def fail(self, rank=1, event=None):
+        acts = self.tell((rank, event or ended(7)), *from_all(p.Present()), *CLEAN)
+        if stage(self.run) == "Dismissing":
+            self.tell(*to_all(s.LauncherGone()))
+            acts += self.tell(*to_all(s.Swept([])))
+        return acts
+
+    def vetted(self, problem=""):
+        return self.tell(*to_all(s.Vetted(problem)))
+
+    def wait(self):
+        """Returns for how long."""
+        began, self.now = self.now, getattr(self.run.stage, "until", self.now)
+        self.tell(*from_all(p.Beat()))
+        return self.now - began
+
+    @property
+    def hosts(self):
+        return [host for host, _ in self.run.hosts.plan]
+
+
+def given_up(acts):
+    return next(act.why for act in acts if isinstance(act, s.GiveUp))
+
+
+@pytest.mark.parametrize("fault", [SILENT, p.Lost("died"), PROBE])
+def test_a_spare_is_checked_and_takes_a_bad_hosts_place(fault):
+    story = Story(pool=5)
+    assert story.fail(1, fault)[-1] == s.Vet("host3")
+    assert story.vetted("ill")[-1] == s.Vet("host4")
+    story.vetted()
+    assert story.wait() == (26 if fault is SILENT else 0) and stage(story.run) == "Attempting"
+    assert story.hosts == ["host0", "host4", "host2"] and story.run.excluded == ["host1", "host3"]
+
+
+def test_a_host_is_left_out_once_it_has_been_first_twice_running():
+    story = Story(pool=4)
+    for rank in (1, 2, 1):
+        assert story.fail(rank)[-1] == s.BeginAttempt()
+        story.join()
+    assert story.fail(1)[-1] == s.Vet("host3")
+
+
+def test_with_nowhere_to_go_a_silent_host_ends_the_job_at_once():
+    story = Story(pool=3)
+    assert given_up(story.fail(1, SILENT)) == "host1 was lost (silent); there is no spare host"
+    assert stage(story.run) == "Recording"
+
+
+@pytest.mark.parametrize(("problem", "then"), [("", "Attempting"), ("still ill", "Recording")])
+def test_but_one_that_can_be_reached_has_a_second_chance(problem, then):
+    story = Story(pool=3)
+    assert story.fail(1, PROBE)[-1] == s.Vet("host1")
+    story.vetted(problem)
+    assert stage(story.run) == then and not story.run.hosts.has_changed
+
+
+def test_it_shrinks_only_with_no_spare_and_only_to_the_minimum():
+    story = Story(pool=4, min_nodes=2)
+    story.fail(0, SILENT), story.vetted(), story.wait(), story.join()
+    story.fail(1, SILENT), story.wait(), story.join()
+    assert story.hosts == ["host3", "host2"] and story.run.job.roster.size == 2
+    assert given_up(story.fail(1, SILENT)).endswith("no spare host, and --min-nodes is 2")
+
+
+def test_where_we_cannot_choose_hosts_none_is_left_out():
+    story = Story()
+    story.fail(1, SILENT), story.wait()
+    assert stage(story.run) == "Attempting" and not story.run.excluded
+
+
+def test_the_delay_doubles_to_its_cap_and_a_long_run_ends_that():
+    story, waits = Story(restart_delay=100), []
+    for number in range(6):
+        for _ in range(2 * (number == 5)):
+            story.now += 600
+            story.tell((0, p.Progress(True, True, p.HEARTBEATS)), *from_all(p.Beat()))
+        story.fail(), waits.append(story.wait()), story.join()
+    assert waits == [100, 200, 400, 600, 600, 100]
+
+
+@pytest.mark.parametrize(
+    ("code", "then"), [(63, "Attempting"), (64, "Recording"), (78, "Recording")]
+)
+def test_some_codes_are_final(code, then):
+    story = Story(no_restart_on=[[2, 2], [64, 78]])
+    story.fail(1, ended(code))
+    assert stage(story.run) == then
+
+
+@pytest.mark.parametrize(
+    ("source", "looks", "counts"),
+    [(p.HEARTBEATS, 1, True), (p.OUTPUT, 2, False), (p.OUTPUT, 3, True)],
+)
+def test_failed_starts_are_counted_in_a_row(source, looks, counts):
+    story = Story(max_failed_starts=2)
+    story.fail(), story.join()
+    for _ in range(looks):
+        story.now += 1
+        story.tell((0, p.Progress(True, True, source)))
+    acts = story.fail()
+    assert stage(story.run) == "Attempting" if counts else given_up(acts).startswith("2 attempts")
+
+
+@pytest.mark.parametrize("form", [{"launcher": ""}, {"warm": True}])
+def test_supervisors_stay_and_hear_of_the_next_attempt_before_its_start(form):
+    story = Story(on_restart="tell", **form)
+    story.fail(), story.wait()
+    assert story.tell(*to_all(s.Announced())) == [s.BeginAttempt(ranks_stay=True)]
+    kinds = [type(order) for rank, order in story.orders if rank != HERE]
+    assert kinds == [p.Again, p.Start, p.Start, p.Start]
+
+
+def test_a_program_that_uses_mpi_needs_a_new_launch():
+    inside, front = Story(launcher=""), Story(warm=True)
+    inside.tell((0, p.Dialled())), front.tell((0, p.Dialled()))
+    assert given_up(inside.fail()).startswith("the program uses MPI")
+    assert (
+        front.fail()[-1] == s.BeginAttempt()
+        and front.run.job.cold_because == "the program uses MPI"
+    )
+
+
+@pytest.mark.parametrize("sender", [HUB, 2])
+def test_a_signal_to_supervisors_that_stay_gives_them_the_failures_code(sender):
+    story = Story(warm=True, restart_delay=5)
+    story.fail(), story.tell((sender, TERM))
+    assert (HUB, p.Exit(7)) in story.orders
+    story.tell(*to_all(s.LauncherGone(), s.Swept([])))
+    assert stage(story.run) == "Recording"
+
+
+def test_the_loss_of_one_that_stayed_leads_to_a_new_launch():
+    story = Story(warm=True, restart_delay=5)
+    story.fail(), story.tell((2, p.Lost("died")))
+    story.tell(*to_all(s.LauncherGone(), s.Swept([]))), story.wait()
+    assert story.run.restarts == 1 and not story.run.job.roster.members
+
+
+def test_a_signal_ends_a_check():
+    story = Story(pool=4)
+    story.fail(1, PROBE)
+    assert [type(act) for act in story.tell(*to_all(TERM))] == [s.Abandon, s.Record]
+
+
+def test_slurms_lists_of_hosts():
+    assert slurm.expand("a[08-10,3],b,r[1-2]n[1]") == [
+        "a08",
+        "a09",
+        "a10",
+        "a3",
+        "b",
+        "r1n1",
+        "r2n1",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "hosts"),
+    [
+        ("srun -N2", "n1 n2 n3"),
+        ("srun -lx n[1-2]", "n3"),
+        ("srun --exclude=n2", "n1 n3"),
+        ("srun -r1", ""),
+        ("mpirun -n 2", "n1 n2 n3"),
+        ("mpirun -H a:2,b -H a", "a b"),
+        ("mpirun --hostfile=hosts", "a b 10.0.0.1"),
+        ("mpirun -f /dev/null", ""),
+    ],
+)
+def test_the_hosts_that_a_line_may_use(line, hosts, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_JOB_ID", "1"), monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-3]")
+    (tmp_path / "hosts").write_bytes(b"# ours\r\n a slots=2\r\n\r\nme@b:4 # new\n10.0.0.1")
+    assert hostpool.of(launchline.parse([*line.split(), "--", "true"])) == hosts.split()
