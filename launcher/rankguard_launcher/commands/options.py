@@ -174,6 +174,8 @@ OPTIONS = [
     Option("on_exit", "CMD", str, None, "A shell command, run when the job has ended."),
     Option("hook_timeout", "TIME", _duration, _NEVER_OFF, "For each of those two to finish."),
     Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
+    Option("wandb", "", _switch, False, "Give this job's Weights & Biases run its true ending."),
+    Option("metrics", "FILE", _path, None, "Keep a Prometheus text file of the job's state."),
     Option("report", "FILE", _path, None, "Also write the record here."),
     Option("state_dir", "DIR", _path, None, "Where records are kept."),
     Option("log_dir", "DIR", _path, None, "Also keep each rank's output in files here."),

@@ -46,6 +46,8 @@ class Settings:
     on_exit: str | None = None
     hook_timeout: float = 30
     mlflow: bool = False
+    wandb: bool = False
+    metrics: str | None = None
     report: str | None = None
     state_dir: str | None = None
     log_dir: str | None = None

@@ -58,6 +58,9 @@ class Place(NamedTuple):
     rank: int = 0
     size: int = 1
     launcher: str = ""
+    # These two are given where there is one command on each host.
+    seat: str = ""
+    ranks_here: int = 1
 
 
 def detect(environ: Mapping[str, str]) -> Place:
@@ -100,13 +103,13 @@ def ranks_here(place: Place, environ: Mapping[str, str]) -> int:
     if place.launcher == "slurm":
         return environ.get("SLURM_GTIDS", "").count(",") + 1
     count = environ.get(_LOCAL_SIZES.get(place.launcher, ""), "")
-    return max(int(count), 1) if count.isdecimal() else 1
+    return max(int(count), 1) if count.isdecimal() else place.ranks_here
 
 
 def node(place: Place, environ: Mapping[str, str]) -> str:
     """This host, as its launcher's host file or the allocation has it."""
     by_hydra = place.launcher == "pmi" and environ.get("MPIR_CVAR_CH3_INTERFACE_HOSTNAME")
-    return by_hydra or environ.get("SLURMD_NODENAME", "")
+    return place.seat or by_hydra or environ.get("SLURMD_NODENAME", "")
 
 
 def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
