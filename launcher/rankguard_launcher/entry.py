@@ -1,4 +1,4 @@
-"""Where our own interpreters begin: the `rankguard` command, a supervisor, and a host's check.
+"""Where our own interpreters begin: the two commands, a supervisor, and a host's check.
 
 They run in the job's environment, which is meant for the job's Python and not for ours.
 """
@@ -14,6 +14,13 @@ def main() -> None:
     from rankguard_launcher.commands import cli
 
     cli.main()
+
+
+def torchrun() -> None:
+    _prepare()
+    from rankguard_launcher.commands.torchrun import main
+
+    main()
 
 
 def supervise() -> None:

@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from rankguard_launcher import __version__
-from rankguard_launcher.commands.flags import read_settings, setting_flags
+from rankguard_launcher.commands.flags import GroupedHelp, read_settings, setting_flags
+from rankguard_launcher.commands.options import MAX_LOCAL_RANKS
 from rankguard_launcher.model import text
 from rankguard_launcher.model.text import Refusal
 
 SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
-MAX_LOCAL_RANKS = 4096
 _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
 
 \b
@@ -22,10 +22,10 @@ _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
   srun -n 16 rankguard python task.py       inside srun or mpirun
   rankguard -n 4 --each python train.py     any program, on every rank
 
-Subcommands: doctor, logs, report, stacks, status, stop. Each has its own --help.
-
-Each --some-name is also the variable RANKGUARD_SOME_NAME. A TIME reads 90, 90s, 5m, 1h30m or
-01:30:00, and most can be off.
+Subcommands, each with its own --help: doctor, logs, report, stacks, status, stop.
+"""
+_EPILOG = """Each --some-name is also the variable RANKGUARD_SOME_NAME, and the key some-name in the
+--config file. A TIME reads 90, 90s, 5m, 1h30m or 01:30:00, and most can be off.
 """
 
 
@@ -34,7 +34,9 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
 
 
 @click.command(
+    cls=GroupedHelp,
     help=_HELP,
+    epilog=_EPILOG,
     params=setting_flags(),
     context_settings={"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]},
 )
@@ -90,13 +92,17 @@ def main() -> None:
         else:
             launch.main(prog_name="rankguard", standalone_mode=False)
     except click.ClickException as error:
-        _refuse(Refusal(f"{error.format_message()}\nSee rankguard --help."))
+        refuse(Refusal(f"{error.format_message()}\nSee rankguard --help."))
     except click.Abort:
         sys.exit(130)
     except Refusal as refusal:
-        _refuse(refusal)
+        refuse(refusal)
 
 
-def _refuse(refusal: Refusal) -> None:
+def refuse(refusal: Refusal) -> None:
+    from rankguard_launcher.sinks import termination
+
+    if refusal.code != 1:  # which is a subcommand's
+        termination.write(str(refusal))
     click.echo(text.prefixed(str(refusal)), err=True, nl=False)
     sys.exit(refusal.code)

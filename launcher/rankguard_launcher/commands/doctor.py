@@ -45,6 +45,10 @@ def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
             value = "auto"
         elif option.name in ("show_ranks", "no_restart_on") and value:
             value = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in value)
+        elif option.name == "nnodes" and value:
+            value = ":".join(map(str, dict.fromkeys(value)))
+        elif option.name == "rdzv_endpoint" and value:
+            value = text.endpoint(*value)
         elif value in (None, OFF) or value is False:
             value = "off"
         elif option.metavar == "TIME":
@@ -91,6 +95,7 @@ def _trial(place: placement.Place) -> Finding:
     """A real job. Under a launcher it is made of these very ranks, and so spans every host."""
     flags = ["--startup-timeout", str(_TRIAL_TIMEOUT), "--stop-timeout", str(_TRIAL_TIMEOUT)]
     environ = {k: v for k, v in os.environ.items() if not k.startswith(("RANKGUARD_", "TLLM_"))}
+    environ["RANKGUARD_CONFIG"] = "off"
     environ["RANKGUARD_STATE_DIR"] = os.environ.get("RANKGUARD_STATE_DIR", "")
     if place.size == 1:
         flags += ["-n", "2", "--state-dir", "off"]

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rankguard_launcher.commands import display, jobs, options
-from rankguard_launcher.commands.flags import read_settings, setting_flags
+from rankguard_launcher.commands.flags import GroupedHelp, read_settings, setting_flags
 from rankguard_launcher.model import protocol, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
@@ -19,11 +19,11 @@ group = click.Group("rankguard", context_settings={"help_option_names": ["-h", "
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
 
-def _state_dir(_: object, __: object, given: str | None) -> str:
-    environ = {
-        k: v for k, v in os.environ.items() if k in ("RANKGUARD_STATE_DIR", "XDG_STATE_HOME")
-    }
-    if folder := options.read({"state_dir": given}, environ).settings.state_dir:
+def _state_dir(context: click.Context | None, _: object, given: str | None) -> str:
+    names = ("RANKGUARD_STATE_DIR", "RANKGUARD_CONFIG", "XDG_STATE_HOME")
+    environ = {name: os.environ[name] for name in names if name in os.environ}
+    flags = {"state_dir": given, "config": context.meta.get("config") if context else None}
+    if folder := options.read(flags, environ).settings.state_dir:
         return folder
     raise Refusal("the state folder is off, so there are no records", 1)
 
@@ -34,9 +34,16 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
 
 
 _job = click.argument("job", required=False, shell_complete=_complete)
-_state_dir_option = click.option(
-    "--state-dir", metavar="DIR", callback=_state_dir, help="Where records are kept."
-)
+
+
+def _state_dir_option(function: Callable[..., None]) -> Callable[..., None]:
+    def note(context: click.Context, _: object, given: str | None) -> None:
+        context.meta["config"] = given
+
+    help = "Where records are kept."
+    function = click.option("--state-dir", metavar="DIR", callback=_state_dir, help=help)(function)
+    early: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": note}
+    return click.option("--config", metavar="FILE", help="Or read that here.", **early)(function)
 
 
 def _about_a_job(function: Callable[..., None]) -> click.Command:
@@ -137,7 +144,7 @@ def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> Non
     logs(state_dir, jobs.find(state_dir, job, live=follow), rank, follow)
 
 
-@group.command(params=setting_flags())
+@group.command(cls=GroupedHelp, params=setting_flags())
 @_json
 def doctor(as_json: bool, **flags: Any) -> None:
     """Check MPI, the launcher and the settings, and run a small job. Under srun, on every host."""

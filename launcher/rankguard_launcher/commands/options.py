@@ -1,4 +1,4 @@
-"""Reading settings: a flag beats its variable, which beats the alias."""
+"""Reading settings: a flag beats its variable, the alias, the user's file, and the site's."""
 
 import math
 import os
@@ -8,9 +8,11 @@ import signal
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from rankguard_launcher.commands import config
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 
+MAX_LOCAL_RANKS = 4096
 _AUTO = "auto"
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _UNITS = rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?"
@@ -102,6 +104,32 @@ def _delay(text: str) -> float:
     return 0 if re.fullmatch(r"0+\.?0*[hms]?", text) else _duration(text)
 
 
+def _nodes(text: str) -> list[int]:
+    found = re.fullmatch(r"([0-9]{1,6})(?::([0-9]{1,6}))?", text)
+    if not found or not 0 < int(found[1]) <= int(found[2] or found[1]):
+        raise ValueError("expected a number of hosts, or MIN:MAX such as 2:4")
+    return [int(found[1]), int(found[2] or found[1])]
+
+
+def _ranks(text: str) -> int:
+    if text.lower() not in ("auto", "cpu", "gpu"):
+        return _integer(1, MAX_LOCAL_RANKS)(text)
+    from rankguard_launcher.system import gpus
+
+    devices = 0 if text.lower() == "cpu" else len(gpus.visible())
+    if text.lower() == "gpu" and not devices:
+        raise ValueError("NVIDIA's driver shows no GPU here, so give a number")
+    return devices or len(os.sched_getaffinity(0))
+
+
+def _endpoint(text: str) -> tuple[str, int]:
+    name = r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?"
+    found = re.fullmatch(rf"(?:\[([\w:.%]{{2,60}})\]|({name}))(?::([0-9]{{1,5}}))?", text, re.ASCII)
+    if not found or not 0 < (port := int(found[3] or 29400)) < 65536:
+        raise ValueError("expected HOST:PORT, such as node1:29400 or [fd00::1]:29400")
+    return found[1] or found[2], port
+
+
 _switch = _choice(on=True, true=True, yes=True, false=False, no=False, **{"1": True, "0": False})
 _NEVER_OFF = object()
 
@@ -128,9 +156,72 @@ def _timeout(name: str, help: str) -> Option:
 
 
 # fmt: off
-OPTIONS = [
+BY_TASK = {
+  "Most jobs": [
     Option("each", "", _switch, False, "Run the command on every rank, not once as the task."),
+    Option("stall_timeout", "TIME", _duration_or_auto, math.inf,
+           "End a job with no progress for this long; or auto."),
+    Option("max_restarts", "N", _integer(0), 0, "Fresh worlds to start after a failure."),
+    Option("log_dir", "DIR", _path, None, "Also keep each rank's output in files here."),
+    Option("config", "FILE", _path, None, "Read settings from this TOML file."),
+  ],
+  "One command on each host": [
+    Option("nnodes", "N|MIN:MAX", _nodes, None, "How many hosts run this command."),
+    Option("nproc_per_node", "N|gpu", _ranks, None, "Ranks on each host; or gpu, cpu, auto."),
+    Option("rdzv_endpoint", "HOST:PORT", _endpoint, None, "Where the hosts meet."),
+    Option("node_rank", "N", _integer(0), None, "This host's number, if not as it joins."),
+    Option("rdzv_id", "NAME", str, None, "The job's name, if the hosts' commands differ."),
+    Option("last_call", "TIME", _delay, 0, "With MIN:MAX: the wait for one more host."),
+  ],
+  "Placement": [
+    Option("bind", "core|numa", _choice(core="core", numa="numa"), None,
+           "Give each rank its own cores, or its NUMA node."),
+    Option("interface", "NAME", str, None, "The network interface between hosts."),
     Option("stdin_rank", "N", _integer(0), None, "With --each: the rank that gets standard input."),
+  ],
+  "Hangs and health": [
+    Option("stall_action", "abort|warn", _choice(abort="abort", warn="warn"), "warn",
+           "What a stall does."),
+    _timeout("stall_start_timeout", "The stall timeout before the first progress."),
+    Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
+    Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
+    _timeout("straggler_timeout", "With --each: time for the rest once one rank has exited 0."),
+    Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
+    _timeout("probe_interval", "Time between probes, and for each to answer."),
+    Option("probe_retries", "N", _integer(1), 1, "Failed probes in a row that fail the job."),
+    _timeout("probe_start_period", "Time in which probes may fail, until one succeeds."),
+  ],
+  "Restarts": [
+    Option("warm", "", _switch, False, "Keep each rank's next process ready, and loaded."),
+    Option("restart_delay", "TIME", _delay, 0, "The wait before a restart. It doubles each time."),
+    Option("no_restart_on", "CODES", _ranges("2,64-78"), None, "Exit codes that are final."),
+    Option("max_failed_starts", "N", _integer(1), 0,
+           "Give up after N attempts in a row that made no progress."),
+    Option("min_nodes", "N", _integer(1), 0, "With no spare, restart on fewer hosts, down to N."),
+    Option("on_restart", "CMD", str, None, "A shell command, run before each restart."),
+  ],
+  "Stopping early": [
+    Option("exit_after", "TIME", _duration_with_unit, math.inf, "Stop notice after this run time."),
+    Option("exit_margin", "TIME", _duration_with_unit, math.inf,
+           "Stop notice this long before Slurm's time limit."),
+    Option("exit_every_steps", "N", _integer(1), 0, "Stop notice at each multiple of N steps."),
+    Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
+    Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),
+    Option("requeue", "N", _integer(0), 0,
+           "Slurm requeues after an early stop, a pre-emption or the time limit."),
+  ],
+  "Output, records and trackers": [
+    Option("label", "", _switch, False, "Put [rank] before each line."),
+    Option("show_ranks", "RANKS", _ranges("0,4-7"), None,
+           "Show only these ranks' output, such as 0,4-7."),
+    Option("report", "FILE", _path, None, "Also write the record here."),
+    Option("state_dir", "DIR", _path, None, "Where records are kept."),
+    Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
+    Option("wandb", "", _switch, False, "Give this job's Weights & Biases run its true ending."),
+    Option("metrics", "FILE", _path, None, "Keep a Prometheus text file of the job's state."),
+    Option("on_exit", "CMD", str, None, "A shell command, run when the job has ended."),
+  ],
+  "Deadlines": [
     Option("stop_timeout", "TIME", _duration, _NEVER_OFF,
            "The shutdown deadline, from the task's exit or a failure.",
            "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),
@@ -142,55 +233,21 @@ OPTIONS = [
     _timeout("checkpoint_timeout", "To save and exit after TERM, INT or HUP."),
     _timeout("startup_timeout", "For every rank to join."),
     _timeout("peer_timeout", "Silence after which a host counts as lost."),
-    Option("interface", "NAME", str, None, "The network interface between hosts."),
-    Option("stall_timeout", "TIME", _duration_or_auto, math.inf,
-           "Time with no progress anywhere; or auto, to learn it from the job."),
-    Option("stall_action", "abort|warn", _choice(abort="abort", warn="warn"), "warn",
-           "What a stall does."),
-    _timeout("stall_start_timeout", "The stall timeout before the first progress."),
-    Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
-    Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
-    _timeout("straggler_timeout", "With --each: time for the rest once one rank has exited 0."),
-    Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
-    _timeout("probe_interval", "Time between probes, and for each to answer."),
-    Option("probe_retries", "N", _integer(1), 1, "Failed probes in a row that fail the job."),
-    _timeout("probe_start_period", "Time in which probes may fail, until one succeeds."),
-    Option("exit_after", "TIME", _duration_with_unit, math.inf, "Stop notice after this run time."),
-    Option("exit_margin", "TIME", _duration_with_unit, math.inf,
-           "Stop notice this long before Slurm's time limit."),
-    Option("exit_every_steps", "N", _integer(1), 0, "Stop notice at each multiple of N steps."),
-    Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
-    Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),
-    Option("max_restarts", "N", _integer(0), 0, "Fresh worlds to start after a failure."),
-    Option("restart_delay", "TIME", _delay, 0, "The wait before a restart. It doubles each time."),
-    Option("no_restart_on", "CODES", _ranges("2,64-78"), None, "Exit codes that are final."),
-    Option("max_failed_starts", "N", _integer(1), 0,
-           "Give up after N attempts in a row that made no progress."),
-    Option("min_nodes", "N", _integer(1), 0, "With no spare, restart on fewer hosts, down to N."),
-    Option("warm", "", _switch, False, "Keep each rank's next process ready, and loaded."),
-    Option("requeue", "N", _integer(0), 0,
-           "Slurm requeues after an early stop, a pre-emption or the time limit."),
-    Option("on_restart", "CMD", str, None, "A shell command, run before each restart."),
-    Option("on_exit", "CMD", str, None, "A shell command, run when the job has ended."),
-    Option("hook_timeout", "TIME", _duration, _NEVER_OFF, "For each of those two to finish."),
-    Option("mlflow", "", _switch, False, "Own an MLflow run for this job."),
-    Option("wandb", "", _switch, False, "Give this job's Weights & Biases run its true ending."),
-    Option("metrics", "FILE", _path, None, "Keep a Prometheus text file of the job's state."),
-    Option("report", "FILE", _path, None, "Also write the record here."),
-    Option("state_dir", "DIR", _path, None, "Where records are kept."),
-    Option("log_dir", "DIR", _path, None, "Also keep each rank's output in files here."),
-    Option("label", "", _switch, False, "Put [rank] before each line."),
-    Option("show_ranks", "RANKS", _ranges("0,4-7"), None,
-           "Show only these ranks' output, such as 0,4-7."),
+    Option("hook_timeout", "TIME", _duration, _NEVER_OFF, "For --on-restart and --on-exit."),
+  ],
+  "Other servers": [
     Option("leader", "CMD", _command, None, "Another server for rank 0."),
     Option("follower", "CMD", _command, None, "Another server for the other ranks."),
     Option("stop_helper", "CMD", _command, None, "A command that stops that server."),
     Option("server", "trtllm", _choice(trtllm="trtllm"), None,
            "Stand in for TensorRT-LLM's trtllm-llmapi-launch."),
-]
+  ],
+}
 # fmt: on
+OPTIONS = [option for some in BY_TASK.values() for option in some]
 # Set by us, for ranks and hooks to read.
 _EXPORTED = ["RANKGUARD_" + n for n in ("ATTEMPT", "JOB_ID", "RECORD", "EXIT_CODE", "SUMMARY")]
+_KEYS = ["RANKGUARD_KEY", "RANKGUARD_KEY_FILE"]  # no flags, which other users could read
 _OF_RESTARTS = ("restart_delay", "no_restart_on", "max_failed_starts", "min_nodes", "warm")
 
 
@@ -200,16 +257,22 @@ class Reading(NamedTuple):
     warnings: list[str]
 
 
-def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading:
+Offers = Mapping[str, tuple[str, str]]  # by setting: a source, and its text
+
+
+def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults: Offers) -> Reading:
+    """`defaults` are what a platform has said, and come last."""
     home = environ.get("XDG_STATE_HOME", "")
     home = home if os.path.isabs(home) else os.path.expanduser("~/.local/state")
     values: dict[str, Any] = {}
     if os.path.isabs(home):  # a user may have no home
         values["state_dir"] = os.path.join(home, "rankguard")
     sources, warnings = {}, _unknown_variables(environ)
+    others = [*_files(flags.get("config") or environ.get("RANKGUARD_CONFIG", "")), *defaults]
     for option in OPTIONS:
         offers = [(option.flag, flags.get(option.name))]
         offers += [(name, environ.get(name)) for name in (option.variable, option.alias)]
+        offers += [other[option.name] for other in others if option.name in other]
         source, text = next(((s, t) for s, t in offers if t and t.strip()), ("", ""))
         if not source:
             continue
@@ -217,16 +280,25 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> Reading
         try:
             values[option.name] = _parse(option, text)
             sources[option.name] = source
+            if option.parse is _ranks:
+                values["hosts_may_differ"] = text.isalpha()
         except ValueError as error:
             setting = source if source == option.flag else f"{source} ({option.flag})"
             problem = f"bad value {text!r} for {setting}: {error}"
-            if option.name != "shutdown_grace" or source == option.flag:
+            if option.name != "shutdown_grace" or source not in (option.variable, option.alias):
                 raise Refusal(problem) from None
             warnings.append(f"{problem}; using {Settings.shutdown_grace} s")
     if values.get("stall_timeout") == _AUTO:
         values |= {"stall_timeout": math.inf, "learns_stall": True}
     settings = Settings(**values)
     return Reading(settings, sources, warnings + _check_together(settings))
+
+
+def _files(given: str) -> list[Offers]:
+    paths = [_path(given.strip())] if given.strip() else []
+    paths += [config.SITE] if os.path.exists(config.SITE) else []
+    metavars = {option.flag[2:]: option.metavar for option in OPTIONS if option.name != "config"}
+    return [] if given.lower() == "off" else [config.read(path, metavars) for path in paths]
 
 
 def _parse(option: Option, text: str) -> Any:
@@ -238,7 +310,7 @@ def _parse(option: Option, text: str) -> Any:
 
 
 def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
-    known = [option.variable for option in OPTIONS]
+    known = [option.variable for option in OPTIONS] + _KEYS
     warnings = []
     for name in environ:
         if name.startswith("RANKGUARD_") and name not in (*known, *_EXPORTED):
@@ -259,6 +331,9 @@ def _check_together(settings: Settings) -> list[str]:
     idle = {
         "--straggler-timeout does nothing without --each": (
             settings.straggler_timeout < math.inf and not settings.each
+        ),
+        "--node-rank does nothing without --nnodes": (
+            settings.node_rank is not None and not settings.nnodes and not settings.nproc_per_node
         ),
         "--stall-file does nothing without --stall-timeout": settings.stall_file and not stall,
         "--stall-timeout does nothing with another server, whose batches cannot be seen": (

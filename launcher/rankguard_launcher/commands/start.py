@@ -1,4 +1,4 @@
-"""From a command line to one of the two forms of a job: in front of a launcher, or inside one."""
+"""From a command line to a form of job: in front of a launcher, inside one, or on each host."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -17,6 +17,11 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     """Whatever can be refused is refused here, before a process starts."""
     settings, place = reading.settings, placement.detect(os.environ)
     in_front = launchline.launcher_of(command)
+    on_each_host = settings.nnodes or settings.nproc_per_node
+    if on_each_host:
+        from rankguard_launcher.commands import hosts
+
+        place = hosts.settle(reading, place, "-n" if count else in_front)
     if count and in_front:
         raise Refusal(f"-n starts ranks by itself. Give the count to {in_front} instead.")
     if place.size > 1 and (count or in_front):
@@ -25,7 +30,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             f"Drop either the outer launcher or {'-n' if count else in_front}."
         )
     if not count and not in_front:
-        _check_for_other_launchers(place, command)
+        _check_for_other_launchers(place, command, bool(on_each_host))
     if place.size > 1 and settings.max_restarts and not settings.each:
         raise Refusal(
             "--max-restarts needs rankguard in front of the launcher, or -n: "
@@ -47,7 +52,16 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]
-    if count or in_front or (settings.max_restarts and place.size == 1):
+    key = None
+    if settings.rdzv_endpoint and (on_each_host or place.size > 1):
+        from rankguard_launcher.commands import hosts
+
+        key = hosts.key(reading, place)
+    if on_each_host:
+        from rankguard_launcher.drivers.hosts import meeting
+
+        run = partial(meeting.run, place=place, settings=settings, command=command, key=key)
+    elif count or in_front or (settings.max_restarts and place.size == 1):
         from rankguard_launcher.drivers.hub import front
         from rankguard_launcher.sites import launch
 
@@ -60,7 +74,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     else:
         from rankguard_launcher.drivers import launched
 
-        run = partial(launched.run, place=place, settings=settings, command=command)
+        run = partial(launched.run, place=place, settings=settings, command=command, key=key)
     runtime = Runtime(_finish_record)
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
@@ -73,19 +87,20 @@ def _finish_record(notes: dict[str, Any], signum: int) -> int:
     return leftover_record.finish_as_guard(notes, signum)
 
 
-def _check_for_other_launchers(place: placement.Place, command: list[str]) -> None:
+def _check_for_other_launchers(place: placement.Place, command: list[str], is_told: bool) -> None:
     """Behind one, ranks would have no supervisor. Inside one, each would be rank 0 of 1."""
     if name := launchline.other_launcher_of(command):
         raise Refusal(
             f"rankguard cannot watch the ranks that {name} starts. Put it in front of srun or "
             f"mpirun instead. To run {name} as one plain program, give rankguard -n 1."
         )
-    other = placement.stranger(os.environ, place)
+    other = None if is_told else placement.stranger(os.environ, place)
     # torchrun sets those variables anew, so on each of an operator's pods it is one program.
     if other and not (other.launcher == placement.TORCH and launchline.is_torchrun(command)):
         raise Refusal(
             f"{placement.evidence(other, os.environ)}: {other.launcher} started this as one rank "
             f"of a job, and there rankguard cannot find the others. Put rankguard in front of "
-            f"srun, mpirun or torchrun. If this is a job of its own, give rankguard -n 1.",
+            f"srun, mpirun or torchrun, or give it --nnodes and --rdzv-endpoint. If this is a job "
+            f"of its own, give rankguard -n 1.",
             codes.CANNOT_START,
         )

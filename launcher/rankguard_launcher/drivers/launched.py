@@ -1,5 +1,6 @@
 """A rankguard that a launcher started on each rank, or that runs alone. Rank 0's has the hub."""
 
+import json
 import os
 import socket
 
@@ -8,19 +9,22 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
-from rankguard_launcher.sites import pmi, tickets
+from rankguard_launcher.sites import keys, pmi, tickets
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system.runtime import Runtime
 
 _ADVICE = (
-    "Set --state-dir to a folder that all hosts share, or put rankguard in front of the launcher."
+    "Set --state-dir to a folder that all hosts share, give --rdzv-endpoint, "
+    "or put rankguard in front of the launcher."
 )
 _RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
 
 
-async def run(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
+async def run(
+    runtime: Runtime, place: Place, settings: Settings, command: list[str], key: keys.Key | None
+) -> int:
     try:
-        return await _take_part(runtime, place, settings, command)
+        return await _take_part(runtime, place, settings, command, key)
     except Refusal as refusal:
         # If we left Hydra without a last word, it would kill the other ranks and choose the code.
         if str(refusal):
@@ -31,8 +35,12 @@ async def run(runtime: Runtime, place: Place, settings: Settings, command: list[
         return refusal.code
 
 
-async def _take_part(runtime: Runtime, place: Place, settings: Settings, command: list[str]) -> int:
-    file = _rendezvous(place, settings) if place.size > 1 else ""
+async def _take_part(
+    runtime: Runtime, place: Place, settings: Settings, command: list[str], key: keys.Key | None
+) -> int:
+    if key:
+        return await _meet_at_endpoint(runtime, place, settings, command, key)
+    file = rendezvous(place, settings) if place.size > 1 else ""
     if place.rank == 0:
         from rankguard_launcher.drivers.hub.inside import Inside
 
@@ -47,7 +55,25 @@ async def _take_part(runtime: Runtime, place: Place, settings: Settings, command
     return await join(runtime, place, lambda: tickets.fetch(file), timeout, own, advice)
 
 
-def _rendezvous(place: Place, settings: Settings) -> str:
+async def _meet_at_endpoint(
+    runtime: Runtime, place: Place, settings: Settings, command: list[str], key: keys.Key
+) -> int:
+    """In place of the file: rank 0 hands its ticket out there, but for the key."""
+    from rankguard_launcher.drivers.endpoint import Endpoint
+
+    secret = keys.derive(key.secret, pmi.launch_name(place, os.environ))
+    endpoint = Endpoint(runtime, settings, key._replace(secret=secret))
+    if place.rank == 0:
+        from rankguard_launcher.drivers.hub.inside import AtEndpoint
+
+        return await AtEndpoint(runtime, place, settings, command, endpoint.open()).serve()
+    address, nonce = json.loads(await endpoint.fetch())
+    ticket = tickets.issue(address, keys.derive(secret, nonce))
+    own = {"command": command, "settings": vars(settings)}
+    return await join(runtime, place, lambda: ticket, settings.startup_timeout, own)
+
+
+def rendezvous(place: Place, settings: Settings) -> str:
     """The file in which rank 0 leaves its ticket, until all have joined."""
     name = pmi.launch_name(place, os.environ)
     if not settings.state_dir and os.path.expanduser("~") == "~":  # a user with no home

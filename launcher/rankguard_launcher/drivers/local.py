@@ -47,23 +47,25 @@ def starters(
     size = launch.size or 1
     if launch.argv:
         return [partial(_Starter(environ, timeout, size).run, launch.argv)]
-    _load_supervisor()
-    return [partial(_supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
+    load_supervisor()
+    return [partial(supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
 
 
-def _load_supervisor() -> Callable[[float, Place | None], NoReturn]:
+def load_supervisor() -> Callable[..., NoReturn]:
     """To be called before the forks, so that they share it."""
     from rankguard_launcher.drivers.rank import joining
 
     return joining.supervise
 
 
-def _supervise(environ: Mapping[str, str], timeout: float, place: Place | None = None) -> NoReturn:
+def supervise(
+    environ: Mapping[str, str], timeout: float, place: Place | None = None, own: object = None
+) -> NoReturn:
     forks.retitle("supervisor")
     for name in os.environ.keys() - environ.keys():
         del os.environ[name]
     os.environ.update({n: v for n, v in environ.items() if os.environ.get(n) != v})
-    _load_supervisor()(timeout, place)
+    load_supervisor()(timeout, place, own=own)
 
 
 class _Starter:
@@ -80,7 +82,7 @@ class _Starter:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         argv = [*argv, sys.executable, "-IS", "-c", _STAND_IN, name]
         mpiexec = os.posix_spawn(argv[0], argv, self._environ, setsigmask=(), setsigdef=forks.RESET)
-        _load_supervisor()  # while mpiexec starts
+        load_supervisor()  # while mpiexec starts
         poller = select.poll()
         poller.register(listener, select.POLLIN)
         poller.register(exits, select.POLLIN)
@@ -122,7 +124,7 @@ class _Starter:
         def main() -> NoReturn:
             os.setpgid(0, 0)
             _take_after(stand_in)
-            _supervise(environ, self._timeout)
+            supervise(environ, self._timeout)
 
         try:
             self._stand_ins[forks.start(main, fds)] = line

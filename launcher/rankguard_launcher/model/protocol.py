@@ -68,6 +68,7 @@ class Joined(Event):
     ranks_here: int = 1  # those on its host, which share one connection to the hub
     node: str = ""  # what the scheduler or the launcher calls its host
     next_port: int = 0  # rank 0's choice for the attempt after this, which standbys must know
+    address: str = ""  # its host's, if the user has given one
 
 
 class Beat(Event, Order):
@@ -168,6 +169,7 @@ class Idle(Event):
 class Signalled(Event):
     signum: int
     again: bool = False  # a second Ctrl-C, or `rankguard stop --kill`
+    why: str = ""  # if it is the hub's own
 
 
 class Noticed(Event):
@@ -403,6 +405,54 @@ class From(Message):
 class To(Message):
     rank: int
     order: list[Any]
+
+
+# Between the first host and the others, where there is one command on each. Also Beat and Paused.
+
+
+class Arrived(Message):
+    version: int
+    release: str
+    host: str
+    job: str  # its id, or what stands for its command
+    terms: dict[str, str]  # the flags on which all must agree
+    number: int | None
+    ranks: int
+
+
+class Seated(Message):
+    settings: dict[str, Any]
+
+
+class Launch(Message):
+    address: Any  # the hub's
+    nonce: str  # from which this launch's key is derived
+    seat: str
+    first: int
+    count: int
+    size: int
+
+
+class Exited(Message):
+    """The host's supervisors have."""
+
+    code: int
+
+
+class Sweep(Message):
+    """End whatever is left of a launch. The hub orders this of itself, too."""
+
+    is_whole: bool  # every supervisor has cleaned up after its rank
+    grace: float  # from TERM to KILL
+
+
+class Rested(Message):
+    """That is done."""
+
+
+class Leave(Message):
+    code: int
+    words: str
 
 
 # Orders that the hub carries out itself.

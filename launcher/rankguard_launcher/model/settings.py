@@ -10,8 +10,18 @@ _LONGEST_BEAT = 5
 class Settings:
     """Times are in seconds, and one that is off is infinite."""
 
+    config: str | None = None
     each: bool = False
     stdin_rank: int | None = None
+    nnodes: list[int] | None = None  # the fewest and the most
+    nproc_per_node: int | None = None
+    hosts_may_differ: bool = False  # in that
+    node_rank: int | None = None
+    rdzv_endpoint: tuple[str, int] | None = None
+    rdzv_id: str | None = None
+    last_call: float = 30
+    bind: str | None = None
+    torchrun: dict[str, Any] | None = None  # what rankguard-torchrun's ranks get beside ours
     stop_timeout: float = 120
     shutdown_grace: float = 60
     term_grace: float = 5
@@ -68,7 +78,8 @@ class Settings:
     @property
     def reads_output(self) -> bool:
         """Whether all of it must pass through the supervisors."""
-        return bool(self.log_dir or self.label or self.show_ranks or self.progress_pattern)
+        is_asked = self.log_dir or self.label or self.show_ranks or self.progress_pattern
+        return bool(is_asked or (self.torchrun and self.torchrun["reads_output"]))
 
     def shows(self, rank: int) -> bool:
         return not self.show_ranks or any(a <= rank <= b for a, b in self.show_ranks)

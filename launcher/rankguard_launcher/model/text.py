@@ -53,6 +53,14 @@ def ranges(numbers: Iterable[int], most: int = 8) -> str:
     return f"{text} and {rest} more" if rest else text
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def ranks(numbers: Iterable[int]) -> str:
     numbers = list(numbers)
     return f"rank{'s' if len(numbers) != 1 else ''} {ranges(numbers)}"

@@ -61,7 +61,7 @@ class Children:
         self.await_exit(pid, on_exit)
         return pid
 
-    def fork(self, main: Callable[[], NoReturn], on_exit: Callable[[int], object]) -> None:
+    def fork(self, main: Callable[[], NoReturn], on_exit: Callable[[int], object]) -> int:
         """Start more of ourselves, in a new group and with no input."""
 
         def begin() -> NoReturn:
@@ -69,7 +69,12 @@ class Children:
             os.setpgid(0, 0)
             main()
 
-        self.await_exit(forks.start(begin), on_exit)
+        self.await_exit(pid := forks.start(begin), on_exit)
+        return pid
+
+    def awaits(self, pid: int) -> bool:
+        """It has not been reaped, so the number is still its own."""
+        return pid in self._waiting
 
     def await_exit(self, pid: int, on_exit: Callable[[int], object]) -> None:
         self._waiting[pid], self.are_gone = on_exit, False

@@ -11,7 +11,7 @@ Nothing is spared past the deadline.
 import signal
 from collections.abc import Callable, Collection
 
-from rankguard_launcher.system import inflight
+from rankguard_launcher.system import inflight, shm
 from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
@@ -119,6 +119,23 @@ class Ending:
             spared = {pid for pid in followers if self._followers.is_at_work(by_pid[pid], now)}
             spared |= _ancestors(spared, by_pid)
         return [p for p in everything if p.pid in spared and p.key not in self._kill_at]
+
+
+def sweep(
+    runtime: Runtime, is_whole: bool, grace: float, done: Callable[[list[str]], object]
+) -> None:
+    """End all that is left of a launch. `done` gets what KILL did not end."""
+
+    def swept(left: list[Process]) -> None:
+        shm.remove(files, cut_short=not is_whole)
+        done(list(map(str, left)))
+
+    children = runtime.children
+    processes = children.everything()
+    files = shm.files_of(processes)
+    ending = Ending(runtime, grace, runtime.loop.now, processes)
+    ending.on_empty, children.after_reaping = swept, ending.look
+    children.reap()
 
 
 def _ancestors(pids: set[int], by_pid: dict[int, Process]) -> set[int]:

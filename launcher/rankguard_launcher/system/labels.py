@@ -56,10 +56,10 @@ class Floor:
 
 
 class Labelled(Outlet):
-    def __init__(self, loop: Loop, fd: int, rank: int, floor: Floor | None) -> None:
+    def __init__(self, loop: Loop, fd: int, rank: int, label: str, floor: Floor | None) -> None:
         """With no floor, a launcher merges the ranks' streams, so no line may stay open."""
         super().__init__(loop, fd)
-        self._label, self._speaker, self._floor = b"[%d] " % rank, 2 * rank + fd, floor
+        self._label, self._speaker, self._floor = os.fsencode(label), 2 * rank + fd, floor
         self._held = bytearray()
         self._last = b"\n"  # of the rank's bytes that have gone out
 
@@ -88,7 +88,7 @@ class Labelled(Outlet):
         label, before, self._last = self._label, self._last, data[-1:]
         text = data[:-1].replace(b"\n", b"\n" + label) + data[-1:]
         if b"\r" in data:
-            text = _REDRAW.sub(b"\r" + label, text)
+            text = _REDRAW.sub(lambda _: b"\r" + label, text)
         was_ended = before != b"\n" and text.startswith(b"\n")  # if another has spoken since
         fresh = text[1:] if was_ended else label + text
         if not self._floor:

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.outlet import Outlet
+
+_LONGEST_LINE = 1 << 20
 
 
 class LogFile(Outlet):
@@ -71,3 +73,18 @@ class LogFile(Outlet):
 
     def _complain(self, why: str) -> None:
         self._warn(f"cannot write {self._path} ({why}); the job goes on")
+
+
+class Excerpts(LogFile):
+    """Only the lines that hold one of some words, each behind a label."""
+
+    def select(self, label: str, words: Sequence[str]) -> "Excerpts":
+        self._label, self._words = os.fsencode(label), list(map(os.fsencode, words))
+        self._held = b""
+        return self
+
+    def _put(self, data: bytes) -> None:
+        *lines, rest = (self._held + data).split(b"\n")
+        self._held = rest[-_LONGEST_LINE:]
+        chosen = (line for line in lines if any(word in line for word in self._words))
+        super()._put(b"".join(self._label + line + b"\n" for line in chosen))

@@ -29,7 +29,8 @@ _joined = _left = b""  # the keeper of a peer's group, and of the one that it la
 def install() -> None:
     global _is_installed
     _, _, role, _, size = os.environ["_RANKGUARD_JOB"].split()
-    under_torchrun = os.environ["TORCHELASTIC_RUN_ID"] != os.environ["RANKGUARD_JOB_ID"]
+    ours = os.environ.get("_RANKGUARD_RUN_ID") or os.environ["RANKGUARD_JOB_ID"]
+    under_torchrun = os.environ["TORCHELASTIC_RUN_ID"] != ours
     if role != "each" or size == "1" or under_torchrun:
         return
     c10d: Any = sys.modules["torch.distributed.distributed_c10d"]

@@ -7,7 +7,8 @@ byte of the other's is interpreted:
     listener -> nonce          caller -> nonce, proof          listener -> proof
 
 The proofs cover the address that was dialled, so whoever sits at a wrong address cannot pass the
-conversation on to the right one.
+conversation on to the right one. At a port that the user has named they do not, since it may lie
+behind a translation of addresses; and there a caller with the wrong key is told so.
 """
 
 from __future__ import annotations
@@ -35,6 +36,15 @@ if TYPE_CHECKING:
 MAX_STRANGERS = 1024  # connections that have not proved themselves; the oldest makes room
 _NONCE, _PROOF = 16, 32
 _SIOCGIFADDR = 0x8915
+
+
+class WrongKey(ConnectionRefusedError):
+    pass
+
+
+def at_endpoint(ips: list[str], port: int) -> Address:
+    """For dialling a gate that was given its port."""
+    return {"namespace": "", "name": "", "ips": ips, "port": port}
 
 
 def network_namespace() -> str:
@@ -88,13 +98,13 @@ def listen_locally() -> tuple[socket.socket, str]:
 class Gate:
     """Lets in the callers that hold the key. Call `admit` whenever `fileno` is readable."""
 
-    def __init__(self, key: bytes, interface: str | None = None) -> None:
-        self._key = key
+    def __init__(self, key: bytes, interface: str | None = None, port: int = 0) -> None:
+        self._key, self._is_endpoint = key, bool(port)
         self._room = min(MAX_STRANGERS, os.sysconf("SC_OPEN_MAX") // 2)
         ips = [ip for name, ip in interfaces() if interface in (None, name)]
-        both = any(":" in ip for ip in ips) and socket.has_dualstack_ipv6()
+        both = (bool(port) or any(":" in ip for ip in ips)) and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
-        remote = socket.create_server(("", 0), family=family, backlog=65535, dualstack_ipv6=both)
+        remote = socket.create_server(("", port), family=family, backlog=65535, dualstack_ipv6=both)
         remote.setblocking(False)
         local, name = listen_locally()
         self.address: Address = {
@@ -153,9 +163,12 @@ class Gate:
                 self._strangers[fd] = sock, heard
                 return None
             nonces, proof, ip = heard[: 2 * _NONCE], heard[2 * _NONCE :], ip_of(sock.getsockname())
+            ip = "" if self._is_endpoint else ip
             if hmac.compare_digest(proof, _proof(self._key, b"caller", ip, nonces)):
                 sock.send(_proof(self._key, b"listener", ip, nonces), socket.MSG_NOSIGNAL)
                 return _tune(self._release(fd))
+            if self._is_endpoint:
+                sock.send(bytes(_PROOF), socket.MSG_NOSIGNAL)
         except OSError:
             pass
         self._release(fd).close()
@@ -185,7 +198,7 @@ class _Call:
         if self._expected:
             if hmac.compare_digest(self._heard, self._expected):
                 return True
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "something else listens there")
+            raise WrongKey(errno.ECONNREFUSED, "something else listens there")
         ours = os.urandom(_NONCE)
         nonces, self._heard = self._heard + ours, b""
         self._expected = _proof(self._key, b"listener", self._ip, nonces)
@@ -220,7 +233,7 @@ def dial(address: Address, key: bytes, timeout: float) -> socket.socket:
                 errors.append(OSError(code, os.strerror(code)))
                 sock.close()
                 continue
-            calls[sock.fileno()] = _Call(sock, key, ip_of(target))
+            calls[sock.fileno()] = _Call(sock, key, ip_of(target) if address["name"] else "")
             poller.register(sock, select.POLLIN)
         while calls:
             ready = poller.poll(max(0.0, deadline - time.monotonic()) * 1000)
@@ -238,7 +251,8 @@ def dial(address: Address, key: bytes, timeout: float) -> socket.socket:
         for call in calls.values():
             call.socket.close()
     # A route that does not exist says nothing about the listener; another address's answer does.
-    errors.sort(key=lambda error: (ConnectionResetError, ConnectionRefusedError).count(type(error)))
+    answers: dict[type, int] = {ConnectionResetError: 1, ConnectionRefusedError: 1, WrongKey: 2}
+    errors.sort(key=lambda error: answers.get(type(error), 0))
     raise errors[-1] if errors else OSError(errno.ENETUNREACH, "its host has no network address")
 
 

@@ -14,9 +14,7 @@ from rankguard_launcher.rules.run.moves import LAUNCHER_WAIT
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import launchline, tickets
 from rankguard_launcher.sites.launch import Launch, given, on_hosts
-from rankguard_launcher.system import shm
-from rankguard_launcher.system.ending import Ending
-from rankguard_launcher.system.procfs import Process
+from rankguard_launcher.system import ending
 from rankguard_launcher.system.runtime import Runtime
 
 
@@ -63,16 +61,7 @@ class Front(Hub):
         return vetting.start(self.runtime, self.settings, self._line, host, done)
 
     def sweep(self, is_whole: bool, grace: float) -> None:
-        def swept(left: list[Process]) -> None:
-            shm.remove(files, cut_short=not is_whole)
-            self.post(stages.Swept(list(map(str, left))))
-
-        children = self.runtime.children
-        processes = children.everything()
-        files = shm.files_of(processes)
-        ending = Ending(self.runtime, grace, self.loop.now, processes)
-        ending.on_empty, children.after_reaping = swept, ending.look
-        children.reap()
+        ending.sweep(self.runtime, is_whole, grace, lambda left: self.post(stages.Swept(left)))
 
     def dismissed(self) -> None:
         """Say whether the launcher is held up by a slow reader."""

@@ -20,7 +20,7 @@ from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
-from rankguard_launcher.sinks import mlflow, store, summary
+from rankguard_launcher.sinks import mlflow, store, summary, termination
 from rankguard_launcher.sinks.record import Record
 from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
@@ -35,7 +35,7 @@ _OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped)
 
 
 class Hub:
-    """Its two forms, Front and Inside, say how an attempt's supervisors come to be."""
+    """Its forms, Front, Inside and Chair, say how an attempt's supervisors come to be."""
 
     def __init__(
         self, runtime: Runtime, settings: Settings, command: list[str], form: Form
@@ -55,6 +55,9 @@ class Hub:
         self._master_addr = ""
         self._is_hurried = False
         self._kill_errand: Callable[[], object] | None = None  # a host's check, or --on-restart
+
+    def fresh_key(self) -> bytes:
+        return os.urandom(32)
 
     def begin_attempt(self) -> None:
         raise NotImplementedError
@@ -128,7 +131,7 @@ class Hub:
                 return
             case p.Start():
                 if rank == 0:
-                    self._master_addr = self._address_of_rank_0(order.hosts)
+                    self._master_addr = order.master_addr or self._address_of_rank_0(order.hosts)
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
             case p.Deliver(signal.SIGTERM):
@@ -149,8 +152,8 @@ class Hub:
                 self.runtime.say(message)
             case p.Diagnose(purpose):
                 self._inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
-            case stages.BeginAttempt(ranks_stay):
-                self._begin(ranks_stay)
+            case stages.BeginAttempt(ranks_stay, is_regrouping):
+                self._begin(ranks_stay, is_regrouping)
             case stages.AskTimeLeft():
                 self.loop.start(self._ask_time_left())
             case stages.Note(verdict):
@@ -182,11 +185,12 @@ class Hub:
             case _:
                 raise TypeError(f"nothing carries out {order}")
 
-    def _begin(self, ranks_stay: bool) -> None:
+    def _begin(self, ranks_stay: bool, is_regrouping: bool) -> None:
         if restarts := self.run.restarts:
             self.record.restart()
-            most = self.settings.max_restarts
-            self.runtime.say(f"starting a fresh world: restart {restarts} of {most}")
+            which = f"restart {restarts - self.run.regroupings} of {self.settings.max_restarts}"
+            hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
+            self.runtime.say(f"starting a fresh world: {hosts if is_regrouping else which}")
         if ranks_stay:
             self._job["attempt"] = restarts + 1
         else:
@@ -232,7 +236,8 @@ class Hub:
         self._job["hooks"]["claim"] = record.state_dir and record.path(store.HOOK)
         welcome = self._job | {"settings": vars(self.settings), "command": self._command}
         welcome["variables"] = self.variables | self._tracker.variables
-        self.links = Links(self.loop, self.settings, welcome, self.post, self._answer)
+        key = self.fresh_key()
+        self.links = Links(self.loop, self.settings, key, welcome, self.post, self._answer)
         record.publish_ticket(self.links.ticket)
 
     def _address_of_rank_0(self, hosts: int) -> str:
@@ -287,6 +292,7 @@ class Hub:
             self.runtime.say(text.printable(f"no restart: {why}"))
         if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
             self.runtime.say(lines)
+            termination.write(lines)
         await self._tracker.end(document, self._job)
         if self.settings.on_exit:
             from rankguard_launcher.sinks.hooks import Hook

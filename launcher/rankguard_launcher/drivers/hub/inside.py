@@ -1,18 +1,25 @@
 """Rank 0's rankguard, where a launcher started one on each rank or it runs alone."""
 
+import contextlib
+import os
 import socket
+from typing import TYPE_CHECKING
 
 from rankguard._wire import net
 from rankguard_launcher.drivers.hub.hub import Hub
 from rankguard_launcher.drivers.rank.supervisor import Supervisor
 from rankguard_launcher.model import codes
-from rankguard_launcher.model.protocol import Failed
+from rankguard_launcher.model.protocol import Failed, Message, Start
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import DEADLINE, SETUP_FAILED
 from rankguard_launcher.rules.run.state import Form
-from rankguard_launcher.sites import pmi, tickets
+from rankguard_launcher.sites import keys, pmi, tickets
 from rankguard_launcher.sites.placement import Place
+from rankguard_launcher.system.link import line
 from rankguard_launcher.system.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rankguard_launcher.drivers.endpoint import Door
 
 _FLUSH_WAIT = 0.2
 _OUTPUT_WAIT = 1  # for the launcher to pass on the ranks' last lines
@@ -54,3 +61,27 @@ class Inside(Hub):
     def all_have_joined(self) -> None:
         super().all_have_joined()
         tickets.withdraw(self._file)
+
+
+class AtEndpoint(Inside):
+    def __init__(
+        self, runtime: Runtime, place: Place, settings: Settings, command: list[str], door: "Door"
+    ) -> None:
+        super().__init__(runtime, place, settings, command, "")
+        self._door, self._nonce = door, os.urandom(16).hex()
+
+    def fresh_key(self) -> bytes:
+        return keys.derive(self._door.secret, self._nonce)
+
+    def begin_attempt(self) -> None:
+        super().begin_attempt()
+        self._door.serve(self._direct)
+
+    def _send(self, rank: int, order: Message) -> None:
+        if isinstance(order, Start):  # the port may be meant for PyTorch's store too
+            self._door.close()
+        super()._send(rank, order)
+
+    def _direct(self, sock: socket.socket) -> None:
+        with sock, contextlib.suppress(OSError):
+            sock.sendall(line([tickets.read(self.links.ticket)[0], self._nonce]))

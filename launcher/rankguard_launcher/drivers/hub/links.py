@@ -27,6 +27,7 @@ class Links:
         self,
         loop: Loop,
         settings: Settings,
+        key: bytes,
         welcome: dict[str, Any],
         post: Callable[[p.Message, int], object],
         on_command: Callable[[Link, p.Message], object],
@@ -37,7 +38,6 @@ class Links:
         self.by_rank: dict[int, Link] = {}
         self._loop, self._welcome, self._stdin_rank = loop, welcome, settings.stdin_rank or 0
         self._post, self._on_command = post, on_command
-        key = os.urandom(32)
         self._gate = net.Gate(key, settings.interface)
         self.ticket = tickets.issue(self._gate.address, key)
         self._ranks: dict[Link, set[int]] = {}

@@ -20,7 +20,8 @@ _THIS_JOB_ONLY = [
         *("EACH", "REPORT", "MLFLOW", "REQUEUE", "MAX_RESTARTS", "LABEL", "SHOW_RANKS"),
         *("RESTART_DELAY", "NO_RESTART_ON", "MAX_FAILED_STARTS", "MIN_NODES", "WARM"),
         *("ON_RESTART", "ON_EXIT", "SERVER", "LEADER", "FOLLOWER", "STOP_HELPER"),
-        *("WANDB", "METRICS"),
+        *("WANDB", "METRICS", "CONFIG", "BIND"),
+        *("NNODES", "NPROC_PER_NODE", "NODE_RANK", "RDZV_ENDPOINT", "RDZV_ID"),
     )
 ]
 
@@ -46,6 +47,11 @@ class Environment:
             "_RANKGUARD_STOP_ADDRESS": f"ipc://@rankguard-{os.urandom(12).hex()}",
             "_RANKGUARD_STOP_KEY": os.urandom(32).hex(),
         }
+        self.torchrun = None
+        if settings.torchrun:
+            from rankguard_launcher.drivers.rank.torchrun import Torchrun
+
+            self.torchrun = Torchrun(settings.torchrun, place.rank, start.local_rank)
         self._of_rank = self._torch_variables(job, start)
         self._job, self._start = job, start
         self._server = settings.follower if place.rank else settings.leader
@@ -110,6 +116,7 @@ class Environment:
         if start.hosts > 1 and (interface := self._settings.interface or _for_gloo(start)):
             defaults["GLOO_SOCKET_IFNAME"] = interface
         values |= {name: value for name, value in defaults.items() if not os.environ.get(name)}
+        values |= self.torchrun.variables(job["attempt"]) if self.torchrun else {}
         return {name: str(value) for name, value in values.items()}
 
 

@@ -25,10 +25,12 @@ _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 def main() -> NoReturn:
     """The program that a rankguard in front has its launcher run on every rank."""
     timeout, *size = sys.argv[1:]
-    supervise(float(timeout), None, *map(int, size))
+    supervise(float(timeout), None, int(size[0]) if size else 0)
 
 
-def supervise(timeout: float, place: placement.Place | None, size: int = 0) -> NoReturn:
+def supervise(
+    timeout: float, place: placement.Place | None, size: int = 0, own: dict[str, Any] | None = None
+) -> NoReturn:
     ticket = max(os.environ.pop(name, "") for name in tickets.VARIABLES)
     try:
         if not ticket:
@@ -39,7 +41,7 @@ def supervise(timeout: float, place: placement.Place | None, size: int = 0) -> N
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)
-    runtime.run(lambda _: join(runtime, here, lambda: ticket, timeout))
+    runtime.run(lambda _: join(runtime, here, lambda: ticket, timeout, own))
 
 
 async def join(
@@ -51,7 +53,8 @@ async def join(
     advice: str = "",
 ) -> int:
     """Take part in the job to its end, and return its code."""
-    sock, has_agent = await _find_hub(runtime, place, fetch, timeout, not own, advice)
+    is_inherited = not own or bool(place.seat)
+    sock, has_agent = await _find_hub(runtime, place, fetch, timeout, is_inherited, advice)
     supervisor = Supervisor(runtime, place, sock, own, has_agent=has_agent)
     code = await supervisor.wait()
     await supervisor.take_leave()
@@ -93,6 +96,7 @@ async def _find_hub(
                 code = 128 + event.signum if isinstance(event, p.Signalled) else codes.LOST
                 deadline = min(deadline, loop.now + _SIGNALLED_WAIT)
     whom = "the rankguard in front" if inherited else "rank 0's supervisor"
+    whom = "the first host" if place.seat else whom
     hint = advice if problem == os.strerror(errno.ENOENT) else "Check the firewall and --interface."
     message = f"{socket.gethostname()} could not reach {whom}: {problem}. {hint}"
     raise Refusal(message.strip() if code in (codes.TIMED_OUT, codes.CANNOT_START) else "", code)

@@ -15,7 +15,7 @@ import contextlib
 import os
 import signal
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rankguard._wire import memfd
@@ -33,12 +33,23 @@ _DISK_WAIT = 10.0
 _SUFFIXES = {1: "out", 2: "err"}
 
 
+class Route(NamedTuple):
+    """What rankguard-torchrun's flags say of one stream."""
+
+    is_shown: bool = True
+    file: str = ""
+    label: str = ""
+    excerpts: str = ""  # a file for the lines that hold one of the words
+    words: Sequence[str] = ()
+
+
 class Streams(NamedTuple):
     """What the hub has said of this rank's output."""
 
     are_shared: bool  # ranks write straight to the streams of the rankguard in front
     floor: int | None  # see labels.py
     log_folder: str | None
+    routes: dict[int, Route] = dict.fromkeys((1, 2), Route())
 
 
 class Output:
@@ -54,14 +65,15 @@ class Output:
         """Give each command `fds`, and then call `handed_over`."""
         self.fds: dict[int, int] = {}
         self.taps: dict[int, Tap] = {}
-        self.is_native, self.is_hidden = is_native, not settings.shows(place.rank)
+        shown = [fd for fd in (1, 2) if settings.shows(place.rank) and streams.routes[fd].is_shown]
+        self.is_native, self.is_hidden = is_native, 2 not in shown
         self._runtime, self._settings, self._place, self._send = runtime, settings, place, send
         self._consoles = self._open_consoles(streams)
         self._outlets: dict[int, list[Outlet]] = {1: [], 2: []}
         self._is_revealed = False
         for fd in (2, 1):
-            self._outlets[fd] += [] if self.is_hidden else [self._consoles[fd]]
-            self._outlets[fd] += [self._log(streams.log_folder, fd)] if streams.log_folder else []
+            self._outlets[fd] += [self._consoles[fd]] if fd in shown else []
+            self._outlets[fd] += self._logs(streams, fd)
             self._connect(fd, streams)
         self.stdout = os.fstat(self.fds.get(1, 1))
 
@@ -126,27 +138,41 @@ class Output:
 
     def _open_consoles(self, streams: Streams) -> dict[int, Outlet]:
         loop, place = self._runtime.loop, self._place
-        if not self._settings.label:
-            return {1: Outlet(loop, 1), 2: self._runtime.stderr}
+        ours = f"[{place.rank}] " if self._settings.label else ""
+        labels = {
+            fd: label for fd, route in streams.routes.items() if (label := route.label or ours)
+        }
+        plain = {1: Outlet(loop, 1), 2: self._runtime.stderr}
+        if not labels:
+            return plain
         from rankguard_launcher.system.labels import Floor, Labelled
 
         file = streams.floor or (memfd.create("rankguard-floor") if place.size == 1 else None)
         out, err = (Floor(file, slot) if file else None for slot in (0, 1))
         floors = {1: out, 2: out if os.path.sameopenfile(1, 2) else err}
-        return {fd: Labelled(loop, fd, place.rank, floor) for fd, floor in floors.items()}
+        return plain | {fd: Labelled(loop, fd, place.rank, labels[fd], floors[fd]) for fd in labels}
 
-    def _log(self, folder: str, fd: int) -> Outlet:
-        from rankguard_launcher.system.logfile import LogFile
+    def _logs(self, streams: Streams, fd: int) -> list[Outlet]:
+        route, folder = streams.routes[fd], streams.log_folder
+        ours = folder and os.path.join(folder, f"rank-{self._place.rank}.{_SUFFIXES[fd]}")
+        if not (paths := list(filter(None, (ours, route.file)))):
+            return []
+        from rankguard_launcher.system.logfile import Excerpts, LogFile
 
-        path = os.path.join(folder, f"rank-{self._place.rank}.{_SUFFIXES[fd]}")
-        patience = min(_DISK_WAIT, self._settings.stop_timeout / 4)
-        return LogFile(
-            self._runtime.loop, path, patience, lambda s: self._send(p.Trouble("log", s))
-        )
+        def warn(words: str) -> None:
+            self._send(p.Trouble("log", words))
+
+        loop, patience = self._runtime.loop, min(_DISK_WAIT, self._settings.stop_timeout / 4)
+        logs: list[Outlet] = [LogFile(loop, path, patience, warn) for path in paths]
+        if route.words:
+            excerpts = Excerpts(loop, route.excerpts, patience, warn)
+            logs.append(excerpts.select(route.label, route.words))
+        return logs
 
     def _connect(self, fd: int, streams: Streams) -> None:
         mode = os.fstat(fd).st_mode
-        if fd == 1 and 2 in self.taps and os.path.sameopenfile(1, 2) and not streams.log_folder:
+        are_alike = not streams.log_folder and streams.routes[1] == streams.routes[2]
+        if fd == 1 and 2 in self.taps and os.path.sameopenfile(1, 2) and are_alike:
             self.taps[1], self._outlets[1] = self.taps[2], self._outlets[2]
         elif self._needs_tap(fd, mode, streams.are_shared):
             self.taps[fd] = Tap(self._runtime.loop, self._outlets[fd], like=fd)

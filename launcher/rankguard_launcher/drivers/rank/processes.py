@@ -1,8 +1,9 @@
 """Starts and ends one rank's processes as the rules order, and reports all that happens to them."""
 
+import contextlib
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,7 @@ class Processes:
         self._has_own_server = has_own_server(settings, place.rank)
         self._serving = Serving(self._has_own_server, send)
         self._probe: Any = None
+        self._tidy: Callable[[], object] = lambda: None
         self._hook = HookReports(runtime, settings, self.children, self._world, send)
         self._world.on_barrier = self._hook.guess
         if warm:
@@ -152,6 +154,7 @@ class Processes:
 
     async def finish(self) -> None:
         await self._world.finish()
+        self._tidy()
         if self.settings.server:
             from rankguard_launcher.sites import trtllm
 
@@ -173,6 +176,10 @@ class Processes:
             self._warm.expect(self._world, environment.of_next_attempt)
         environ = environment.in_world()
         argv = self._job["command"] if settings.each else environment.server_command()
+        if torchrun := environment.torchrun:
+            argv, attempt = torchrun.command(argv), self._job["attempt"]
+            self._streams = self._streams._replace(routes=torchrun.routes(attempt))
+            self._tidy = partial(torchrun.tidy, attempt)
         if settings.each or settings.reads_output:
             is_native = settings.each and programs.is_native(argv)
             self._output = Output(
@@ -181,7 +188,7 @@ class Processes:
         self._progress.start(Lines(self._loop, settings, self._output, self._family))
         if scheduler.current().job_id():
             self._loop.start(self._surveyor.keep_reading_stacks())
-        with self._world.joining(environ):
+        with self._world.joining(environ), self._bound(start):
             started = self._spawn(
                 "rank", argv, environment.seal(environ, "each" if settings.each else "server")
             )
@@ -199,6 +206,20 @@ class Processes:
 
             environ = placement.without_world(os.environ)
             self._probe = Probe(self._runtime, settings, environ, self._send)
+
+    @contextlib.contextmanager
+    def _bound(self, start: p.Start) -> Iterator[None]:
+        """What is started within this inherits the rank's processors."""
+        if not self.settings.bind:
+            yield
+            return
+        from rankguard_launcher.system import binding, gpus
+
+        allowed, local = frozenset(os.sched_getaffinity(0)), (start.local_rank, start.local_size)
+        cpus = binding.choose(self.settings.bind, *local, allowed, gpus.visible())
+        os.sched_setaffinity(0, cpus)
+        yield
+        os.sched_setaffinity(0, allowed)
 
     def _spawn(self, role: str, argv: list[str], environ: dict[str, str]) -> bool:
         runtime, settings, each = self._runtime, self.settings, self.settings.each

@@ -84,8 +84,9 @@ class Supervisor:
     def _introduction(self) -> p.Joined:
         place, own = self._place, self._own
         port, next_port = [each.number for each in self._ports] or (0, 0)
+        machine = "/".join(filter(None, (net.machine(), place.seat)))
         return p.Joined(
-            *(place.rank, place.size, socket.gethostname(), net.machine()),
+            *(place.rank, place.size, socket.gethostname(), machine),
             each=own["settings"].get("each", False) if own else None,
             free_port=port,
             slurm_job=scheduler.current().job_id(),
@@ -93,6 +94,7 @@ class Supervisor:
             release=__version__,
             ranks_here=placement.ranks_here(place, os.environ),
             next_port=next_port,
+            address=((own and own["settings"].get("torchrun")) or {}).get("address", ""),
             node=placement.node(place, os.environ),
         )
 
@@ -142,10 +144,11 @@ class Supervisor:
         job = welcome.job
         if self._own:  # these may differ from rank to rank
             job["command"] = self._own["command"]
-            for name in ("follower", "probe", "interface"):
+            for name in ("follower", "probe", "interface", "bind", "torchrun"):
                 job["settings"][name] = self._own["settings"].get(name)
         os.environ.update(job["variables"])
-        floor = None
+        if floor := (self._own or {}).get("floor"):
+            os.set_inheritable(floor, False)
         for own in welcome.streams if self._link.fds else ():  # they go with a link that closes
             shared = self._link.fds.pop(0)
             if own == p.FLOOR:
@@ -153,7 +156,7 @@ class Supervisor:
             else:
                 os.dup2(shared, own)
                 os.close(shared)
-        self._streams = Streams(1 in welcome.streams, floor, None)
+        self._streams = Streams(1 in welcome.streams or bool(self._place.seat), floor, None)
         if (settings := self._rank.settings).warm and settings.max_restarts and settings.each:
             from rankguard_launcher.drivers.rank.warm import Warm
 

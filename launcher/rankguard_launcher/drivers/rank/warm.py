@@ -111,8 +111,8 @@ class Warm:
             return None
         # It must have no way into this attempt's MPI world.
         environ = {n: v for n, v in self._environ.items() if not n.startswith("PMIX_SERVER_URI")}
-        environ |= self._of_next_attempt()
         try:
+            environ |= self._of_next_attempt()
             standby = Standby(self._runtime, self._argv, environ, self._answered)
         except OSError as error:
             self._give_up(f"a standby could not be started: {error.strerror}")

@@ -59,7 +59,8 @@ class Roster:
         orders, first = {}, self.members[0]
         for rank, machine in machines.items():
             place = seen[machine], sizes[machine], numbers[machine], len(sizes)
-            orders[rank] = Start(*place, rank == deputy, first.free_port, "", first.next_port)
+            master = first.free_port, first.address, first.next_port
+            orders[rank] = Start(*place, rank == deputy, *master)
             seen[machine] += 1
         return orders
 

@@ -50,7 +50,7 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
             return False
     blaming.certain_departures(job)
     job.stop.signum = event.signum
-    message = f"received {text.signal_name(event.signum)}"
+    message = event.why or f"received {text.signal_name(event.signum)}"
     job.findings.add(job.cause(v.SIGNAL, 128 + event.signum, message, rank))
     return True
 

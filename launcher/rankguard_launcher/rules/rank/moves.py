@@ -234,6 +234,7 @@ def _cut_off(rank: State, loss: Message) -> stages.End:
 
 def _how(rank: State, loss: Message) -> str:
     who = "the process in front" if rank.job["in_front"] else "its supervisor"
+    who = "the first host's rankguard" if rank.settings.nnodes else who
     if isinstance(loss, stages.Silence):
         return f"no word from {who} for {text.duration(rank.settings.peer_timeout)}"
     return "this host's agent died" if isinstance(loss, stages.AgentDied) else f"{who} died"

@@ -30,6 +30,18 @@ class Hosts:
         """Those in the plan that have yet to be replaced."""
         return [host for host, _ in self.plan if host in self.excluded]
 
+    @property
+    def has_choice(self) -> bool:
+        return len(self._pool) > len(self.plan) or bool(self._fewest)
+
+    def adopt(self, plan: Mapping[str, int]) -> None:
+        """Hosts that came by themselves. One that has returned has a mark after its name."""
+        self.plan, self._pool = list(plan.items()), list(plan)
+        for name in plan:
+            self.excluded.pop(name, None)
+            if (first := name.partition("#")[0]) in self._hopeless:
+                self.excluded.pop(first, None)
+
     def judge(self, job: Job, losses: Mapping[int, p.Lost]) -> None:
         """Once for each attempt that has failed."""
         names = {rank: self._name(member) for rank, member in sorted(job.roster.members.items())}

@@ -17,7 +17,7 @@ _SHORTEST_PATIENCE = 3.0
 
 
 def begin(run: State, *_: object) -> None:
-    assert isinstance(run.stage, stages.Preparing)
+    assert isinstance(run.stage, stages.Preparing | stages.Gathering)
     run.renew()
     run.do(stages.BeginAttempt())
     await_ranks(run, run.stage.events)
@@ -30,7 +30,7 @@ def await_ranks(run: State, events: Messages) -> None:
 
 
 def to_job(run: State, rank: int, event: Message) -> None:
-    assert isinstance(run.stage, stages.Preparing | stages.Attempting)
+    assert isinstance(run.stage, stages.Preparing | stages.Gathering | stages.Attempting)
     run.stage.events.append((rank, event))
 
 

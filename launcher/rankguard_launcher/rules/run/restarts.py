@@ -7,7 +7,7 @@ is the only way inside a launcher, and it is what lets a standby outlive an atte
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.run import moves, stages
+from rankguard_launcher.rules.run import moves, muster, stages
 from rankguard_launcher.rules.run.state import State
 
 _IN_FRONT = "Put rankguard in front of the launcher."
@@ -32,12 +32,18 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
         moves.record(run)
         return
     since = max(run.now, run.job.shutdown_by) if run.job.roster.one_lingers else run.now
-    _choose_hosts(run, since + run.settings.parting_time if run.contact.left_alone else run.now)
+    gone_at = since + run.settings.parting_time if run.contact.left_alone else run.now
+    muster.regather(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
 
 
 def _is_due(run: State) -> bool:
-    is_allowed = run.restarts < run.settings.max_restarts and not run.is_told_to_stop
-    if not (is_allowed and run.policy.may_help(run.job)):
+    run.is_regrouping = muster.has_made_room(run) or muster.has_lost_a_host(run)
+    has_more = run.restarts - run.regroupings < run.settings.max_restarts
+    if run.is_told_to_stop or not (has_more or run.is_regrouping):
+        return False
+    if muster.has_made_room(run):
+        return True
+    if not run.policy.may_help(run.job):
         return False
     if not run.is_judged:
         run.is_judged = True
@@ -54,7 +60,9 @@ def _obstacle_to_staying(run: State) -> str:
         return "the program uses MPI"
     if run.contact.losses or not roster.all_joined:
         return "a supervisor is missing"
-    if run.hosts.bad and (len(run.form.pool) > len(run.hosts.plan) or run.settings.min_nodes):
+    if run.is_regrouping or muster.newcomers(run):
+        return "the hosts have changed"
+    if run.hosts.bad and run.hosts.has_choice:
         return "a host is to be left out"
     return "a host has failed its probe" if run.hosts.bad and run.settings.probe else ""
 
@@ -92,6 +100,15 @@ def hear_check(run: State, _: int, event: stages.Vetted) -> None:
     _choose_hosts(run, stage.old_ranks_gone_at)
 
 
+def go_on_with_those_present(run: State, *_: object) -> None:
+    assert isinstance(run.stage, stages.Regathering)
+    if shortfall := muster.choose(run):
+        run.do(stages.GiveUp(shortfall))
+        moves.record(run)
+    else:
+        _pause(run, run.stage.old_ranks_gone_at, ranks_stay=False)
+
+
 # The wait, and the new attempt
 
 
@@ -113,13 +130,14 @@ def announce(run: State, *_: object) -> None:
 
 def restart(run: State, *_: object) -> None:
     members, ranks_stay = run.job.roster.members, _ranks_stay(run)
-    run.restarts += 1
+    is_regrouping = run.is_regrouping
+    run.restarts, run.regroupings = run.restarts + 1, run.regroupings + is_regrouping
     run.cold_because = "" if ranks_stay else run.cold_because or "the launcher had exited"
     if ranks_stay:
         for host in run.hosts.bad:  # it had nowhere to go
             run.hosts.take(host)
     run.renew()
-    run.do(stages.BeginAttempt(ranks_stay))
+    run.do(stages.BeginAttempt(ranks_stay, is_regrouping))
     if ranks_stay:
         run.orders.append((HUB, p.Again(run.restarts + 1)))
         run.stage = stages.Attempting(run.contact.hear(run.now, list(members.items())))

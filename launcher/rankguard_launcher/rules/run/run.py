@@ -5,7 +5,7 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.run import moves, restarts, stages
+from rankguard_launcher.rules.run import moves, muster, restarts, stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.run.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -29,6 +29,8 @@ class Run(State):
             self._apply(rank, event)
         while self.notices and self.notices[0][0] <= now:
             self._apply(HUB, p.Noticed(self.notices.pop(0)[1]))
+        if muster.grows_at(self) <= now:
+            self._apply(HUB, stages.TimeToGrow())
         if self._stage_ends <= now:
             self._apply(HUB, stages.StageTimeUp())
         if news and isinstance(stage := self.stage, stages.Attempting):
@@ -48,7 +50,8 @@ class Run(State):
     @property
     def _work_at(self) -> float:
         of_job = self.job.deadline if isinstance(self.stage, stages.Attempting) else inf
-        return min(of_job, self._stage_ends, self.notices[0][0] if self.notices else inf)
+        of_notice = self.notices[0][0] if self.notices else inf
+        return min(of_job, of_notice, self._stage_ends, muster.grows_at(self))
 
     @property
     def _stage_ends(self) -> float:

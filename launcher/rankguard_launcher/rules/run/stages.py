@@ -1,9 +1,11 @@
 """The stages of a run, and what its rules and the hub's driver say to each other."""
 
 from math import inf
+from typing import Any
 
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import Message
+from rankguard_launcher.model.protocol import Sweep as Sweep
 from rankguard_launcher.model.verdict import Verdict
 from rankguard_launcher.rules.table import Messages
 
@@ -13,6 +15,14 @@ class Preparing(Data):
 
     events: Messages  # for the first attempt
     until: float = inf
+
+
+class Gathering(Data):
+    """With one command on each host: the hosts come."""
+
+    events: Messages
+    until: float
+    limit: float
 
 
 class Attempting(Data):
@@ -38,6 +48,14 @@ class Vetting(Data):
     """In front: a host is checked, to take a bad one's place."""
 
     host: str
+    old_ranks_gone_at: float
+
+
+class Regathering(Data):
+    """With one command on each host: they come to rest, and a lost one may return."""
+
+    until: float
+    limit: float
     old_ranks_gone_at: float
 
 
@@ -69,8 +87,8 @@ class Done(Data):
 
 
 Stage = (
-    Preparing | Attempting | Dismissing | Sweeping | Vetting | Pausing | Announcing
-    | Recording | Requeueing | Done
+    Preparing | Gathering | Attempting | Dismissing | Sweeping | Vetting | Regathering | Pausing
+    | Announcing | Recording | Requeueing | Done
 )  # fmt: skip
 
 
@@ -78,6 +96,18 @@ Stage = (
 
 
 class Prepared(Message):
+    pass
+
+
+class Mustered(Message):
+    hosts: list[list[Any]]  # in order: each one's name, its ranks, and whether it is idle
+
+
+class Disagreed(Message):
+    why: str
+
+
+class TimeToGrow(Message):
     pass
 
 
@@ -130,6 +160,7 @@ class Tick(Message):
 
 class BeginAttempt(Message):
     ranks_stay: bool = False
+    is_regrouping: bool = False
 
 
 class AskTimeLeft(Message):
@@ -140,11 +171,6 @@ class Note(Message):
     """Write the causes so far, in case we are killed before the end."""
 
     verdict: Verdict
-
-
-class Sweep(Message):
-    is_whole: bool  # every supervisor has cleaned up after its rank
-    grace: float  # from TERM to KILL
 
 
 class Attempt(Data):

@@ -21,6 +21,12 @@ class Form(Data):
     launcher: str = ""  # its name, if we are in front of it
     may_queue: bool = False
     pool: Sequence[str] = ()  # the hosts that it may use, if we can choose among them
+    nodes: Sequence[int] = ()  # the fewest and the most, if there is one command on each host
+    hosts_may_return: bool = False
+
+    @property
+    def is_elastic(self) -> bool:
+        return len(set(self.nodes)) > 1
 
     @property
     def in_front(self) -> bool:
@@ -32,10 +38,13 @@ class State:
         self.settings, self.form, self.now = settings, form, now
         self.stage: stages.Stage = stages.Preparing([])
         self.orders: Messages = []
-        self.restarts = 0
+        self.restarts = self.regroupings = 0  # the first includes the second
         self.is_told_to_stop = self.is_stopped_by_user = self.is_suspended = False
         self.notices: list[tuple[float, str]] | None = None  # our own, once their time has begun
-        self.policy, self.hosts = Policy(settings), Hosts(form.pool, settings.min_nodes)
+        fewest = settings.min_nodes or (form.nodes[0] if form.is_elastic else 0)
+        self.policy, self.hosts = Policy(settings), Hosts(form.pool, fewest)
+        self.present: dict[str, int] = {}  # the hosts that have come, with their numbers of ranks
+        self.all_are_idle, self.last_came_at = True, now
         self.cold_because = ""  # why the supervisors could not stay
         self.renew()
 
@@ -45,7 +54,7 @@ class State:
         self.job = Job(settings, form.size, form.machine, form.in_front, self.now)
         self.contact = Contact(settings, form.machine, form.in_front, self.now)
         self.job.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
-        self.is_judged = False
+        self.is_judged = self.is_growing = self.is_regrouping = False
         self.noted: object = None
         self.so_far: VerdictSoFar | None = None
 

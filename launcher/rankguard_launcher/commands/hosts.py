@@ -1,0 +1,40 @@
+"""The settings of a job with one command on each host: what is left out, and what cannot be."""
+
+import os
+
+from rankguard_launcher.commands.options import Reading
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sites import keys, operators
+from rankguard_launcher.sites.placement import Place
+
+
+def settle(reading: Reading, place: Place, other_launcher: str) -> Place:
+    """Completes the settings. Returns the place, unless the launcher's tasks are separate jobs."""
+    settings = reading.settings
+    flag = "--nproc-per-node" if settings.nproc_per_node else "--nnodes"
+    if other_launcher:
+        raise Refusal(f"{flag} has rankguard start the ranks, and so does {other_launcher}")
+    if not settings.each:
+        raise Refusal(f"{flag} needs --each. A served job needs MPI, and so -n, srun or mpirun.")
+    settings.nproc_per_node = settings.nproc_per_node or 1
+    settings.nnodes = fewest, most = settings.nnodes or [place.size] * 2
+    if (settings.node_rank or 0) >= most:
+        raise Refusal(f"--node-rank must be below {most}, the most hosts that --nnodes allows")
+    if most == 1:
+        settings.rdzv_endpoint = None
+        return Place()
+    if not settings.rdzv_endpoint and not (place.size > 1 and fewest <= place.size <= most):
+        raise Refusal("several hosts need --rdzv-endpoint HOST:PORT, which names one of them")
+    if settings.node_rank is None:
+        settings.node_rank = operators.number(place, most, os.environ)
+    return place
+
+
+def key(reading: Reading, place: Place) -> keys.Key:
+    """On a local disk, a state folder is taken for shared only if something speaks for that."""
+    settings = reading.settings
+    assert settings.rdzv_endpoint
+    host = settings.rdzv_endpoint[0]
+    is_one_machine = host in ("localhost", "::1") or host.startswith("127.")
+    may_be_local = is_one_machine or "state_dir" in reading.sources or place.size > 1
+    return keys.find(os.environ, settings.state_dir, may_be_local)

@@ -1,0 +1,1 @@
+"""One command on each host, with rankguard as the launcher. The first host has the hub."""

@@ -1,0 +1,167 @@
+"""The first host: a rankguard in front, whose launcher is the other hosts' rankguards."""
+
+import itertools
+import os
+import socket
+from functools import partial
+
+from rankguard._wire import net
+from rankguard_launcher.drivers.endpoint import Door
+from rankguard_launcher.drivers.hosts.crew import Crew
+from rankguard_launcher.drivers.hub.hub import Hub
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HERE
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.seats import OWN, Seats
+from rankguard_launcher.rules.run.state import Form
+from rankguard_launcher.sinks import summary
+from rankguard_launcher.sites import keys, tickets
+from rankguard_launcher.system import ending
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.loop import Alarm
+from rankguard_launcher.system.runtime import Runtime
+
+_LAUNCHER = "a host's supervisors"
+_PARTING_WAIT = 2.0
+
+
+class Chair(Hub):
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        command: list[str],
+        own: p.Arrived,
+        door: Door | None,
+        hosts_may_return: bool,
+    ) -> None:
+        """A job of one host has no door."""
+        form = Form(f"{net.machine()}/{own.host}", None, _LAUNCHER)
+        form = form.replace(nodes=settings.nnodes, hosts_may_return=hosts_may_return)
+        super().__init__(runtime, settings, command, form)
+        runtime.guard.note(patience=settings.term_grace)
+        self._crew, self._door = Crew(runtime, settings, command), door
+        self._secret, self._nonce = door.secret if door else os.urandom(32), ""
+        self._seats, self._beat = Seats(settings, own, self.loop.now), Alarm(self.loop, self._seat)
+        self._callers: dict[int, Link] = {}
+        self._numbers = itertools.count(OWN + 1)
+        self._running: set[int] = set()
+        self._seat()
+        if door:
+            door.serve(self._accept)
+
+    async def preside(self) -> p.Leave:
+        """Returns what the other hosts are told."""
+        code = await self.serve()
+        if self._door:
+            self._door.close()
+        leave = p.Leave(code, summary.summary(self.run.job.verdict()))
+        for caller in self._seats.taken.keys() - {OWN}:
+            self._tell(caller, leave)
+        await self.loop.until(lambda: len(self._seats.taken) == 1, _PARTING_WAIT)
+        return leave
+
+    def fresh_key(self) -> bytes:
+        """The other hosts work it out too, so it never crosses the network."""
+        self._nonce = os.urandom(16).hex()
+        return keys.derive(self._secret, self._nonce)
+
+    def begin_attempt(self) -> None:
+        plan, first = self.run.hosts.plan, 0
+        callers = {seat.name: caller for caller, seat in self._seats.taken.items()}
+        self.links.carries_input = True
+        if not plan or dict(plan).keys() - callers.keys():
+            self._call_off("a host left as the attempt began" if plan else "")
+            self.post(stages.LauncherGone())
+            return
+        if self._door:
+            self._door.lend_port()
+        address, size = dict(tickets.read(self.links.ticket)[0]), sum(dict(plan).values())
+        self._running = {callers[name] for name, _ in plan}
+        orders = {}
+        for name, count in plan:
+            orders[callers[name]] = p.Launch(address, self._nonce, name, first, count, size)
+            first += count
+        for caller in orders.keys() - {OWN}:
+            self._seats.taken[caller].is_idle = False
+            self._tell(caller, orders[caller])
+        if OWN in orders:
+            self._crew.start(orders[OWN], self._secret, partial(self._exited, OWN))
+        self._seat()
+
+    def sweep(self, is_whole: bool, grace: float) -> None:
+        def swept(left: list[str]) -> None:
+            if self._door:
+                self._door.reopen()
+            self.post(stages.Swept(left))
+
+        for caller, seat in self._seats.taken.items():
+            if not seat.is_idle:
+                self._tell(caller, p.Sweep(is_whole, grace))
+        ending.sweep(self.runtime, is_whole, grace, swept)
+
+    def _send(self, rank: int, order: p.Message) -> None:
+        super()._send(rank, order)
+        for caller in self._callers if isinstance(order, p.Paused) else ():
+            self._tell(caller, order)
+
+    def _accept(self, sock: socket.socket) -> None:
+        caller = next(self._numbers)
+        self._callers[caller] = link = Link(self.loop, sock)
+        link.on_message = lambda data: self._hear(caller, p.decode(data))
+        link.on_close = partial(self._lose, caller)
+
+    def _hear(self, caller: int, message: p.Message) -> None:
+        self._seats.hear(self.loop.now, caller)
+        match message:
+            case p.Arrived() if self.run.is_told_to_stop:  # it is for the next job, and calls again
+                self._lose(caller)
+            case p.Arrived():
+                self._seats.arrive(self.loop.now, caller, message)
+            case p.Exited(code):
+                self._exited(caller, code)
+            case p.Rested():
+                self._running.discard(caller)
+                self._seats.taken[caller].is_idle = True
+        self.loop.soon(self._seat)
+
+    def _seat(self) -> None:
+        for caller, order in self._seats.step(self.loop.now):
+            if caller == HERE:
+                self.post(order)
+            elif isinstance(order, p.HangUp):
+                self._lose(caller)
+            else:
+                self._tell(caller, order)
+        self._beat.set(self._seats.beat_at)
+
+    def _tell(self, caller: int, order: p.Message) -> None:
+        if caller in self._callers:
+            self._callers[caller].send(p.encode(order))
+
+    def _lose(self, caller: int) -> None:
+        seat = self._seats.taken.get(caller)
+        self._seats.vacate(caller)
+        if caller in self._callers:
+            self._callers.pop(caller).close()
+        if caller in self._running and not self.run.job.roster.all_joined:
+            self._call_off(f"{seat.name if seat else 'a host'} was lost as the attempt began")
+        self._exited(caller, codes.LOST)
+        self.loop.soon(self._seat)
+
+    def _call_off(self, why: str) -> None:
+        if why:
+            self.post(p.Failed(v.NODE_LOST, codes.LOST, why))
+        self.post(p.LauncherExited(_LAUNCHER, codes.LOST))
+
+    def _exited(self, caller: int, code: int) -> None:
+        if caller not in self._running:
+            return
+        self._running.remove(caller)
+        if not self._running or not self.run.job.roster.all_joined:
+            self.post(p.LauncherExited(_LAUNCHER, code))
+        if not self._running:
+            self.post(stages.LauncherGone())

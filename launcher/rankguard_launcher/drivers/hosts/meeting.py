@@ -1,0 +1,148 @@
+"""From this host's command to its part in the job: the first host's, or a member's."""
+
+import hashlib
+import json
+import os
+import socket
+from typing import TYPE_CHECKING
+
+from rankguard_launcher import __version__
+from rankguard_launcher.drivers import launched
+from rankguard_launcher.drivers.endpoint import Calls, Door, Endpoint
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.text import Refusal
+from rankguard_launcher.sinks import termination
+from rankguard_launcher.sites import keys, pmi, tickets
+from rankguard_launcher.sites.placement import Place
+from rankguard_launcher.system.runtime import Runtime
+
+if TYPE_CHECKING:
+    from rankguard_launcher.drivers.hosts.member import Member
+
+_CALL_AGAIN_AFTER = 0.5
+
+
+async def run(
+    runtime: Runtime, place: Place, settings: Settings, command: list[str], key: keys.Key | None
+) -> int:
+    """With no key there is no endpoint: the job has one host, or a launcher started them."""
+    try:
+        return await _Meeting(runtime, place, settings, command, key).take_part()
+    except Refusal as refusal:
+        termination.write(str(refusal))
+        raise
+    finally:
+        pmi.hang_up(os.environ)
+
+
+class _Meeting:
+    def __init__(
+        self,
+        runtime: Runtime,
+        place: Place,
+        settings: Settings,
+        command: list[str],
+        key: keys.Key | None,
+    ) -> None:
+        self._runtime, self._place, self._settings, self._command = (
+            runtime,
+            place,
+            settings,
+            command,
+        )
+        self._endpoint = key and Endpoint(runtime, settings, key)
+        self._secret = key.secret if key else os.urandom(32)
+
+    async def take_part(self) -> int:
+        settings, runtime = self._settings, self._runtime
+        if self._endpoint:
+            met = await self._endpoint.meet(settings.node_rank)
+            return await (self._chair(met) if isinstance(met, Door) else self._attend(met))
+        if self._place.size == 1:
+            return await self._chair(None)
+        file = launched.rendezvous(self._place, settings)
+        if self._place.rank:
+            return await self._attend(await self._call_by_file(file))
+        door = Door(runtime.loop, self._secret, settings.interface)
+        runtime.guard.note(rendezvous=file)
+        try:
+            tickets.publish(file, tickets.issue(door.address, self._secret))
+        except OSError as error:
+            raise Refusal(f"cannot write {file}: {error.strerror}", codes.CANNOT_START) from None
+        code = await self._chair(door)
+        tickets.withdraw(file)
+        return code
+
+    async def _call_by_file(self, file: str) -> socket.socket:
+        whom = f"the first host by way of {self._settings.state_dir}, which all must share"
+        calls = Calls(self._runtime, self._settings, whom)
+        while await calls.are_due():
+            try:
+                with self._runtime.loop.blocking():
+                    ticket = tickets.fetch(file)
+                    sock, self._secret = (
+                        tickets.dial(ticket, calls.patience),
+                        tickets.read(ticket)[1],
+                    )
+                    break
+            except OSError as error:
+                calls.note(error)
+        return sock
+
+    async def _chair(self, door: Door | None) -> int:
+        from rankguard_launcher.drivers.hosts.chair import Chair
+
+        job = self._runtime, self._settings, self._command
+        return self._end(await Chair(*job, self._arrival(), door, self._place.size == 1).preside())
+
+    async def _attend(self, sock: socket.socket) -> int:
+        from rankguard_launcher.drivers.hosts.crew import Crew
+        from rankguard_launcher.drivers.hosts.member import Member
+
+        runtime = self._runtime
+        crew = Crew(runtime, self._settings, self._command)
+        while True:
+            member = Member(runtime, self._settings, crew, self._secret)
+            if leave := await member.attend(sock, self._arrival()):
+                return self._leave(member, leave)
+            if member.signum or member.is_orphaned:
+                return crew.code or (128 + member.signum if member.signum else codes.LOST)
+            lost = Refusal("this host has lost the first, and so the job", crew.code or codes.LOST)
+            if not self._endpoint or (member.is_seated and not self._may_return(member.settings)):
+                raise lost
+            if not member.is_seated:  # the job that we found was ending, and ours may follow it
+                await runtime.loop.sleep(_CALL_AGAIN_AFTER)
+                return await self.take_part()
+            try:
+                sock = await self._endpoint.call(is_return=True)
+            except Refusal as refusal:
+                raise lost if str(refusal) else refusal from None
+
+    def _leave(self, member: "Member", leave: p.Leave) -> int:
+        termination.write(leave.words)
+        # Under a launcher, the first host's summary goes to the same place.
+        if leave.words and not (member.is_seated and self._place.size > 1):
+            self._runtime.say(leave.words)
+        return self._end(leave)
+
+    def _end(self, leave: p.Leave) -> int:
+        if leave.code and (path := (self._settings.torchrun or {}).get("error_file")):
+            termination.write_error_file(path, leave.code, leave.words)
+        return leave.code
+
+    def _may_return(self, hubs: Settings) -> bool:
+        assert hubs.nnodes
+        return self._place.size == 1 and bool(hubs.max_restarts or hubs.nnodes[0] < hubs.nnodes[1])
+
+    def _arrival(self) -> p.Arrived:
+        settings = self._settings
+        assert settings.nnodes and settings.nproc_per_node
+        command = hashlib.sha256(json.dumps(self._command).encode()).hexdigest()
+        job = settings.rdzv_id or (command if self._endpoint else "")
+        terms = {"--nnodes": ":".join(map(str, dict.fromkeys(settings.nnodes)))}
+        if not settings.hosts_may_differ:
+            terms["--nproc-per-node"] = str(settings.nproc_per_node)
+        place = settings.node_rank, settings.nproc_per_node
+        return p.Arrived(p.VERSION, __version__, socket.gethostname(), job, terms, *place)

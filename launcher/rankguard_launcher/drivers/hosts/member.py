@@ -1,0 +1,111 @@
+"""A host other than the first: it starts its supervisors when told, and exits with the job's code.
+
+Signals go to its supervisors, which know what to do even if the hub is lost.
+"""
+
+import signal
+import socket
+from math import inf
+
+from rankguard_launcher.drivers.hosts.crew import Crew
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.system import ending
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.runtime import Runtime
+
+_VERDICT_WAIT = 10  # after a signal, once the supervisors have gone
+_SWEEP_GRACE = 0.4
+
+
+class Member:
+    """For as long as one connection lasts."""
+
+    def __init__(self, runtime: Runtime, settings: Settings, crew: Crew, secret: bytes) -> None:
+        self.settings = settings  # the hub's, once we have a seat
+        self.is_seated = self.is_orphaned = False
+        self.signum = 0
+        self._runtime, self._loop, self._crew, self._secret = runtime, runtime.loop, crew, secret
+        self._link: Link
+        self._leave: p.Leave | None = None
+        self._heard_at, self._goes_at = self._loop.now, inf
+        self._notices: list[int] = []  # for the next launch
+        self._is_swept = True
+
+    async def attend(self, sock: socket.socket, arrival: p.Arrived) -> p.Leave | None:
+        """Returns once nothing of the job runs here, with the hub's last word if there was one."""
+        loop, crew = self._loop, self._crew
+        self._link = link = Link(loop, sock)
+        link.on_message = lambda data: self._obey(p.decode(data))
+        link.send(p.encode(arrival))
+        self._runtime.listen(self._pass_on)
+        while not (self._leave or link.closed) and loop.now < (due := self._due):
+            await loop.until(lambda: self._leave or link.closed or self._due < due, due - loop.now)
+        link.close()
+        if not self._leave:  # supervisors end their ranks by themselves, after any save
+            times = self.settings
+            most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
+            await loop.until(lambda: self._runtime.children.are_gone, most + times.parting_time)
+        await loop.until(lambda: self._is_swept)
+        self._sweep(not crew.pids, _SWEEP_GRACE)
+        await loop.until(lambda: self._is_swept)
+        self._runtime.listen(self._runtime.unheard.append)
+        return self._leave
+
+    @property
+    def _due(self) -> float:
+        """Later than the hub's own deadline, so that it has its view of a partition first."""
+        patience = self.settings.peer_timeout + 3 * self.settings.beat_interval
+        return min(self._heard_at + patience, self._goes_at)
+
+    def _obey(self, order: p.Message) -> None:
+        self._heard_at = self._loop.now
+        match order:
+            case p.Beat():
+                self._link.send(p.encode(order))
+            case p.Seated(settings):
+                self.is_seated, self.settings = True, Settings(**settings)
+            case p.Launch() if self.signum:
+                self._link.close()
+            case p.Launch():
+                self._crew.start(order, self._secret, self._crew_is_gone)
+                while self._notices:
+                    self._crew.signal(self._notices.pop(), 1)
+            case p.Sweep(is_whole, grace):
+                self._sweep(is_whole, grace)
+            case p.Paused(paused):
+                self._loop.paused = paused
+            case p.Leave():
+                self._leave = order
+
+    def _pass_on(self, event: p.Message) -> None:
+        crew = self._crew
+        match event:
+            case p.Signalled(signum):
+                self.signum, self._loop.paused = self.signum or signum, False
+                crew.signal(signum)
+                crew.signal(signal.SIGCONT)
+                self._goes_at = self._goes_at if crew.pids else self._loop.now
+            case p.Noticed(signum=int(signum)):
+                crew.signal(signum, 1) if crew.pids else self._notices.append(signum)
+            case p.Relay(signum):
+                crew.signal(signum)
+            case p.Paused(paused):
+                crew.signal(signal.SIGTSTP if paused else signal.SIGCONT, 1)
+            case p.Lost():  # whoever killed our guard meant to kill all of this host's part
+                self.is_orphaned, self._loop.paused = True, False
+                crew.signal(signal.SIGKILL)
+                self._link.close()
+
+    def _crew_is_gone(self, code: int) -> None:
+        self._link.send(p.encode(p.Exited(code)))
+        if self.signum:
+            self._goes_at = self._loop.now + _VERDICT_WAIT
+
+    def _sweep(self, is_whole: bool, grace: float) -> None:
+        def swept(_: list[str]) -> None:
+            self._is_swept = True
+            self._link.send(p.encode(p.Rested()))
+
+        self._is_swept = False
+        ending.sweep(self._runtime, is_whole, grace, swept)

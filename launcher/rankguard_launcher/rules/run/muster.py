@@ -1,0 +1,160 @@
+"""Where there is one command on each host: when enough are there, and when the job regroups.
+
+An elastic job regroups when a host is lost or one has come. That does not count as a restart.
+"""
+
+import signal
+from math import inf
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.rules.job.stages import Running
+from rankguard_launcher.rules.run import moves, stages
+from rankguard_launcher.rules.run.state import State
+
+
+def note(run: State, _: int, event: stages.Mustered) -> None:
+    if {name for name, *_ in event.hosts} - run.present.keys():
+        run.last_came_at = run.now
+    run.present = {name: ranks for name, ranks, _ in event.hosts}
+    run.all_are_idle = all(is_idle for *_, is_idle in event.hosts)
+
+
+def _last_call(run: State) -> float:
+    is_full = len(run.present) == run.form.nodes[1]
+    return run.last_came_at + (0 if is_full else run.settings.last_call)
+
+
+# The first attempt
+
+
+def gather_or_begin(run: State, *_: object) -> None:
+    assert isinstance(run.stage, stages.Preparing)
+    events = run.stage.events
+    if run.form.nodes and not any(
+        isinstance(e, p.Signalled | p.Lost | p.Failed) for _, e in events
+    ):
+        run.stage = stages.Gathering(events, inf, run.now + run.settings.startup_timeout)
+        _time_the_start(run)
+    else:
+        moves.begin(run)
+
+
+def count(run: State, rank: int, event: stages.Mustered) -> None:
+    note(run, rank, event)
+    _time_the_start(run)
+
+
+def _time_the_start(run: State) -> None:
+    stage = run.stage
+    assert isinstance(stage, stages.Gathering)
+    are_enough = len(run.present) >= run.form.nodes[0]
+    run.stage = stage.replace(until=min(_last_call(run) if are_enough else inf, stage.limit))
+
+
+def start_or_give_up(run: State, *_: object) -> None:
+    if shortfall := _shortfall(run, run.form.nodes[0]):
+        message = f"{shortfall} after {text.duration(run.settings.startup_timeout)}"
+        hint = "Check the others' own output, their key, and the firewall."
+        stop_gathering(run, HUB, p.Failed(v.DEADLINE, codes.TIMED_OUT, message, "", hint))
+    else:
+        run.hosts.adopt(run.present)
+        moves.begin(run)
+
+
+def refuse(run: State, rank: int, event: stages.Disagreed) -> None:
+    """Once the job has begun, only the newcomer is turned away."""
+    failure = p.Failed(v.SETUP_FAILED, codes.CANNOT_START, event.why)
+    if isinstance(run.stage, stages.Gathering):
+        stop_gathering(run, rank, failure)
+    else:
+        moves.to_job(run, rank, failure)
+
+
+def stop_gathering(run: State, rank: int, event: Message) -> None:
+    """An attempt on no host gives the verdict."""
+    moves.stop_job(run, rank, event)
+    moves.begin(run)
+
+
+def _shortfall(run: State, fewest: int) -> str:
+    if len(run.present) >= fewest:
+        return ""
+    names = ", ".join(list(run.present)[:8]) + ", ..." * (len(run.present) > 8)
+    return f"only {len(run.present)} of {fewest} hosts had come ({names})"
+
+
+# Regrouping
+
+
+def grows_at(run: State) -> float:
+    job = run.job
+    if not (run.form.is_elastic and isinstance(run.stage, stages.Attempting)):
+        return inf
+    is_busy = isinstance(job.stage, Running) and len(job.roster.running) == job.roster.size
+    is_free = not (run.is_growing or run.is_told_to_stop or job.work_is_over)
+    return _last_call(run) if is_busy and is_free and newcomers(run) else inf
+
+
+def newcomers(run: State) -> list[str]:
+    known = dict(run.hosts.plan) | run.hosts.excluded
+    return [name for name in run.present if name not in known]
+
+
+def grow(run: State, *_: object) -> None:
+    """As for a TERM, the ranks agree on a step and have the checkpoint timeout."""
+    run.is_growing = True
+    why = f"the ranks got SIGTERM, so that {', '.join(newcomers(run))} can join"
+    moves.to_job(run, HUB, p.Signalled(signal.SIGTERM, why=why))
+
+
+def has_made_room(run: State) -> bool:
+    """The attempt has ended only so that the job can grow."""
+    findings = run.job.findings
+    is_ours = [cause.kind for cause in findings.causes[:1]] == [v.SIGNAL]
+    return run.is_growing and is_ours and not findings.left
+
+
+def has_lost_a_host(run: State) -> bool:
+    is_gone = dict(run.hosts.plan).keys() - run.present.keys()
+    return run.form.is_elastic and bool(is_gone or run.contact.lost_in_silence)
+
+
+# Later attempts
+
+
+def regather(run: State, old_ranks_gone_at: float) -> None:
+    limit = run.now + (run.settings.startup_timeout if run.form.hosts_may_return else 0)
+    run.stage = stages.Regathering(inf, limit, old_ranks_gone_at)
+    _time_the_restart(run)
+
+
+def recount(run: State, rank: int, event: stages.Mustered) -> None:
+    note(run, rank, event)
+    _time_the_restart(run)
+
+
+def _time_the_restart(run: State) -> None:
+    """A host that is not idle soon is lost, and leaves the count."""
+    stage = run.stage
+    assert isinstance(stage, stages.Regathering)
+    is_short = len(run.present) < _fewest(run)
+    until = inf if not run.all_are_idle else stage.limit if is_short else run.now
+    if is_short and run.now < until < inf == stage.until:
+        wait = text.duration(until - run.now)
+        run.do(p.Say(f"a host is missing; waiting {wait} for it, or for another"))
+    run.stage = stage.replace(until=until)
+
+
+def choose(run: State) -> str:
+    """Makes the next attempt's plan, or says why there is none."""
+    fit = {name: ranks for name, ranks in run.present.items() if name not in run.hosts.excluded}
+    if not (shortfall := _shortfall(run, _fewest(run))):
+        run.hosts.adopt(fit if len(fit) >= _fewest(run) else run.present)
+    return shortfall
+
+
+def _fewest(run: State) -> int:
+    return run.settings.min_nodes or run.form.nodes[0]

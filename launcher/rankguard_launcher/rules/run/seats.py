@@ -1,0 +1,119 @@
+"""Where there is one command on each host: which of the callers belong to the job.
+
+A caller that finds its seat taken may be the replacement of a host that has died in silence. So it
+is refused only once the holder has been heard from again.
+"""
+
+from math import inf
+
+from rankguard_launcher.model import codes, text
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.protocol import HERE
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.table import Messages
+
+OWN = 0  # the hub's own host. Callers count from 1, in the order in which they came
+_OTHER_JOB = (
+    "Give each job a port of its own. If they are one job, give all hosts the same --rdzv-id."
+)
+
+
+class Seat:
+    def __init__(self, name: str, host: p.Arrived, now: float) -> None:
+        self.name, self.host, self.heard_at = name, host, now
+        self.is_idle = True  # nothing of an earlier launch runs there
+
+
+class Seats:
+    def __init__(self, settings: Settings, own: p.Arrived, now: float) -> None:
+        assert settings.nnodes
+        self.taken = {OWN: Seat(own.host, own, inf)}
+        self.beat_at = now + settings.beat_interval
+        self._settings, self._own, self._most = settings, own, settings.nnodes[1]
+        self._standing: dict[int, tuple[p.Arrived, float]] = {}  # and since when
+        self._names = {own.host}
+        self._orders: Messages = []
+        self._told: object = None
+
+    def arrive(self, now: float, caller: int, host: p.Arrived) -> None:
+        own = self._own
+        if host.version != own.version:
+            self._disagree(caller, f"{host.host}: {p.mismatch(host.release, own.release)}")
+        elif host.job != own.job:
+            why = f"another job, with another command or id, has this endpoint on {own.host}"
+            self._turn_away(caller, f"{why}. {_OTHER_JOB}")
+        elif flag := next((f for f in own.terms if host.terms.get(f) != own.terms[f]), None):
+            theirs, ours = host.terms.get(flag), own.terms[flag]
+            self._disagree(caller, f"{flag} is {theirs} on {host.host}, and {ours} on {own.host}")
+        else:
+            self._standing[caller] = host, now
+            self._orders += [(rival, p.Beat()) for rival in self._rivals(host) if rival != OWN]
+
+    def hear(self, now: float, caller: int) -> None:
+        if caller in self.taken:
+            self.taken[caller].heard_at = now
+
+    def vacate(self, caller: int) -> None:
+        self.taken.pop(caller, None)
+        self._standing.pop(caller, None)
+
+    def step(self, now: float) -> Messages:
+        """Orders are for callers, or for HERE if they are news for the run."""
+        if self.beat_at <= now:
+            self._beat(now)
+        for caller, (host, since) in list(self._standing.items()):
+            self._place(now, caller, host, since)
+        present = [[seat.name, seat.host.ranks, seat.is_idle] for seat in self._in_order()]
+        if present != self._told:
+            self._told = present
+            self._orders.append((HERE, stages.Mustered(present)))
+        orders, self._orders = self._orders, []
+        return orders
+
+    def _beat(self, now: float) -> None:
+        self.beat_at = now + self._settings.beat_interval
+        for caller in (self.taken.keys() | self._standing.keys()) - {OWN}:
+            seat = self.taken.get(caller)
+            is_silent = seat and now - seat.heard_at > self._settings.peer_timeout
+            self._orders.append((caller, p.HangUp() if is_silent else p.Beat()))
+            if is_silent:
+                self.vacate(caller)
+
+    def _place(self, now: float, caller: int, host: p.Arrived, since: float) -> None:
+        rivals = [self.taken[rival] for rival in self._rivals(host)]
+        if not rivals:
+            name = f"{host.host}#{caller}" if host.host in self._names else host.host
+            self._names.add(name)
+            del self._standing[caller]
+            self.taken[caller] = Seat(name, host, now)
+            self._orders.append((caller, p.Seated(vars(self._settings))))
+        elif all(rival.heard_at > since for rival in rivals):
+            if host.number is not None and rivals[0].host.number == host.number:
+                both = f"{rivals[0].host.host} and {host.host} are both host {host.number}"
+                self._disagree(caller, f"{both}: give each its own --node-rank")
+            else:
+                full = f"the job on {self._own.host} already has {text.count(self._most, 'host')}"
+                self._turn_away(caller, f"{full}. Give each job a port of its own.")
+
+    def _rivals(self, host: p.Arrived) -> list[int]:
+        """Those of which one must go before it can sit."""
+        same = [c for c, seat in self.taken.items() if seat.host.number == host.number]
+        if same and host.number is not None:
+            return same
+        return list(self.taken) if len(self.taken) >= self._most else []
+
+    def _in_order(self) -> list[Seat]:
+        """Hosts with no number fill the gaps, in the order in which they came."""
+        numbered = {s.host.number: s for s in self.taken.values() if s.host.number is not None}
+        rest = (seat for seat in self.taken.values() if seat.host.number is None)
+        seats = (numbered.get(number) or next(rest, None) for number in range(self._most))
+        return list(filter(None, seats))
+
+    def _disagree(self, caller: int, why: str) -> None:
+        self._orders.append((HERE, stages.Disagreed(why)))
+        self._turn_away(caller, why)
+
+    def _turn_away(self, caller: int, why: str) -> None:
+        self.vacate(caller)
+        self._orders += [(caller, p.Leave(codes.CANNOT_START, why)), (caller, p.HangUp())]

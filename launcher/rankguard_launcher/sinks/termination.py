@@ -1,0 +1,26 @@
+"""Where a platform looks for why a job ended: a pod's termination log, torchrun's error file."""
+
+import contextlib
+import json
+import os
+import time
+
+from rankguard_launcher.model import text
+
+_PATH = "/dev/termination-log"
+_LONGEST = 3000  # Kubernetes keeps the last 4,096 bytes, and the first cause comes first
+
+
+def write(words: str) -> None:
+    """After whatever the program has written there. Outside a pod there is no such file."""
+    with contextlib.suppress(OSError):
+        if words:
+            with open(os.open(_PATH, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "wb") as file:
+                file.write(text.prefixed(words)[:_LONGEST])
+
+
+def write_error_file(path: str, code: int, words: str) -> None:
+    more = {"py_callstack": words, "timestamp": str(int(time.time()))}
+    headline = "; ".join(words.split("\n")[:2])
+    with contextlib.suppress(OSError), open(path, "w") as file:
+        json.dump({"message": {"message": headline, "extraInfo": more, "errorCode": code}}, file)
