@@ -133,6 +133,27 @@ def long_cut(world, victim):
     _cut(world, victim.host, world.rng.choice([inf, seconds]))
 
 
+# With one command on each host.
+
+
+def host_comes(world, _):
+    world.muster.come()
+
+
+def host_dies(world, victim):
+    attempt, host = victim.attempt, victim.host
+    if host == world.hub.host:
+        return False
+    attempt.dead.add(host)
+    if not world.hub.run.job.roster.all_joined:
+        world.hub.hear(p.Failed("node-lost", 122, "a host was lost as the attempt began"))
+        world.hub.hear(p.LauncherExited("hosts", 122))
+    for supervisor in attempt.supervisors.values():
+        if supervisor.host == host and supervisor.is_alive:
+            attempt.kill(supervisor, "a fault")
+    return world.muster.die(host)
+
+
 # Signals.
 
 
@@ -159,5 +180,6 @@ OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe)
 AGAINST_US = (kill_supervisor, kill_guard, kill_agent, kill_hub, kill_launcher)
 LONG = (long_freeze, long_cut)
 SIGNALS = (term, term_to_all, stop_command, two_interrupts)
-NEED_NO_RANK = (term, notice, stop_command, two_interrupts)
+OF_HOSTS = (host_comes, host_dies)
+NEED_NO_RANK = (host_comes, term, notice, stop_command, two_interrupts)
 MENU = (*HARMLESS, *OF_PROGRAMS, death, exception, *AGAINST_US, *LONG, long_cut, *SIGNALS, term)

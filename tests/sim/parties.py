@@ -98,6 +98,8 @@ class Hub(Process):
                 if not self.attempt.launcher_is_gone:
                     self.attempt.kill_all("our sweep")
                 after(0.02, self.hear, stages.Swept([]))
+                if self.world.muster:
+                    self.world.muster.sweep()
             case stages.Record():
                 after(self.world.tracker_takes, self.hear, stages.Recorded())
             case stages.Requeue():

@@ -36,7 +36,12 @@ class Promises:
 
     def attempt_begins(self, hub):
         check(not (hub.attempt and self.is_told_to_stop), "it restarted after a signal or notice")
-        check(hub.run.restarts <= self.settings.max_restarts, "it restarted too often")
+        run, struck = hub.run, self.world.struck
+        check(
+            run.restarts - run.regroupings <= self.settings.max_restarts, "it restarted too often"
+        )
+        changes = sum(fault in (*f.OF_HOSTS, *f.LONG) for fault in struck)
+        check(run.regroupings <= changes * run.form.is_elastic, "it regrouped for no reason")
 
     def rank_starts(self):
         for earlier in self.world.attempts[:-1]:
@@ -60,7 +65,7 @@ class Promises:
                     attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
                 case p.Deliver():
                     attempt.save_ends = hub.run.job.stop.save_ends + hub.lag
-                case p.Exit(code):
+                case p.Exit(code) if attempt:
                     attempt.has_succeeded = code == 0
                 case stages.EndAttempt(verdict):
                     self._judge(attempt, verdict)
@@ -96,6 +101,8 @@ class Promises:
             return "hub killed"
         if set(world.struck) <= set(f.HARMLESS):
             check(verdict.code == 0 and not world.hub.run.restarts, "a healthy job was ended")
+        if set(world.struck) == {f.host_comes} and self.settings.exit_margin == inf:
+            check(verdict.code == 0, "a host that came ended a healthy job")
         return verdict.causes[0].kind if verdict.causes else "finished"
 
     def tell(self, process, events, orders):

@@ -5,6 +5,7 @@ from math import inf
 
 import faults
 from kernel import Kernel
+from muster import Muster
 from parties import HostAgent, Hub, Supervisor
 from promises import Promises, check
 
@@ -15,7 +16,7 @@ from rankguard_launcher.rules.run.state import Form
 
 # A fault strikes at a random time, or just after the hub has come to one of these stages.
 MOMENTS = ("Joining", "Running", "Saving", "Stopping", "Ending", "Ending", "Dismissing", "Pausing")
-MOMENTS += ("Vetting", "Announcing")
+MOMENTS += ("Vetting", "Announcing", "Gathering", "Regathering")
 END_OF_TIME = 3000
 
 
@@ -26,13 +27,18 @@ class Attempt:
         self.world, self.hub, self.kernel = world, hub, world.kernel
         self.supervisors, self.agents, self.faults = {}, {}, []
         self.is_killed = self.launcher_is_gone = False
-        self.signalled_at = inf
+        self.signalled_at, self.dead = inf, set()
         self.renew()
         hosts = hub.run.hosts
         self.hosts = [f"host{rank // world.per_host}" for rank in range(world.size)]
-        if hosts.has_changed:
+        if hosts.has_changed or world.muster:
             self.hosts = [host for host, ranks in hosts.plan for _ in range(ranks)]
         self.size = len(self.hosts)
+        if world.muster and not world.muster.launch(self.hosts):
+            if self.hosts:
+                hub.hear(p.Failed("node-lost", 122, "a host left"))
+            self.kernel.after(0, self.lose_launcher, 122)
+            return
         for rank in range(self.size):
             if rank == 0 and not world.form.in_front:
                 self._start(rank)
@@ -79,7 +85,7 @@ class Attempt:
             self.hub.hear(p.LauncherExited("srun", code)), self.hub.hear(stages.LauncherGone())
 
     def _start(self, rank):
-        if not (self.is_killed or self.launcher_is_gone):
+        if not (self.is_killed or self.launcher_is_gone or self.hosts[rank] in self.dead):
             self.supervisors[rank] = Supervisor(self, rank, self.hosts[rank])
 
     def remove(self, supervisor):
@@ -101,8 +107,15 @@ class World:
         front = Form(host, None, "srun", pool=rng.choice([pool, pool, ()]))
         self.form = front if in_front else Form(host, self.size)
         each = rng.random() < 0.6
+        nodes = None
+        if in_front and each and rng.random() < 0.4:
+            count = self.size // self.per_host
+            nodes = rng.choice([[count, count], [1, count], [count, count + 1], [1, count + 1]])
+            self.form = Form("host0", None, "hosts", nodes=nodes, hosts_may_return=True)
         self.settings = Settings(
             each=each,
+            nnodes=nodes,
+            last_call=1.5,
             stop_timeout=rng.choice([8, 60]),
             shutdown_grace=4,
             term_grace=rng.choice([0.5, 3]),
@@ -125,7 +138,8 @@ class World:
         self.attempts, self.waiting, self.was_requeued = [], [], False
         self.kernel.tell("the job", self.form, f"{self.size} ranks; on TERM each {self.habit}")
         self.kernel.tell("the job", vars(self.settings))
-        for number, fault in enumerate(rng.choices(faults.MENU, k=rng.choice([1, 2, 2, 3, 4, 5]))):
+        menu = faults.MENU + faults.OF_HOSTS * 4 * bool(nodes)
+        for number, fault in enumerate(rng.choices(menu, k=rng.choice([1, 2, 2, 3, 4, 5]))):
             if number == 0 or rng.random() < 0.4:
                 moment = self.tracker_takes + rng.random() * (self.work_takes + 0.4)
                 self.kernel.after(moment, self._strike, fault)
@@ -166,6 +180,7 @@ class World:
     def _begin_run(self):
         self.struck, self.promises = [], Promises(self)
         self.hub = Hub(self, self.form)
+        self.muster = Muster(self, self.hub) if self.form.nodes else None
 
     def _strike(self, fault):
         attempt, now = self.hub.attempt, self.kernel.now
@@ -182,5 +197,5 @@ class World:
             attempt.faults.append(fault)
             if fault in faults.SIGNALS:
                 attempt.signalled_at = min(attempt.signalled_at, now)
-            elif fault not in faults.HARMLESS:
+            elif fault not in (*faults.HARMLESS, faults.host_comes):
                 attempt.failed_at = min(attempt.failed_at, now)

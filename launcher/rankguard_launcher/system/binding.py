@@ -8,15 +8,19 @@ import glob
 import os
 from collections.abc import Sequence
 
-_SYSTEM = "/sys/devices/system"
+_SYS = "/sys"
 Cpus = frozenset[int]
 
 
 def choose(mode: str, rank: int, ranks: int, allowed: Cpus, gpus: Sequence[str]) -> Cpus:
     """`rank` and `ranks` are local. The modes after "core" and "numa" are torchrun's."""
-    nodes = _groups(glob.glob(f"{_SYSTEM}/node/node[0-9]*/cpulist"), allowed) or [allowed]
+    nodes = _groups(glob.glob(f"{_SYS}/devices/system/node/node[0-9]*/cpulist"), allowed) or [
+        allowed
+    ]
     homes = [_home(number, ranks, nodes, gpus) for number in range(ranks)]
     home = homes[rank]
+    if mode == "core" and not gpus:  # or a node could be left with no rank
+        home, homes = allowed, [allowed] * ranks
     place, sharers = homes[:rank].count(home), homes.count(home)
     if mode == "numa":
         return home
@@ -33,13 +37,15 @@ def choose(mode: str, rank: int, ranks: int, allowed: Cpus, gpus: Sequence[str])
 
 
 def _home(rank: int, ranks: int, nodes: list[Cpus], gpus: Sequence[str]) -> Cpus:
-    near = _read(f"/sys/bus/pci/devices/{gpus[rank % len(gpus)]}/local_cpulist") if gpus else Cpus()
+    near = (
+        _read(f"{_SYS}/bus/pci/devices/{gpus[rank % len(gpus)]}/local_cpulist") if gpus else Cpus()
+    )
     candidates = [node for node in nodes if node & near] or nodes
     return candidates[rank * len(candidates) // ranks]
 
 
 def _around(cpus: Cpus, file: str, allowed: Cpus) -> list[Cpus]:
-    return _groups([f"{_SYSTEM}/cpu/cpu{cpu}/{file}" for cpu in cpus], allowed)
+    return _groups([f"{_SYS}/devices/system/cpu/cpu{cpu}/{file}" for cpu in cpus], allowed)
 
 
 def _groups(paths: list[str], allowed: Cpus) -> list[Cpus]:

@@ -82,10 +82,10 @@ class Signals:
                 self._activity.dismiss(pid)
 
         self._caught_term.add(pid)
-        if is_our_child:
-            self._send(p.Signalled(signal.SIGTERM))
-        else:
+        if not is_our_child:
             self._loop.later(SAME_SIGNAL_WAIT, dismiss)
+        elif not self.signum:  # or it is our own, which may be only for a regrouping
+            self._send(p.Signalled(signal.SIGTERM))
 
     def _polled(self) -> bool:
         self._callers.drain()
