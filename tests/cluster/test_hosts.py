@@ -7,8 +7,8 @@ import textwrap
 
 import pytest
 
+from each_host import ENDPOINT, FAULTS, STEPPER, Hosts
 from harness import ROOT, until
-from hosts import ENDPOINT, FAULTS, STEPPER, Hosts
 from lab import SCRIPT, Lab, is_possible
 
 pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
@@ -34,8 +34,7 @@ def sizes(box):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_every_host_exits_with_a_faults_code_and_tells_its_cause(box, lab, fault):
-    watch = {"hang": "--stall-timeout 3 --stall-start-timeout 1m", "lost": "--peer-timeout 4"}
-    hosts = Hosts(box, lab, f"{NUMBERED} {watch.get(fault, '')}")
+    hosts = Hosts(box, lab, NUMBERED)
     assert hosts.suffer(fault) == [FAULTS[fault][0]] * 3
     assert hosts.jobs[2].said[:2] == hosts.jobs[1].said[:2]
 
@@ -139,7 +138,7 @@ def test_a_killed_rankguard_ends_the_job_and_leaves_nothing(box, lab, victim):
 
 def test_without_the_first_host_the_others_exit_122_whatever_restarts_are_left(box, lab):
     hosts = Hosts(box, lab, f"{NUMBERED} --max-restarts 5").start(1, 2, 3).await_attempt(1, 1, 2, 3)
-    lab.do("crash", "node1"), lab.do("heal", "node1")
+    lab.do("crash", "node1")
     assert hosts.codes(2, 3) == [122, 122]
 
 

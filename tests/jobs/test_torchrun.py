@@ -43,7 +43,7 @@ def logs(folder):
     [
         ("--nproc_per_node=2 view.py -m ${local_rank} $$ --nnodes", {}, "ADDR PORT RUN_ID"),
         (
-            "--nproc 2 --master-port PORT --role w --virtual_local_rank --log-dir WHO -r 0:2"
+            "--nproc-per 2 --master-port PORT --role w --virtual_local_rank --log-dir WHO -r 0:2"
             " -t 0:1,1:1 --local-ranks-filter 0 --duplicate-stdout-filters x,out -m view",
             {"CUDA_VISIBLE_DEVICES": "5,3", "PET_MAX_RESTARTS": "2", "OMP_NUM_THREADS": "3"},
             "",
@@ -65,7 +65,8 @@ def test_ranks_get_torchruns_arguments_variables_and_logs(box, line, env, chosen
         outputs.append(sorted(job.out.split()))
         assert who == "theirs" or not list((box.dir / "tmp").iterdir())
     assert outputs[0] == outputs[1]
-    assert len(list(box.dir.glob("ours.*"))) == (size := len(list(box.dir.glob("theirs.*")))) > 0
+    size = len(list(box.dir.glob("theirs.*")))
+    assert len(list(box.dir.glob("ours.*"))) == size > 0
     for rank in range(size):
         assert view(box, "ours", rank, chosen) == view(box, "theirs", rank, chosen)
     assert "WHO" not in line or logs(box.dir / "ours") == logs(box.dir / "theirs") != {}

@@ -11,7 +11,7 @@ def host(name, number=None, **changes):
 
 
 def seated(*hosts, most=3):
-    seats = Seats(Settings(nnodes=[most, most], peer_timeout=8), hosts[0], 0)
+    seats = Seats(Settings(nnodes=[most, most], peer_timeout=8), hosts[0], "id", 0)
     for caller, each in enumerate(hosts[1:], 1):
         seats.arrive(0, caller, each)
     return seats, names(seats.step(0))
@@ -53,3 +53,11 @@ def test_another_job_is_no_news_for_ours_but_another_release_is():
     assert kinds(seats.step(0), p.HERE) == []
     seats.arrive(0, 2, host("b", version=99, release="9.0"))
     assert "rankguard 9.0" in seats.step(0)[0][1].why
+
+
+def test_a_host_that_returns_does_not_join_the_job_that_has_followed_its_own():
+    seats, _ = seated(host("a"))
+    seats.arrive(0, 1, host("b", returns_to="an earlier id"))
+    seats.arrive(0, 2, host("c", returns_to="id"))
+    orders = seats.step(0)
+    assert orders[0][1].code == 122 and names(orders) == ["a", "c"]

@@ -9,7 +9,7 @@ class Muster:
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
         self.hosts = {OWN: "host0"}
-        self.seats = Seats(world.settings, self._arrival("host0"), self.kernel.now)
+        self.seats = Seats(world.settings, self._arrival("host0"), "id", self.kernel.now)
         self._step(), self._beat()
         for _ in range(world.size // world.per_host - 1):
             self.kernel.after(self.kernel.rng.random(), self.come)

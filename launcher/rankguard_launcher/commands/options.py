@@ -314,6 +314,8 @@ def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
     warnings = []
     for name in environ:
         if name.startswith("RANKGUARD_") and name not in (*known, *_EXPORTED):
+            if "KUBERNETES_PORT" in environ and re.search("_SERVICE_HOST$|_PORT(_|$)", name):
+                continue  # of a Service that is named after us
             import difflib
 
             (nearest,) = difflib.get_close_matches(name.upper(), known, 1, 0)

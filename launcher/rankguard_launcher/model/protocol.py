@@ -418,10 +418,12 @@ class Arrived(Message):
     terms: dict[str, str]  # the flags on which all must agree
     number: int | None
     ranks: int
+    returns_to: str = ""  # the id of the job that it has been cut off from
 
 
 class Seated(Message):
     settings: dict[str, Any]
+    job_id: str
 
 
 class Launch(Message):

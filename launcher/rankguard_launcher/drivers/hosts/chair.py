@@ -45,7 +45,8 @@ class Chair(Hub):
         runtime.guard.note(patience=settings.term_grace)
         self._crew, self._door = Crew(runtime, settings, command), door
         self._secret, self._nonce = door.secret if door else os.urandom(32), ""
-        self._seats, self._beat = Seats(settings, own, self.loop.now), Alarm(self.loop, self._seat)
+        self._seats = Seats(settings, own, self.record.id, self.loop.now)
+        self._beat = Alarm(self.loop, self._seat)
         self._callers: dict[int, Link] = {}
         self._numbers = itertools.count(OWN + 1)
         self._running: set[int] = set()
@@ -132,10 +133,10 @@ class Chair(Hub):
         for caller, order in self._seats.step(self.loop.now):
             if caller == HERE:
                 self.post(order)
-            elif isinstance(order, p.HangUp):
+                continue
+            self._tell(caller, order)
+            if isinstance(order, p.HangUp):
                 self._lose(caller)
-            else:
-                self._tell(caller, order)
         self._beat.set(self._seats.beat_at)
 
     def _tell(self, caller: int, order: p.Message) -> None:

@@ -102,19 +102,20 @@ class _Meeting:
         from rankguard_launcher.drivers.hosts.member import Member
 
         runtime = self._runtime
-        crew = Crew(runtime, self._settings, self._command)
+        crew, arrival = Crew(runtime, self._settings, self._command), self._arrival()
         while True:
             member = Member(runtime, self._settings, crew, self._secret)
-            if leave := await member.attend(sock, self._arrival()):
+            if leave := await member.attend(sock, arrival):
                 return self._leave(member, leave)
             if member.signum or member.is_orphaned:
                 return crew.code or (128 + member.signum if member.signum else codes.LOST)
-            lost = Refusal("this host has lost the first, and so the job", crew.code or codes.LOST)
-            if not self._endpoint or (member.is_seated and not self._may_return(member.settings)):
-                raise lost
-            if not member.is_seated:  # the job that we found was ending, and ours may follow it
-                await runtime.loop.sleep(_CALL_AGAIN_AFTER)
+            if self._endpoint and not (member.job_id or arrival.returns_to):
+                await runtime.loop.sleep(_CALL_AGAIN_AFTER)  # that job was ending; ours may follow
                 return await self.take_part()
+            lost = Refusal("this host has lost the first, and so the job", crew.code or codes.LOST)
+            if not (self._endpoint and self._may_return(member)):
+                raise lost
+            arrival = arrival.replace(returns_to=member.job_id)
             try:
                 sock = await self._endpoint.call(is_return=True)
             except Refusal as refusal:
@@ -123,7 +124,7 @@ class _Meeting:
     def _leave(self, member: "Member", leave: p.Leave) -> int:
         termination.write(leave.words)
         # Under a launcher, the first host's summary goes to the same place.
-        if leave.words and not (member.is_seated and self._place.size > 1):
+        if leave.words and not (member.job_id and self._place.size > 1):
             self._runtime.say(leave.words)
         return self._end(leave)
 
@@ -132,9 +133,10 @@ class _Meeting:
             termination.write_error_file(path, leave.code, leave.words)
         return leave.code
 
-    def _may_return(self, hubs: Settings) -> bool:
-        assert hubs.nnodes
-        return self._place.size == 1 and bool(hubs.max_restarts or hubs.nnodes[0] < hubs.nnodes[1])
+    def _may_return(self, member: "Member") -> bool:
+        hubs = member.settings
+        goes_on = hubs.max_restarts or len(set(hubs.nnodes or ())) > 1
+        return bool(goes_on and member.job_id) and self._place.size == 1 and not member.hub_is_dead
 
     def _arrival(self) -> p.Arrived:
         settings = self._settings

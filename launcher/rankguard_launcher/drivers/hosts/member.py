@@ -23,7 +23,8 @@ class Member:
 
     def __init__(self, runtime: Runtime, settings: Settings, crew: Crew, secret: bytes) -> None:
         self.settings = settings  # the hub's, once we have a seat
-        self.is_seated = self.is_orphaned = False
+        self.job_id = ""  # likewise
+        self.is_orphaned = self.hub_is_dead = False
         self.signum = 0
         self._runtime, self._loop, self._crew, self._secret = runtime, runtime.loop, crew, secret
         self._link: Link
@@ -37,6 +38,7 @@ class Member:
         loop, crew = self._loop, self._crew
         self._link = link = Link(loop, sock)
         link.on_message = lambda data: self._obey(p.decode(data))
+        link.on_close = self._mourn
         link.send(p.encode(arrival))
         self._runtime.listen(self._pass_on)
         while not (self._leave or link.closed) and loop.now < (due := self._due):
@@ -58,13 +60,19 @@ class Member:
         patience = self.settings.peer_timeout + 3 * self.settings.beat_interval
         return min(self._heard_at + patience, self._goes_at)
 
+    def _mourn(self) -> None:
+        """A hub that only gives this host up says so first."""
+        self.hub_is_dead = True
+
     def _obey(self, order: p.Message) -> None:
         self._heard_at = self._loop.now
         match order:
             case p.Beat():
                 self._link.send(p.encode(order))
-            case p.Seated(settings):
-                self.is_seated, self.settings = True, Settings(**settings)
+            case p.Seated(settings, job_id):
+                self.settings, self.job_id = Settings(**settings), job_id
+            case p.HangUp():
+                self._link.close()
             case p.Launch() if self.signum:
                 self._link.close()
             case p.Launch():

@@ -26,19 +26,22 @@ class Seat:
 
 
 class Seats:
-    def __init__(self, settings: Settings, own: p.Arrived, now: float) -> None:
+    def __init__(self, settings: Settings, own: p.Arrived, job_id: str, now: float) -> None:
         assert settings.nnodes
         self.taken = {OWN: Seat(own.host, own, inf)}
         self.beat_at = now + settings.beat_interval
         self._settings, self._own, self._most = settings, own, settings.nnodes[1]
         self._standing: dict[int, tuple[p.Arrived, float]] = {}  # and since when
+        self._job_id = job_id
         self._names = {own.host}
         self._orders: Messages = []
         self._told: object = None
 
     def arrive(self, now: float, caller: int, host: p.Arrived) -> None:
         own = self._own
-        if host.version != own.version:
+        if host.returns_to not in ("", self._job_id):
+            self._turn_away(caller, "this host has lost the first, and so the job", codes.LOST)
+        elif host.version != own.version:
             self._disagree(caller, f"{host.host}: {p.mismatch(host.release, own.release)}")
         elif host.job != own.job:
             why = f"another job, with another command or id, has this endpoint on {own.host}"
@@ -87,7 +90,7 @@ class Seats:
             self._names.add(name)
             del self._standing[caller]
             self.taken[caller] = Seat(name, host, now)
-            self._orders.append((caller, p.Seated(vars(self._settings))))
+            self._orders.append((caller, p.Seated(vars(self._settings), self._job_id)))
         elif all(rival.heard_at > since for rival in rivals):
             if host.number is not None and rivals[0].host.number == host.number:
                 both = f"{rivals[0].host.host} and {host.host} are both host {host.number}"
@@ -114,6 +117,6 @@ class Seats:
         self._orders.append((HERE, stages.Disagreed(why)))
         self._turn_away(caller, why)
 
-    def _turn_away(self, caller: int, why: str) -> None:
+    def _turn_away(self, caller: int, why: str, code: int = codes.CANNOT_START) -> None:
         self.vacate(caller)
-        self._orders += [(caller, p.Leave(codes.CANNOT_START, why)), (caller, p.HangUp())]
+        self._orders += [(caller, p.Leave(code, why)), (caller, p.HangUp())]

@@ -60,7 +60,8 @@ class Hosts:
 
     def suffer(self, fault):
         """Returns the three hosts' codes."""
-        self.start(3, 2, 1).await_attempt(1, 1, 2, 3)
+        watch = {"hang": "--stall-timeout 3 --stall-start-timeout 1m", "lost": "--peer-timeout 4"}
+        self.start(3, 2, 1, flags=watch.get(fault, "")).await_attempt(1, 1, 2, 3)
         if fault == "term":
             self.signal(2)
         elif fault == "lost":
