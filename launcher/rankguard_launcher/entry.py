@@ -1,4 +1,4 @@
-"""Where our own interpreters begin: the two commands, a supervisor, and a host's check.
+"""Where our own interpreters begin: the two commands, a client's helpers, a supervisor, a check.
 
 They run in the job's environment, which is meant for the job's Python and not for ours.
 """
@@ -19,6 +19,23 @@ def main() -> None:
 def torchrun() -> None:
     _prepare()
     from rankguard_launcher.commands.torchrun import main
+
+    main()
+
+
+def own() -> None:
+    """For `rankguard.start`. The first argument is the descriptor of a line to its caller."""
+    _prepare()
+    from rankguard_launcher.commands import cli
+
+    os.set_inheritable(owner := int(sys.argv.pop(1)), False)
+    cli.main(owner)
+
+
+def locate() -> None:
+    _prepare()
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+    from rankguard_launcher.commands.locate import main
 
     main()
 

@@ -10,59 +10,10 @@ import work
 RANKS = 4
 
 
-def time_calls(run, submit_all):
-    for _ in range(50):
-        run()
-    results = {"call": work.median_time(run, 1000), "idle call": work.median_time(run, 5, 1.0)}
-    start = time.perf_counter()
-    submit_all(10_000)
-    return results | {"rate": 10_000 / (time.perf_counter() - start)}
-
-
 def array(mebibytes):
     import numpy
 
     return numpy.ones(mebibytes << 17)
-
-
-def ours():
-    import rankguard
-
-    with rankguard.connect() as world:
-
-        def submit_all(count):
-            for future in [world.submit(work.nothing) for _ in range(count)]:
-                future.result()
-
-        results = time_calls(lambda: world.run(work.nothing), submit_all)
-        data = array(64)
-        return results | {"array": work.median_time(lambda: world.run(work.nothing, data), 7)}
-
-
-def futures():
-    """One task for each of four workers. Unlike a batch, they need not land on different ranks."""
-    from mpi4py.futures import MPIPoolExecutor
-
-    with MPIPoolExecutor() as pool:
-
-        def submit_all(count):
-            for future in [pool.submit(work.nothing) for _ in range(count * RANKS)]:
-                future.result()
-
-        return time_calls(lambda: submit_all(1), submit_all)
-
-
-def bare():
-    from mpi4py import MPI
-    from mpi4py.util import pkl5
-
-    comm, big = MPI.COMM_WORLD, pkl5.Intracomm(MPI.COMM_WORLD)
-    data = array(64) if comm.rank == 0 else array(0)
-    results = {
-        "call": work.median_time(lambda: comm.gather(comm.bcast(work.nothing)()), 200),
-        "array": work.median_time(lambda: comm.gather(work.nothing(big.bcast(data))), 7),
-    }
-    return results if comm.rank == 0 else None
 
 
 def memory():

@@ -27,18 +27,6 @@ ROWS = [
     ("Empty --each job", "each", "torchrun", "torchrun", "ms", 0.25),
     ("Rank killed, to exit", "kill", "kill mpiexec", "mpiexec", "ms", 3),
     ("Rank killed, to exit (--each)", "kill each", "kill torchrun", "torchrun", "ms", 0.2),
-    ("One call, back to back", "ours call", "futures call", "mpi4py.futures", "ms", 0.4),
-    (
-        "One call, after 1 s idle",
-        "ours idle call",
-        "futures idle call",
-        "mpi4py.futures",
-        "ms",
-        0.4,
-    ),
-    ("One call, against the floor", "ours call", "bare call", "bare bcast and gather", "ms", None),
-    ("10,000 batches, time for each", "ours period", "futures period", "mpi4py.futures", "ms", 0.2),
-    ("64 MiB NumPy argument", "ours array", "bare array", "pickle-5 bcast", "ms", 1.5),
     ("1 s of computing, --each", "compute seconds", "alone seconds", "no launcher", "ms", 1.01),
     ("One restart", "restart", "served", "a first start", "ms", None),
     ("1 GiB argument: more on a rank", "memory rank", None, None, "GiB", 1.2),
@@ -135,13 +123,6 @@ class Bench:
         self.read("compute", *pin, "rankguard", "-n", "1", "--each", python, PROGRAMS, "compute")
         self.read("alone", *pin, python, PROGRAMS, "compute")
 
-    def slow_round(self):
-        python, ours = self.python, ["rankguard", "-n", "4", self.python, PROGRAMS]
-        self.read("ours", *ours, "ours")
-        pool = [*self.mpiexec, "-n", "5", python, "-m", "mpi4py.futures"]
-        self.read("futures", *pool, PROGRAMS, "futures")
-        self.read("bare", *self.mpiexec, "-n", "4", python, PROGRAMS, "bare")
-
     def once(self):
         ours = ["rankguard", "-n", "4", self.python, PROGRAMS]
         self.read("memory", *ours, "memory")
@@ -206,7 +187,7 @@ def plot(results, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", action="append", choices=["mpich", "openmpi"])
-    parser.add_argument("--rounds", type=int, default=9, help="a third as many for the slow rows")
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--json", type=Path, metavar="FILE")
     parser.add_argument("--plot", type=Path, metavar="PNG")
     options = parser.parse_args()
@@ -216,8 +197,6 @@ def main():
             bench = Bench(build, Path(folder))
             for number in range(options.rounds):
                 bench.quick_round()
-                if number % 3 == 0:
-                    bench.slow_round()
             bench.once()
         results[build] = list(bench.rows())
         print(f"\n### {build}\n", *table(results[build]), sep="\n", flush=True)

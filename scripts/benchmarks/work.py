@@ -31,3 +31,16 @@ def median_time(call, count, pause=0.0):
         call()
         times.append(time.perf_counter() - start)
     return sorted(times)[count // 2]
+
+
+def total(array):
+    return array.sum()
+
+
+def same(item):
+    return item
+
+
+def memory_with(array):
+    array.sum()
+    return peak_memory()

@@ -5,7 +5,7 @@ from rankguard._wire.job import rank, size, state
 
 TYPE_CHECKING = False  # saves every process of a job the import of typing
 if TYPE_CHECKING:
-    from rankguard._client.world import World, connect
+    from rankguard._client.world import World, connect, start
     from rankguard._process.mlflow import track_mlflow
     from rankguard._process.phases import phase
     from rankguard._process.progress import heartbeat, should_stop
@@ -14,6 +14,7 @@ else:
     _HOMES = {
         "World": "_client.world",
         "connect": "_client.world",
+        "start": "_client.world",
         "track_mlflow": "_process.mlflow",
         "phase": "_process.phases",
         "heartbeat": "_process.progress",
@@ -43,6 +44,7 @@ __all__ = [
     "rank",
     "should_stop",
     "size",
+    "start",
     "state",
     "supervise",
     "track_mlflow",

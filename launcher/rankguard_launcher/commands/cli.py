@@ -50,17 +50,19 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
 @click.version_option(__version__, message="rankguard %(version)s")
 @click.argument("command", nargs=-1, type=click.UNPROCESSED, shell_complete=_complete)
 def launch(count: int | None, command: tuple[str, ...], **flags: Any) -> None:
-    if not command:
+    if not command and not read_settings(flags).settings.hold:
         raise click.UsageError("no command to run, as in: rankguard -n 4 python task.py")
     before = sys.argv[1 : -len(command)]
-    if _is_subcommand(command[0], before):
+    if command and _is_subcommand(command[0], before):
         _run_subcommand([command[0], *before, *command[1:]])
         return
     from rankguard_launcher.commands import start
     from rankguard_launcher.sites import placement
 
     placement.forget_outer_job(os.environ)
-    start.start(read_settings(flags), count, list(command))
+    reading = read_settings(flags)
+    reading.settings.owner = click.get_current_context().obj
+    start.start(reading, count, list(command))
 
 
 def _is_subcommand(word: str, before: list[str]) -> bool:
@@ -83,14 +85,14 @@ def _run_subcommand(arguments: list[str]) -> None:
     group.main(arguments, "rankguard", "_RANKGUARD_COMPLETE", standalone_mode=False)
 
 
-def main() -> None:
+def main(owner: int | None = None) -> None:
     try:
         typed = os.environ.get("COMP_WORDS", "").split()[1:2]
         completing = "_RANKGUARD_COMPLETE" in os.environ and typed and typed[0] in SUBCOMMANDS
         if completing or (sys.argv[1:] and _is_subcommand(sys.argv[1], [])):
             _run_subcommand(sys.argv[1:])
         else:
-            launch.main(prog_name="rankguard", standalone_mode=False)
+            launch.main(obj=owner, prog_name="rankguard", standalone_mode=False)
     except click.ClickException as error:
         refuse(Refusal(f"{error.format_message()}\nSee rankguard --help."))
     except click.Abort:

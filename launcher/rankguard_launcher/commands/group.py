@@ -20,12 +20,8 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for sc
 
 
 def _state_dir(context: click.Context | None, _: object, given: str | None) -> str:
-    names = ("RANKGUARD_STATE_DIR", "RANKGUARD_CONFIG", "XDG_STATE_HOME")
-    environ = {name: os.environ[name] for name in names if name in os.environ}
-    flags = {"state_dir": given, "config": context.meta.get("config") if context else None}
-    if folder := options.read(flags, environ).settings.state_dir:
-        return folder
-    raise Refusal("the state folder is off, so there are no records", 1)
+    config = context.meta.get("config") if context else None
+    return options.state_dir({"state_dir": given, "config": config}, os.environ)
 
 
 def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:

@@ -97,6 +97,8 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
                 return None
             is_slow = isinstance(message, protocol.Query) and message.native
             sock.settimeout(_ANSWER_TIMEOUT + is_slow * protocol.SURVEY_TIME[protocol.NATIVE])
+            if isinstance(message, protocol.Locate):  # the job's own timeouts bound that
+                sock.settimeout(None)
             sock.sendall(line(protocol.encode(message)))
             return json.loads(sock.makefile("rb").readline())
     except ConnectionRefusedError:

@@ -235,7 +235,8 @@ BY_TASK = {
     _timeout("peer_timeout", "Silence after which a host counts as lost."),
     Option("hook_timeout", "TIME", _duration, _NEVER_OFF, "For --on-restart and --on-exit."),
   ],
-  "Other servers": [
+  "Servers": [
+    Option("hold", "", _switch, False, "With no command: hold a world open for clients."),
     Option("leader", "CMD", _command, None, "Another server for rank 0."),
     Option("follower", "CMD", _command, None, "Another server for the other ranks."),
     Option("stop_helper", "CMD", _command, None, "A command that stops that server."),
@@ -294,6 +295,14 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
     return Reading(settings, sources, warnings + _check_together(settings))
 
 
+def state_dir(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> str:
+    """For those that only read records, and so need not mind other settings."""
+    names = ("RANKGUARD_STATE_DIR", "RANKGUARD_CONFIG", "XDG_STATE_HOME")
+    if folder := read(flags, {n: environ[n] for n in names if n in environ}).settings.state_dir:
+        return folder
+    raise Refusal("the state folder is off, so there are no records", 1)
+
+
 def _files(given: str) -> list[Offers]:
     paths = [_path(given.strip())] if given.strip() else []
     paths += [config.SITE] if os.path.exists(config.SITE) else []
@@ -327,6 +336,8 @@ def _check_together(settings: Settings) -> list[str]:
     other_server = settings.leader or settings.server
     if settings.each and (other_server or settings.follower or settings.stop_helper):
         raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
+    if settings.hold and (settings.each or other_server):
+        raise Refusal("--hold is for the built-in servers: drop --each, --server and --leader")
     if settings.stdin_rank and not settings.each:
         raise Refusal("--stdin-rank needs --each: without it, the task gets standard input")
     stall = settings.has_stall_timeout

@@ -8,14 +8,18 @@ from typing import Any, NoReturn
 from rankguard._wire import net
 from rankguard_launcher.commands.options import Reading
 from rankguard_launcher.model import codes
+from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import launchline, mpi, placement
+from rankguard_launcher.system import python
 from rankguard_launcher.system.runtime import Runtime
 
 
 def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     """Whatever can be refused is refused here, before a process starts."""
     settings, place = reading.settings, placement.detect(os.environ)
+    if settings.hold:
+        count, command = _holding(settings, place, count, command)
     in_front = launchline.launcher_of(command)
     on_each_host = settings.nnodes or settings.nproc_per_node
     if on_each_host:
@@ -79,6 +83,19 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)
+
+
+def _holding(
+    settings: Settings, place: placement.Place, count: int | None, launcher: list[str]
+) -> tuple[int | None, list[str]]:
+    """The task is our own. One rank gets a rankguard in front too, which can restart it."""
+    holder = python.command("rankguard._client.holder", settings.interface or "")
+    if not launcher:
+        return count or (1 if place.size == 1 else None), holder
+    command = [*launcher, *["--"] * (launcher[-1] != "--"), *holder]
+    if not launchline.launcher_of(launcher) or launchline.parse(command).command != holder:
+        raise Refusal("--hold takes no command, only -n N, or srun or mpirun with its options")
+    return count, command
 
 
 def _finish_record(notes: dict[str, Any], signum: int) -> int:

@@ -162,6 +162,28 @@ class BatchSeen(Event):
     batch: str
 
 
+class Interrupt(Event, Order):
+    """A client's batches are to stop, up to this one."""
+
+    client: int
+    number: int
+
+
+class Unyielding(Event, Order):
+    """The rank is still in such a batch. The hub adds which rank, for the client."""
+
+    client: int
+    number: int
+    rank: int = 0
+    host: str = ""
+
+
+class Held(Event):
+    """With --hold: how a client attaches."""
+
+    ticket: dict[str, Any]
+
+
 class Idle(Event):
     """The leader has run all that the task queued."""
 
@@ -271,6 +293,12 @@ class Diagnosed(Message):
 class Query(Message):
     stacks: bool
     native: bool = False
+
+
+class Locate(Message):
+    """Asks for the ticket of a held world; or for fresh ranks, and then theirs."""
+
+    is_renewed: bool
 
 
 class Feed(Message):

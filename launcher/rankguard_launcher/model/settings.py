@@ -12,6 +12,8 @@ class Settings:
 
     config: str | None = None
     each: bool = False
+    hold: bool = False
+    owner: int | None = None  # the descriptor of a line to the process that called start()
     stdin_rank: int | None = None
     nnodes: list[int] | None = None  # the fewest and the most
     nproc_per_node: int | None = None

@@ -15,149 +15,153 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from concurrent.futures import Future
+import weakref
+from collections.abc import Callable, Sequence
 from io import BufferedReader
-from typing import Any
+from math import inf
+from typing import TYPE_CHECKING, Any
 
+from rankguard._client.futures import Batch, Watched
+from rankguard._client.transport import Local, Remote
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
-from rankguard._process.attachment import attached
-from rankguard._wire import job, parcel
-from rankguard._wire.board import QUEUED
-from rankguard._wire.channel import Channel, abridged
-from rankguard._wire.spool import SpoolWriter
+from rankguard._wire import job, parcel, shared
+from rankguard._wire.channel import abridged
+
+if TYPE_CHECKING:
+    from rankguard._client.printer import Printer
 
 MAX_QUEUED_BATCHES = 65_536
 MAX_QUEUED_BYTES = 1 << 30  # one batch is always let in, whatever its size
 _LONG_QUEUE, _GATHER_FOR = 64, 0.002
+_RETURN_WAIT, _STUCK_WAIT = 8.0, 0.3  # for interrupted ranks; for word of others that are stuck
 
+_IDLE_WAIT = 1.0
 _SKIPPED = "an earlier batch failed, so this one ran nowhere; it can be sent again"
 
 
-class Batch(Future[list[Any]]):
-    """A future that tells the supervisor when its failure has been looked at."""
-
-    def __init__(self, connection: Connection, owner: set[Batch], weight: int) -> None:
-        super().__init__()
-        self.set_running_or_notify_cancel()  # a queued batch cannot be taken back
-        self.number = 0
-        self.weight = weight
-        self._connection = connection
-        self._owner = owner  # holds it until it has succeeded or been looked at
-
-    def result(self, timeout: float | None = None) -> list[Any]:
-        self.exception(timeout)
-        return super().result()
-
-    def wait(self, timeout: float | None = None) -> BaseException | None:
-        """Its exception, which does not count as looked at."""
-        if threading.current_thread() in self._connection.threads and not self.done():
-            raise RuntimeError("a batch's callback cannot wait for another batch")
-        return super().exception(timeout)
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        error = self.wait(timeout)
-        if error and self in self._owner:
-            self._owner.discard(self)
-            if isinstance(error, BatchError):
-                self._connection.tell("seen", self.number)
-        return error
-
-    def add_done_callback(self, fn: Callable[[Future[list[Any]]], object]) -> None:
-        def call(_: object) -> None:
-            self.exception()
-            try:
-                fn(self)
-            except (SystemExit, KeyboardInterrupt) as error:
-                if threading.current_thread() not in self._connection.threads:
-                    raise
-                # The base class logs this. The original would end the thread that we all wait on.
-                raise RuntimeError("a batch's callback cannot end the task") from error
-
-        super().add_done_callback(call)
-
-    def succeed(self, results: list[Any]) -> None:
-        self._owner.discard(self)
-        self.set_result(results)
-
-
 class Connection:
-    def __init__(self) -> None:
-        if not job.supervised:
-            raise RuntimeError(
-                "there is no rankguard job to connect to. "
-                "Start this program under one, for example: rankguard -n 4 python task.py"
-            )
-        if job.role != "task":
-            raise RuntimeError(
-                "only the task of a served job can connect; this process is a rank "
-                + ("of an --each job" if job.role == "each" else "or a helper")
-            )
-        self._spool = SpoolWriter()
-        self._socket, leaders_end = socket.socketpair()
-        self._socket.settimeout(None)
-        try:
-            with leaders_end:
-                fds = [self._spool.fd, leaders_end.fileno()]
-                self._channel = Channel("client", sys.version_info[:2], fds=fds)
-            self._id, refusal = self._channel.receive()
-        except OSError as error:
-            refusal = f"cannot reach this job's supervisor: {error}"
-        if refusal:
-            os.close(self._spool.fd)
-            self._socket.close()
-            raise RuntimeError(refusal)
-        self._board = attached().board
-        self._lock = threading.RLock()  # a signal handler may submit while it is held
-        self._room = threading.Condition(self._lock)
+    def __init__(self, way: Local | Remote, size: int, printer: Printer | None = None) -> None:
+        """Only a client that has attached has a printer."""
+        self.size, self.printer = size, printer
+        self.pool: Any = None
+        self.before_batch: Callable[[], object] = lambda: None
+        self.lock = threading.RLock()  # a signal handler may submit while it is held
+        self._way, self._room = way, threading.Condition(self.lock)
         self._pending: dict[int, Batch] = {}
-        self._weight = self._count = 0
-        self._last_failure = 0
+        self._weight = self._count = self._last_failure = self._answered = self._strays = 0
         self._lost: str | None = None
+        self._stuck: dict[int, str] = {}  # the hosts of ranks that an interrupt has not stopped
         self._path: list[str] = []
-        self.threads = [
-            threading.Thread(target=read, name="rankguard", daemon=True)
-            for read in (self._read_results, self._read_supervisor)
-        ]
-        for thread in self.threads:
-            thread.start()
+        self.threads: list[threading.Thread] = []
+        self.start(self._read_results)
+        self.start(self._read_supervisor)
+        _everyone.add(self)
 
-    def submit(self, call: object, owner: set[Batch]) -> Batch:
+    def start(self, work: Callable[[], object]) -> None:
+        self.threads.append(threading.Thread(target=work, name="rankguard", daemon=True))
+        self.threads[-1].start()
+
+    @property
+    def is_idle(self) -> bool:
+        """No rank is at work for this process, or will be in a moment."""
+        with self.lock:
+            self.before_batch()
+        deadline = time.monotonic() + _IDLE_WAIT
+        while self._answered < self._count and not self._lost and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return self._answered >= self._count or bool(self._lost)
+
+    def submit(
+        self,
+        call: object,
+        owner: set[Watched],
+        ranks: Sequence[int] | None = None,
+        items: Sequence[object] | None = None,
+    ) -> Batch:
+        """With `items`, each of the ranks also gets its own."""
         label, parts = parcel.pack(call)
-        batch = Batch(self, owner, sum(label) if isinstance(label, list) else len(label))
-        with self._lock:
+        parcels, labels, extras = [parts] if parts else [], [label], dict[str, Any]()
+        if ranks:
+            extras["ranks"] = ranks
+        if items is not None:
+            packed = [parcel.pack(item) for item in items]
+            labels += [label for label, _ in packed]
+            parcels += [parts for _, parts in packed if parts]
+            extras["items"] = dict(zip(ranks or range(self.size), labels[1:], strict=True))
+        if self.printer:
+            extras["printer"] = self.printer.expect()
+        weight = sum(sum(each) if isinstance(each, list) else len(each) for each in labels)
+        batch = Batch(self, owner, weight, ranks or range(self.size))
+        with self.lock:
             while self._is_full(batch) and threading.current_thread() not in self.threads:
                 self._room.wait()
             if self._lost:
                 raise WorldLost(self._lost)
+            if self._stuck:
+                raise self._stuck_error()
+            self.before_batch()
             path = None
             if sys.path != self._path:  # so that ranks find the modules beside the script
                 path = [os.path.abspath(entry) for entry in sys.path]
             batch.number = self._count = self._count + 1
-            message = (time.monotonic_ns(), batch.number, self._last_failure, path, label)
-            self._spool.append(message, parts)
-            self._board[QUEUED] += 1
+            batch.known_failure = self._last_failure
+            self._way.append((batch.number, self._last_failure, path, label, extras), parcels)
             if path is not None:
                 self._path = list(sys.path)
             self._pending[batch.number] = batch
             self._weight += batch.weight
             owner.add(batch)
-        # A full socket has rung the leader already, and its death is the supervisor's to report.
-        with contextlib.suppress(OSError):
-            self._socket.send(b"!", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
         return batch
 
     def tell(self, *message: object) -> None:
-        with self._lock, contextlib.suppress(OSError):
-            self._channel.send(*message)
+        with self.lock, contextlib.suppress(OSError):
+            self._way.channel.send(*message)
+
+    def report(self, error: BatchError) -> int:
+        """A failure that is no whole batch's. Returns the number under which the job knows it."""
+        with self.lock:
+            number = self._strays = self._strays - 1
+        self.tell("unreadable", number, error.rank, error.traceback)
+        vars(error)["_rankguard_batch"] = f"{self._way.id}.{number}"
+        return number
+
+    def interrupt(self) -> None:
+        """All batches so far. Raises if a rank does not come back."""
+        with self.lock:
+            number = self._last_failure = self._count
+            self.before_batch()
+            self.tell("interrupt", number)
+            self._room.wait_for(lambda: min(self._pending, default=inf) > number, _RETURN_WAIT)
+            if self._stuck:
+                raise self._stuck_error()
+
+    def heed_ctrl_c(self) -> None:
+        """In a task it is the whole job's, and the ranks stay up so that the task can save."""
+        if self.printer:
+            self.interrupt()
+
+    def close(self, reason: str) -> None:
+        if self not in _everyone:
+            return
+        _everyone.discard(self)
+        self._lose(reason)
+        for sock in self._way.sockets:
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+        for part in filter(None, (self.pool, self.printer)):
+            part.stop()
+        for thread in set(self.threads) - {threading.current_thread()}:
+            thread.join()
+        self._way.close()
 
     def abandon(self) -> None:
         """In a forked child: let go of what is the parent's, so that its exit is seen."""
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._lost = "this connection belongs to the parent process; connect again after a fork"
-        for sock in (self._socket, self._channel.socket):
-            os.close(sock.detach())
-        os.close(self._spool.fd)
+        self._way.close()
+        for part in filter(None, (self.pool, self.printer)):
+            part.abandon()
+        self.pool = self.printer = None
 
     def _is_full(self, batch: Batch) -> bool:
         return bool(self._pending and not self._lost) and (
@@ -166,7 +170,7 @@ class Connection:
         )
 
     def _take(self, number: int) -> Batch | None:
-        with self._lock:
+        with self.lock:
             if batch := self._pending.pop(number, None):
                 self._weight -= batch.weight
                 self._room.notify_all()
@@ -174,69 +178,112 @@ class Connection:
 
     def _read_results(self) -> None:
         # Not the socket's own file object, whose lock a forked child could inherit held.
-        with open(self._socket.fileno(), "rb", closefd=False) as stream:
+        with open(self._way.results.fileno(), "rb", closefd=False) as stream:
             try:
                 while at_hand := len(stream.peek()):
                     (length,) = parcel.LENGTH.unpack(stream.read(parcel.LENGTH.size))
                     number, labels = pickle.loads(stream.read(length))
-                    self._read_result(number, labels, stream)
+                    self._answered, self._stuck = number, {}
+                    if self.printer:
+                        self.printer.drain()
+                    if isinstance(labels, dict):
+                        self._read_result(number, labels, stream)
+                    elif labels:  # or it has failed, which the supervisor tells
+                        self._fail_interrupted(number, BatchError(*labels))
                     caught_up = at_hand == parcel.LENGTH.size + length
                     if caught_up and len(self._pending) > _LONG_QUEUE:
                         time.sleep(_GATHER_FOR)  # waking for each result would slow the ranks
             except (EOFError, OSError, pickle.UnpicklingError, struct.error):
                 return  # the supervisor says why
             except MemoryError:
-                self._lose("this process has no memory left for a batch's results")
+                self._lose("this process has no memory or descriptor left for a batch's results")
 
     def _read_result(self, number: int, labels: dict[int, Any], stream: BufferedReader) -> None:
-        large = {}
-        for rank in range(len(labels)):
-            if isinstance(labels[rank], list):
-                large[rank] = parcel.allocate(labels[rank])
-                if any(stream.readinto(p) < p.nbytes for p in parcel.pieces(large[rank])):
-                    raise EOFError
-        results: list[Any] = []
+        large = {
+            rank: self._read_parts(labels[rank], stream)
+            for rank in sorted(labels)
+            if not isinstance(labels[rank], bytes)
+        }
+        results: dict[int, Any] = {}
         try:
-            for rank in range(len(labels)):
-                results.append(parcel.unpack(labels[rank], large.get(rank, ())))
+            for rank in sorted(labels):
+                results[rank] = parcel.unpack(labels[rank], large.get(rank, ()))
         except BaseException:
             text = abridged(f"Its result cannot be rebuilt in the task:\n{traceback.format_exc()}")
-            self.tell("unreadable", number, len(results), text)
+            self.tell("unreadable", number, rank, text)
             return
         if batch := self._take(number):
             if labels:
-                batch.succeed(results)
+                batch.succeed([results[rank] for rank in batch.ranks])
             else:
                 batch.set_exception(BatchSkipped(_SKIPPED))
+
+    def _read_parts(self, label: Any, stream: BufferedReader) -> list[memoryview]:
+        """They follow the message or, if the label is a tuple, are in a file."""
+        if isinstance(label, list):
+            parts = parcel.allocate(label)
+            if any(stream.readinto(piece) < piece.nbytes for piece in parcel.pieces(parts)):
+                raise EOFError
+            return parts
+        assert isinstance(self._way, Local)
+        data, fds, _, _ = socket.recv_fds(self._way.files, 1, 1)
+        if not fds:
+            raise MemoryError if data else EOFError
+        try:
+            return shared.parts(fds[0], 0, label[0])
+        finally:
+            os.close(fds[0])
 
     def _read_supervisor(self) -> None:
         try:
             while True:
-                match self._channel.receive():
+                match self._way.channel.receive():
                     case ["failed", number, rank, host, text, skips]:
+                        if self.printer:
+                            self.printer.drain()
                         self._fail(number, BatchError(rank, host, text), skips)
+                    case ["stuck", number, rank, host] if number > self._answered:
+                        if not self._stuck:
+                            threading.Timer(_STUCK_WAIT, self._give_up).start()
+                        self._stuck = self._stuck | {rank: host}
                     case ["lost", reason]:
                         self._lose(reason)
         except OSError:
             self._lose("this job's supervisor is gone")
 
-    def _fail(self, number: int, error: BatchError, skips: bool) -> None:
-        with self._lock:
+    def _stuck_error(self) -> BatchError:
+        (rank, host), *others = sorted(self._stuck.items())
+        more = "".join(f", nor has rank {other} on {where}" for other, where in others[:7])
+        words = f"Rank {rank} on {host} has not come back from the interrupt{more}."
+        return BatchError(rank, host, f"{words} Such a rank is usually in C code; see restart().")
+
+    def _give_up(self) -> None:
+        with self.lock:
+            error, first = self._stuck and self._stuck_error(), min(self._pending, default=0)
+        if isinstance(error, BatchError):
+            self._fail_interrupted(first, error)
+
+    def _fail_interrupted(self, number: int, error: BatchError) -> None:
+        """That was asked for, so nobody need look at it."""
+        if batch := self._pending.get(number):
+            batch.owner.discard(batch)
+        self._fail(number, error, skips=True, is_the_jobs=False)
+
+    def _fail(self, number: int, error: BatchError, skips: bool, is_the_jobs: bool = True) -> None:
+        with self.lock:
             # The leader skips just the batches that were sent before this is set.
             self._last_failure = max(self._last_failure, number)
-            failed = self._take(number)
-            behind = [
-                self._take(later) for later in list(self._pending) if skips and later > number
-            ]
+            failed, later = self._take(number), list(self._pending.values()) if skips else []
+            behind = [self._take(b.number) for b in later if b.known_failure < number < b.number]
         for batch in filter(None, (failed, *behind)):
             exception = error if batch is failed else BatchSkipped(_SKIPPED)
-            # If it ends the task, the start-up hook names the batch as the cause.
-            vars(exception)["_rankguard_batch"] = f"{self._id}.{number}"
+            if is_the_jobs:  # if it ends the task, the start-up hook names the batch as the cause
+                vars(exception)["_rankguard_batch"] = f"{self._way.id}.{number}"
             batch.set_exception(exception)
 
     def _lose(self, reason: str) -> None:
-        with self._lock:
-            self._lost = self._lost or reason
+        with self.lock:
+            self._lost, self._stuck = self._lost or reason, {}
             batches = [self._take(number) for number in list(self._pending)]
         for batch in filter(None, batches):
             batch.set_exception(WorldLost(self._lost))
@@ -244,19 +291,30 @@ class Connection:
 
 _lock = threading.Lock()
 _current: Connection | None = None
+_everyone: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
-def shared() -> Connection:
+def of_task() -> Connection:
     global _current
+    if not job.supervised:
+        raise RuntimeError(
+            "there is no rankguard job to connect to. Start this program under one, for example: "
+            "rankguard -n 4 python task.py. Or call rankguard.start(4)."
+        )
+    if job.role != "task":
+        raise RuntimeError(
+            "only the task of a served job can connect; this process is a rank "
+            + ("of an --each job" if job.role == "each" else "or a helper")
+        )
     with _lock:
-        _current = _current or Connection()
+        _current = _current or Connection(Local(), job.size())
         return _current
 
 
 def _after_fork() -> None:
     global _current, _lock
-    if _current:
-        _current.abandon()
+    while _everyone:
+        _everyone.pop().abandon()
     _current, _lock = None, threading.Lock()
 
 

@@ -1,38 +1,53 @@
-"""What the task holds of the world."""
+"""What the task, or a client that has attached, holds of the world."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+import atexit
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from rankguard._client import connection
+from rankguard._client.futures import Watched
 from rankguard._errors import BatchSkipped
-from rankguard._wire import job
+
+if TYPE_CHECKING:
+    from rankguard._client.held import Attached
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def connect() -> World:
-    """Connect to the ranks of the job that started this program."""
-    return World()
+def connect(job: str | int | None = None) -> World:
+    """Connect to the ranks of the job that started this program, or of one that has --hold."""
+    if job is None:
+        return World()
+    from rankguard._client.held import Attached
+
+    return World(Attached(str(job)))
 
 
-class World:
-    """Runs functions on every rank. Any thread may call it; the ranks outlive it."""
+def start(ranks: int | None = None, *, launcher: Sequence[str] | None = None) -> World:
+    """Start a world on this machine, or with a launcher. It ends with its block or this process."""
+    from rankguard._client.held import Owned
 
-    __module__ = "rankguard"
+    if (ranks is None) == (not launcher) or isinstance(launcher, str):
+        raise TypeError('give either a number of ranks, or a list such as launcher=["srun", "-n8"]')
+    world = World(Owned(list(launcher or ["-n", str(operator.index(ranks or 0))])))
+    atexit.register(world._leave, os.getpid())
+    return world
 
-    def __init__(self) -> None:
-        self._connection = connection.shared()
-        self._open: set[connection.Batch] = set()  # running, or failed and not looked at
-        self._closed = False
+
+class _Verbs:
+    _ranks: list[int] | None = None
+    _world: World
 
     @property
     def size(self) -> int:
         """The number of ranks."""
-        return job.size()
+        return len(self._ranks) if self._ranks else self._world._connection.size
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
         """Call `function` once on every rank, and return the results in rank order."""
@@ -42,24 +57,116 @@ class World:
         self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Future[list[T]]:
         """Queue such a call, with the arguments as they are now. Waits while the queue is full."""
-        if self._closed:
-            raise RuntimeError("this connection is closed; call rankguard.connect() again")
-        if not callable(function):
-            raise TypeError(f"a batch needs a function, not {type(function).__name__}")
-        return self._connection.submit((function, args, kwargs), self._open)
+        world = self._world
+        return world._checked(function).submit((function, args, kwargs), world._open, self._ranks)
+
+    def scatter(
+        self, function: Callable[..., T], items: Iterable[Any], /, *args: Any, **kwargs: Any
+    ) -> list[T]:
+        """Call `function(item, *args, **kwargs)` on every rank, each with its own item."""
+        from itertools import islice
+
+        world, size = self._world, self.size
+        shares = list(islice(items, size + 1))
+        if len(shares) != size:
+            count = "more" if len(shares) > size else len(shares)
+            raise ValueError(f"scatter needs one item for each of {size} ranks, and has {count}")
+        call = function, args, kwargs
+        batch = world._checked(function).submit(call, world._open, self._ranks, shares)
+        results: list[T] = batch.result()
+        return results
+
+
+class _View(_Verbs):
+    """Some of a world's ranks, in the order in which they were named."""
+
+    def __init__(self, world: World, ranks: list[int]) -> None:
+        self._world, self._ranks = world, ranks
+
+
+class World(_Verbs):
+    """Runs functions on every rank. Any thread may call it."""
+
+    __module__ = "rankguard"
+
+    def __init__(self, _held: Attached | None = None) -> None:
+        self._world, self._held = self, _held
+        self._connection = _held.connect() if _held else connection.of_task()
+        self._open: set[Watched] = set()  # running, or failed and not looked at
+        self._closed = False
+
+    def on(self, ranks: int | Iterable[int]) -> _View:
+        """A view with `run`, `submit` and `scatter` for these ranks only."""
+        chosen = list(map(operator.index, ranks if isinstance(ranks, Iterable) else [ranks]))
+        if not chosen or len(set(chosen) & set(range(self.size))) < len(chosen):
+            raise ValueError(f"expected different ranks from 0 to {self.size - 1}, not {chosen}")
+        return _View(self, chosen)
+
+    def map(
+        self,
+        function: Callable[..., T],
+        /,
+        *iterables: Iterable[Any],
+        chunksize: int = 1,
+        progress: bool = False,
+    ) -> Iterator[T]:
+        """As Python's own, with each chunk of items going to whichever rank is free."""
+        from rankguard._client import mapping
+
+        if not iterables:
+            raise TypeError("map needs at least one iterable")
+        if operator.index(chunksize) < 1:
+            raise ValueError("chunksize must be at least 1")
+        return mapping.start(self._checked(function), function, iterables, chunksize, progress)
+
+    def executor(self) -> Executor:
+        """Each of its calls goes to whichever rank is free."""
+        from rankguard._client.executor import Executor
+
+        return Executor(self._checked, self._open)
+
+    def interrupt(self) -> None:
+        """Raise KeyboardInterrupt in this process's running batch, and drop those behind it."""
+        self._connection.interrupt()
+
+    def restart(self) -> None:
+        """Replace the ranks with fresh ones, whatever they are doing. Their state is lost."""
+        if not self._held:
+            raise RuntimeError("only a world from start() or connect(job=...) can be restarted")
+        self._checked().close("the world has been restarted")
+        self._open.clear()
+        self._connection = self._held.connect(is_renewed=True)
 
     def close(self) -> None:
         """Wait for this connection's batches, and raise a failure that nobody has looked at."""
         self._closed = True
-        for batch in sorted(self._open.copy(), key=lambda batch: batch.number):
-            error = batch.wait()  # a callback or another thread may yet look
-            if error and batch in self._open and not isinstance(error, BatchSkipped):
-                batch.result()
+        try:
+            for future in sorted(self._open.copy(), key=lambda future: future.number):
+                try:
+                    error = future.wait()  # a callback or another thread may yet look
+                except CancelledError:
+                    continue
+                if error and future in self._open and not isinstance(error, BatchSkipped):
+                    future.result()
+        finally:
+            self._leave(os.getpid())
 
     def __enter__(self) -> World:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is None:
-            self.close()
+        self.close() if kind is None else self._leave(os.getpid())
+
+    def _checked(self, function: object = int) -> connection.Connection:
+        if self._closed:
+            raise RuntimeError("this connection is closed; call rankguard.connect() again")
+        if not callable(function):
+            raise TypeError(f"a batch needs a function, not {type(function).__name__}")
+        return self._connection
+
+    def _leave(self, owner: int) -> None:
         self._closed = True
+        if self._held and owner == os.getpid():
+            is_idle = self._connection.is_idle
+            self._connection.close("this connection is closed")
+            self._held.end(is_orderly=is_idle)

@@ -12,14 +12,14 @@ from rankguard._wire.channel import Channel
 
 
 class Attachment:
-    def __init__(self, purpose: str) -> None:
+    def __init__(self, purpose: str, at: tuple[str, str] | None = None) -> None:
         self.channel: Channel | None = None
         self.exit_every_steps = 0
         self._lock = _thread.RLock()  # a signal handler may call in while it is held
         self._term: Channel | None = None
         try:
-            if job.supervised:
-                channel = Channel(purpose, job.role)
+            if job.supervised or at:
+                channel = Channel(purpose, "task" if at else job.role, at=at)
                 (self.exit_every_steps,) = channel.receive()
                 self.channel = channel
         except OSError:  # the variable has outlived its job

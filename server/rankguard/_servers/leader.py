@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import socket
 import time
 
-from rankguard._servers.rank import DONE, RAISED, Rank
-from rankguard._wire import parcel
+from rankguard._servers.rank import DONE, INTERRUPTED, RAISED, Rank
+from rankguard._wire import parcel, shared
 from rankguard._wire.board import BUSY, QUEUED
 from rankguard._wire.spool import SpoolReader
 
@@ -22,8 +23,12 @@ if TYPE_CHECKING:
 class _Client:
     """One process of the task. It stays until it has hung up and its spool is empty."""
 
-    def __init__(self, number: int, spool: int, sock: int) -> None:
-        self.number = number
+    def __init__(self, number: int, terms: dict[str, bool], fds: list[int]) -> None:
+        """A client of the first release has no terms, and no socket for files."""
+        self.number, self.terms = number, terms
+        spool, sock = fds.pop(0), fds.pop(0)
+        self.files = socket.socket(fileno=fds.pop(0) if terms else os.dup(sock))
+        self.files.settimeout(None)
         self.spool = SpoolReader(spool)
         self.socket = socket.socket(fileno=sock)
         self.socket.settimeout(None)
@@ -37,6 +42,20 @@ class _Client:
             self.socket.sendall(data, socket.MSG_NOSIGNAL)
         except OSError:  # it has exited; its batches still run
             pass
+
+    def take_file(self, number: int) -> int:
+        """An earlier one is of a batch that was skipped, or whose `submit` was cut short."""
+        while True:
+            data, (fd,), _, _ = socket.recv_fds(self.files, parcel.LENGTH.size, 1)
+            if data == parcel.LENGTH.pack(number):
+                os.set_inheritable(fd, False)
+                return fd
+            os.close(fd)
+
+    def close(self) -> None:
+        self.spool.close()
+        self.socket.close()
+        self.files.close()
 
 
 class Leader:
@@ -89,10 +108,10 @@ class Leader:
 
     def _obey(self, order: list[Any]) -> None:
         match order:
-            case ["client", number]:
-                spool, sock = self._channel.fds.pop(0), self._channel.fds.pop(0)
-                self._clients[sock] = _Client(number, spool, sock)
-                self._poller.register(sock, select.POLLIN)
+            case ["client", number, terms]:
+                client = _Client(number, terms, self._channel.fds)
+                self._clients[client.socket.fileno()] = client
+                self._poller.register(client.socket, select.POLLIN)
             case ["drain"]:
                 self._draining = True
             case ["stop"]:
@@ -107,56 +126,102 @@ class Leader:
                     first = client
             elif not client.connected:
                 del self._clients[client.socket.fileno()]
-                client.spool.close()
-                client.socket.close()
+                client.close()
         return first
 
     def _serve(self, client: _Client) -> None:
-        submitted, number, known_failure, path, label = client.spool.peek()
+        submitted, number, known_failure, path, label, *more = client.spool.peek()
+        extras, is_in_file = more or ({}, False)
+        file = client.take_file(number) if is_in_file else None
         client.path = path or client.path
-        if known_failure < client.failed or submitted < client.skip_before:
+        try:
+            if known_failure < client.failed or submitted < client.skip_before:
+                client.spool.finish()
+                client.send(parcel.frame((number, {})))
+                return
+            if extras or isinstance(label, list):
+                file = self._lay_out(client, label, extras, file)
             client.spool.finish()
-            client.send(parcel.frame((number, {})))
-            return
-        batch = f"{client.number}.{number}"
-        path, client.path = client.path, None
-        self._rank.tree.send_down("run", batch, path, label)
-        outcome, mine = self._rank.call(batch, path, label, client.spool.read_into)
-        client.spool.finish()
-        client.spool.peek()  # while the other ranks are still busy
-        outcome, labels = self._rank.gather(outcome, mine)
-        if outcome == DONE:
-            client.send(parcel.frame((number, labels)))
-            if list in map(type, labels.values()):
-                self._collect(client, labels)
-            return
-        self._rank.attachment.tell("drained", batch)
-        if outcome == RAISED:
-            client.failed = number
-            for other in self._clients.values():
-                if other is not client:
-                    other.skip_before = time.monotonic_ns()
+            path, client.path = client.path, None
+            outcome, labels = self._rank.run((client.number, number), path, label, extras)
+            if outcome != DONE:
+                self._settle(client, number, outcome, labels)
+            elif set(map(type, labels.values())) == {bytes}:
+                client.send(parcel.frame((number, labels)))
+            else:
+                self._collect(client, number, labels)
+        finally:
+            if file is not None:
+                os.close(file)
 
-    def _collect(self, client: _Client, labels: dict[int, Label]) -> None:
-        """Pass on the parts of large results, in rank order."""
-        large = sorted((rank, label) for rank, label in labels.items() if isinstance(label, list))
-        self._rank.tree.send_down("collect")
-        (room,) = parcel.allocate([min(parcel.PIECE, max(max(sizes) for _, sizes in large))])
-        for piece in parcel.pieces(self._rank.result):
+    def _lay_out(
+        self, client: _Client, label: Label, extras: dict[str, Any], file: int | None
+    ) -> int | None:
+        """Returns the file with the batch's large parcels, and tells `extras` where they are."""
+        items, large, end = extras.get("items", {}), [], 0
+        for rank, sizes in [(None, label), *items.items()]:
+            if rank is not None:
+                items[rank] = sizes, end
+            if isinstance(sizes, list):
+                large.append((end, sizes))
+                end += shared.span(sizes)
+        if large and file is None:
+            file = shared.create(end)
+            for start, sizes in large:
+                for piece in parcel.pieces(shared.parts(file, start, sizes, to_fill=True)):
+                    client.spool.read_into(piece)
+                    self._rank.advance()
+        if file is not None:
+            extras["file"] = shared.handle(file)
+        return file
+
+    def _settle(self, client: _Client, number: int, outcome: int, labels: dict[int, Any]) -> None:
+        """Every rank has come back from a batch that failed."""
+        halts = sorted(each for each in labels.values() if type(each) is tuple and len(each) == 3)
+        if not halts or b"" in labels.values():
+            self._rank.attachment.tell("drained", f"{client.number}.{number}")
+        if client.terms:
+            client.send(parcel.frame((number, halts and halts[0])))
+        if outcome in (RAISED, INTERRUPTED):
+            client.failed = number
+        for other in self._clients.values() if outcome == RAISED else ():
+            if other is not client:
+                other.skip_before = time.monotonic_ns()
+
+    def _collect(self, client: _Client, number: int, labels: dict[int, Any]) -> None:
+        """Pass on large results, in rank order: a file if the client can have it, or its parts."""
+        files = {}
+        for rank, label in labels.items():
+            if isinstance(label, tuple):
+                labels[rank] = label[0]
+                with contextlib.suppress(OSError):
+                    if client.terms.get("takes_files"):
+                        files[rank], labels[rank] = shared.borrow(*label[1]), label
+        streamed = {rank for rank, label in labels.items() if isinstance(label, list)}
+        self._rank.tree.send_down("collect", streamed)
+        client.send(parcel.frame((number, labels)))
+        for rank in sorted(streamed | files.keys()):
+            if rank in streamed:
+                self._stream(client, rank, labels[rank])
+                continue
+            with contextlib.suppress(OSError):
+                socket.send_fds(client.files, [b"!"], [files[rank]])
+            os.close(files[rank])
+        self._rank.drop_result()
+
+    def _stream(self, client: _Client, rank: int, sizes: list[int]) -> None:
+        pieces = parcel.pieces(self._rank.result)
+        if rank:
+            (room,) = parcel.allocate([min(parcel.PIECE, max(sizes))])
+            pieces = (room[: size - at] for size in sizes for at in range(0, size, parcel.PIECE))
+        for piece in pieces:
+            if rank:
+                self._rank.comm.Recv(piece, rank)
             client.send(piece)
             self._rank.advance()
-        self._rank.result = []
-        for rank, sizes in large:
-            for size in sizes if rank else ():
-                for start in range(0, size, parcel.PIECE):
-                    piece = room[: size - start]
-                    self._rank.comm.Recv(piece, rank)
-                    client.send(piece)
-                    self._rank.advance()
 
     def abandon(self) -> None:
         """In a child that a batch forked: a spool must not outlive its batches."""
         for client in self._clients.values():
-            client.spool.close()
-            os.close(client.socket.detach())
+            client.close()
         self._clients = {}

@@ -76,3 +76,14 @@ class Tree:
         data = pickle.dumps((verb, details), 5)
         for child in self.children:
             child.send(data)
+
+    def send_shares(self, details: tuple[object, ...], extras: dict[str, Any]) -> None:
+        """A batch whose items each go only towards their own rank."""
+        shares: dict[int, dict[int, object]] = {child.rank: {} for child in self.children}
+        for rank, item in extras["items"].items():
+            above = rank
+            while above and above not in shares:
+                above = (above - 1) // FAN_OUT
+            shares.get(above, {})[rank] = item
+        for child in self.children:
+            child.send(pickle.dumps(("run", (*details, extras | {"items": shares[child.rank]})), 5))

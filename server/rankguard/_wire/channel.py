@@ -27,20 +27,35 @@ def abridged(text: str) -> str:
 class Channel:
     """Callers on several threads take turns by a lock of their own."""
 
-    def __init__(self, purpose: str, *details: object, fds: Sequence[int] = ()) -> None:
+    def __init__(
+        self,
+        purpose: str,
+        *details: object,
+        fds: Sequence[int] = (),
+        at: tuple[str, str] | None = None,
+    ) -> None:
+        """`at` is the supervisor's address and token, for a process that it has not started."""
+        address, token = at or (job.address, job.token)
         self.socket = socket.socket(socket.AF_UNIX)
         self.fds: list[int] = []
         self._buffer = b""
         try:
             self.socket.settimeout(None)  # whatever default the program has set
-            self.socket.connect("\0" + job.address)
+            self.socket.connect("\0" + address)
             if not peer.is_us(self.socket):
                 raise ConnectionRefusedError("the supervisor's socket belongs to another user")
-            hello = json.dumps([job.token, purpose, *details]) + "\n"
+            hello = json.dumps([token, purpose, *details]) + "\n"
             socket.send_fds(self.socket, [hello.encode()], fds)
         except OSError:
             self.socket.close()
             raise
+
+    @classmethod
+    def over(cls, sock: socket.socket) -> Channel:
+        """On a socket to someone who passes the messages on."""
+        channel = cls.__new__(cls)
+        channel.socket, channel.fds, channel._buffer = sock, [], b""
+        return channel
 
     def send(self, *message: object) -> None:
         self.socket.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)

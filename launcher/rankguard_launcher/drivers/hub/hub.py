@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from rankguard_launcher.drivers.hub.holding import Holding
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
 from rankguard_launcher.model import protocol as p
@@ -31,7 +32,7 @@ from rankguard_launcher.system.runtime import Runtime
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 _OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
-_OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped)
+_OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped, p.Held)
 
 
 class Hub:
@@ -50,6 +51,7 @@ class Hub:
         self._tracker = mlflow.Tracker(runtime, self.record)
         self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
         self._inquiries: Inquiries
+        self._holding = Holding(runtime, self.run, self.post)
         self._events: Messages = []
         self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
         self._master_addr = ""
@@ -114,6 +116,9 @@ class Hub:
         if isinstance(event, p.Snapshot):
             self._inquiries.hear(rank, event)
             return True
+        if isinstance(event, p.Held):
+            self._holding.hear(event)
+            return True
         if isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
@@ -164,7 +169,8 @@ class Hub:
             case stages.EndAttempt(verdict, attempt):
                 self._end_attempt(verdict, attempt)
                 self.record.write()
-                self.runtime.say(summary.headline(verdict.causes[0]))
+                for cause in verdict.causes[:1]:
+                    self.runtime.say(summary.headline(cause))
             case stages.Vet(host):
                 self._kill_errand = self.vet(
                     host, lambda why: self._errand_ends(stages.Vetted(why))
@@ -190,7 +196,8 @@ class Hub:
             self.record.restart()
             which = f"restart {restarts - self.run.regroupings} of {self.settings.max_restarts}"
             hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
-            self.runtime.say(f"starting a fresh world: {hosts if is_regrouping else which}")
+            which = which if not is_regrouping else hosts if self.run.form.nodes else "as asked"
+            self.runtime.say(f"starting a fresh world: {which}")
         if ranks_stay:
             self._job["attempt"] = restarts + 1
         else:
@@ -259,6 +266,8 @@ class Hub:
         match message:
             case p.Query():
                 self._inquiries.view(message, link.send)
+            case p.Locate():
+                self._holding.locate(link, message)
             case p.Noticed() | p.Signalled():
                 self.post(stages.StopCommand())
                 self.post(message)

@@ -66,7 +66,7 @@ class Processes:
         parts = self.children, self._world, activity, self._progress, collectives
         self._surveyor = Surveyor(Subject(runtime, place, *parts, job["flight"]), send)
         self._has_own_server = has_own_server(settings, place.rank)
-        self._serving = Serving(self._has_own_server, send)
+        self._serving = Serving(self._loop, self._has_own_server, send)
         self._probe: Any = None
         self._tidy: Callable[[], object] = lambda: None
         self._hook = HookReports(runtime, settings, self.children, self._world, send)
@@ -127,6 +127,10 @@ class Processes:
                 self._runtime.children.reap()
             case p.FailBatch():
                 self._serving.fail(order)
+            case p.Interrupt():
+                self._serving.interrupt(order)
+            case p.Unyielding():
+                self._serving.name_unyielding(order)
             case p.LoseWorld(reason):
                 self._serving.lose(reason)
             case p.Drain():
@@ -266,7 +270,7 @@ class Processes:
 
     def _attach_server(self, link: Link, pid: int, role: str) -> None:
         self._activity.attach(link, pid, role, self._hear_server)
-        self._serving.attach_server(link)
+        self._serving.attach_server(link, self._activity.programs[-1])
 
     def _hear_server(self, message: Any) -> None:
         match message:

@@ -4,12 +4,23 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from rankguard._wire import board
+from rankguard_launcher.drivers.rank.activity import Program
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.loop import Loop
+
+_INTERRUPT_WAIT = 3.0  # for a rank to leave its batch's function
 
 
 class Serving:
-    def __init__(self, has_own_server: bool, send: Callable[[p.Message], object]) -> None:
+    def __init__(
+        self, loop: Loop, has_own_server: bool, send: Callable[[p.Message], object]
+    ) -> None:
+        self._loop, self._is_ready = loop, False
+        self._program: Program | None = None
+        self._guests: set[int] = set()  # clients that have attached to a held world
         self._has_own_server, self._send = has_own_server, send
         self._server: Link | None = None
         self._for_server: list[tuple[list[Any], list[int]]] = []
@@ -18,8 +29,8 @@ class Serving:
         self._count = 0
         self._lost: str | None = None
 
-    def attach_server(self, link: Link) -> None:
-        self._server = link
+    def attach_server(self, link: Link, program: Program) -> None:
+        self._server, self._program = link, program
         self._flush()
 
     def proceed(self) -> None:
@@ -27,14 +38,18 @@ class Serving:
         self._proceeds += 1
         self._flush()
 
-    def attach_client(self, link: Link, _: int, version: list[int]) -> None:
+    def attach_client(
+        self, link: Link, _: int, version: list[int], terms: dict[str, bool] | None = None
+    ) -> None:
         self._count = number = self._count + 1
         if refusal := self._refusal(version):
             link.send([0, refusal])
             return
         fds, link.fds = link.fds, []
         self._send(p.Connected())
-        self._tell_server(["client", number], fds)
+        self._tell_server(["client", number, terms or {}], fds)
+        if terms and terms["is_guest"]:
+            self._guests.add(number)
         self._clients[number] = link
         link.on_message = lambda message: self._hear_client(number, message)
         link.on_close = lambda: self._clients.pop(number)
@@ -47,6 +62,7 @@ class Serving:
             case ["initialized"]:
                 self._send(p.Initialized())
             case ["ready"]:
+                self._is_ready = True
                 self._send(p.Ready())
             case ["failed", batch, traceback, skips]:
                 self._send(p.BatchFailed(batch, traceback, skips))
@@ -67,6 +83,25 @@ class Serving:
         client, number = map(int, order.batch.split("."))
         if link := self._clients.get(client):
             link.send(["failed", number, order.rank, order.host, order.traceback, order.skips])
+        if client in self._guests:  # a person may look hours later, or may have left
+            self._send(p.BatchSeen(order.batch))
+
+    def interrupt(self, order: p.Interrupt) -> None:
+        def check() -> None:
+            if not server.closed and (number := board.interrupted(program.board)):
+                self._send(p.Unyielding(order.client, number))
+
+        if not (self._server and self._program) or self._server.closed:
+            return
+        server, program = self._server, self._program
+        program.board[board.INTERRUPT] = board.code(order.client, order.number)
+        if self._is_ready and (process := procfs.find(program.pid)):
+            process.send(board.INTERRUPTING)
+            self._loop.later(_INTERRUPT_WAIT, check)
+
+    def name_unyielding(self, order: p.Unyielding) -> None:
+        if link := self._clients.get(order.client):
+            link.send(["stuck", order.number, order.rank, order.host])
 
     def lose(self, reason: str) -> None:
         self._lost = self._lost or reason
@@ -96,6 +131,10 @@ class Serving:
         match message:
             case ["seen", number]:
                 self._send(p.BatchSeen(f"{client}.{number}"))
+            case ["interrupt", number]:
+                self._send(p.Interrupt(client, number))
+            case ["held", ticket]:
+                self._send(p.Held(ticket))
             case ["unreadable", number, rank, traceback]:
                 self._send(p.BatchFailed(f"{client}.{number}", traceback, False, rank))
                 self._send(p.BatchDrained(f"{client}.{number}"))

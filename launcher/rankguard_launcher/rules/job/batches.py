@@ -62,6 +62,11 @@ class Batches:
         return [batch for batch in self._open.values() if batch.cause]
 
 
+def is_of_a_pool(name: str | None) -> bool:
+    """An item of `map`, or an executor's call. It has no other ranks to wait for."""
+    return ".-" in (name or "")
+
+
 def _exception_line(traceback: str) -> str:
     """The line that names the last exception: the first one after the last frame."""
     lines = traceback.rstrip().split("\n")

@@ -4,7 +4,7 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
-from rankguard_launcher.rules.job import blaming, ending, rollcall, stages
+from rankguard_launcher.rules.job import batches, blaming, ending, rollcall, stages
 from rankguard_launcher.rules.job.state import State
 
 
@@ -40,7 +40,7 @@ def task_ended(job: State, rank: int, end: p.Ended) -> None:
         _await_roll_call(job)
     elif job.findings.has(v.RANK_DIED, v.NODE_LOST):
         ending.begin(job)
-    elif end.code and job.batches.unsettled():
+    elif end.code and (job.batches.unsettled() or batches.is_of_a_pool(end.batch)):
         _await_roll_call(job)  # the batch may have failed because a rank is dying
     else:
         _drain(job)
@@ -109,6 +109,14 @@ def batch_drained(job: State, _: int, event: p.BatchDrained) -> None:
 
 def batch_seen(job: State, _: int, event: p.BatchSeen) -> None:
     job.batches.get(event.batch).seen = True
+
+
+def interrupt(job: State, _: int, event: p.Interrupt) -> None:
+    job.order(event)
+
+
+def name_unyielding(job: State, rank: int, event: p.Unyielding) -> None:
+    job.order(event.replace(rank=rank, host=job.roster.host(rank) or ""), 0)
 
 
 def blame_late_batches(job: State, *_: object) -> None:

@@ -65,6 +65,8 @@ on(p.Ended,          {STOPPING | ENDING: serving.helper_ended,
 on(p.BatchFailed,    {LIVE: serving.batch_failed, ENDING: nothing})
 on(p.BatchDrained,   {ALWAYS: serving.batch_drained})
 on(p.BatchSeen,      {ALWAYS: serving.batch_seen})
+on(p.Interrupt,      {STARTED: serving.interrupt, JOINING | ENDING: nothing})
+on(p.Unyielding,     {STARTED: serving.name_unyielding, JOINING | ENDING: nothing})
 on(p.Idle,           {WINDING_DOWN: serving.drained, ALWAYS - WINDING_DOWN: nothing})
 
 # Signals and notices

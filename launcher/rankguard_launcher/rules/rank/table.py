@@ -63,7 +63,7 @@ from_hub(p.Again,         {CLEARED: moves.stay, ALWAYS - CLEARED: nothing})
 for kind in p.Watch, p.StopServers:
     from_hub(kind,        {WORKING: moves.do, ALWAYS - WORKING: nothing})
 for order in (p.Proceed, p.Relay, p.Phases, p.Release, p.RollCall, p.Survey,
-              p.FailBatch, p.LoseWorld, p.Drain):
+              p.FailBatch, p.LoseWorld, p.Drain, p.Interrupt, p.Unyielding):
     from_hub(order,       {LINKED: moves.do, CALLING | ALONE: nothing})
 
 # Signals to this supervisor. Lost means that its guard was killed.
@@ -89,7 +89,7 @@ from_here(p.Clean,        {CLEARING: moves.report_clean,
 for event in (p.Dialled, p.Initialized, p.Ready, p.Failing, p.Concluded, p.Outlived,
               p.Waiting, p.Present, p.Connected, p.BatchFailed, p.BatchDrained, p.BatchSeen,
               p.Idle, p.Frozen, p.Heeded, p.Progress, p.Phases, p.Finishing, p.Snapshot,
-              p.Grouped, p.Imported, p.Trouble, p.Cold):
+              p.Grouped, p.Imported, p.Trouble, p.Cold, p.Interrupt, p.Unyielding, p.Held):
     from_here(event,      {LINKED: moves.report, CALLING | ALONE: nothing})
 
 # Deadlines; rank.py says when each passes

@@ -4,6 +4,8 @@ Either the launcher is run anew, on hosts that hosts.py has chosen, or the super
 is the only way inside a launcher, and it is what lets a standby outlive an attempt.
 """
 
+import signal
+
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
@@ -11,6 +13,12 @@ from rankguard_launcher.rules.run import moves, muster, stages
 from rankguard_launcher.rules.run.state import State
 
 _IN_FRONT = "Put rankguard in front of the launcher."
+
+
+def renew(run: State, *_: object) -> None:
+    """The ranks are killed, and the next attempt counts as no restart."""
+    run.is_renewing = True
+    moves.to_job(run, HUB, p.Signalled(signal.SIGKILL, again=True, why="restart() was called"))
 
 
 def end_attempt(run: State, launcher_runs: bool) -> None:
@@ -37,11 +45,12 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
 
 
 def _is_due(run: State) -> bool:
-    run.is_regrouping = muster.has_made_room(run) or muster.has_lost_a_host(run)
+    is_asked_for = muster.has_made_room(run) or (run.is_renewing and not run.job.findings.left)
+    run.is_regrouping = is_asked_for or muster.has_lost_a_host(run)
     has_more = run.restarts - run.regroupings < run.settings.max_restarts
     if run.is_told_to_stop or not (has_more or run.is_regrouping):
         return False
-    if muster.has_made_room(run):
+    if is_asked_for:
         return True
     if not run.policy.may_help(run.job):
         return False

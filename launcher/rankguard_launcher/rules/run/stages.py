@@ -107,6 +107,10 @@ class Disagreed(Message):
     why: str
 
 
+class Renew(Message):
+    """A client of a held world has called restart()."""
+
+
 class TimeToGrow(Message):
     pass
 

@@ -54,7 +54,7 @@ class State:
         self.job = Job(settings, form.size, form.machine, form.in_front, self.now)
         self.contact = Contact(settings, form.machine, form.in_front, self.now)
         self.job.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
-        self.is_judged = self.is_growing = self.is_regrouping = False
+        self.is_judged = self.is_growing = self.is_renewing = self.is_regrouping = False
         self.noted: object = None
         self.so_far: VerdictSoFar | None = None
 

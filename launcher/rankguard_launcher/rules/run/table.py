@@ -46,6 +46,7 @@ on(p.Noticed,             {PREPARING | GATHERING | ATTEMPTING: moves.stop_job,
                            RECORDING | REQUEUEING: nothing})
 on(p.Paused,              {ALWAYS: moves.suspend})
 on(stages.StopCommand,    {ALWAYS: moves.note_stop_command})
+on(stages.Renew,          {ATTEMPTING: restarts.renew, ALWAYS - ATTEMPTING: nothing})
 on(stages.TimeLeft,       {ALWAYS: moves.time_margin})
 
 # From stage to stage

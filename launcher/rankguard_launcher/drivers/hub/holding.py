@@ -1,0 +1,49 @@
+"""A job with --hold: telling clients where its world is, renewing it, and ending with its owner."""
+
+import signal
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run.run import Run
+from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.runtime import Runtime
+
+
+class Holding:
+    def __init__(self, runtime: Runtime, run: Run, post: Callable[[p.Message], object]) -> None:
+        self._runtime, self._run, self._post = runtime, run, post
+        self._ticket: dict[str, Any] = {}
+        self._job: object = None  # the attempt that it is of
+        self._askers: list[Link] = []
+        if (fd := run.settings.owner) is not None:
+            owner = Link(runtime.loop, socket.socket(fileno=fd))
+            owner.on_message = lambda data: self.locate(owner, p.Locate(*data[1:]))
+            why = "the process that had started the world left it"
+            owner.on_close = lambda: post(p.Signalled(signal.SIGKILL, again=True, why=why))
+
+    def hear(self, event: p.Held) -> None:
+        self._ticket, self._job = event.ticket, self._run.job
+        while self._askers:
+            self._askers.pop().send(self._ticket)
+        if self._run.settings.owner is None and not self._run.restarts:
+            job, size = event.ticket["job"], event.ticket["size"]
+            self._runtime.say(f"holding a world of {size}: rankguard.connect(job={job!r})")
+
+    def locate(self, link: Link, question: p.Locate) -> None:
+        """The answer is a ticket, as soon as there is one; or why there will be none."""
+        run = self._run
+        if not run.settings.hold:
+            link.send("it was not started with --hold")
+        elif question.is_renewed and not run.form.in_front:
+            link.send("inside a launcher it cannot restart: put rankguard in front")
+        elif question.is_renewed:
+            self._job = None
+            self._post(stages.Renew())
+            self._askers.append(link)
+        elif self._job is run.job and not run.job.work_is_over:
+            link.send(self._ticket)
+        else:
+            self._askers.append(link)

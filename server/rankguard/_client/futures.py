@@ -1,0 +1,80 @@
+"""The futures of batches, and of an executor's calls."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from rankguard._errors import BatchError
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class Source(Protocol):
+        threads: list[threading.Thread]
+
+        def tell(self, *message: object) -> None: ...
+
+        def heed_ctrl_c(self) -> None: ...
+
+
+class Watched(Future[Any]):
+    """A future that tells the supervisor when its failure has been looked at."""
+
+    def __init__(self, connection: Source, owner: set[Watched]) -> None:
+        super().__init__()
+        self.number = 0
+        self.owner = owner  # holds it until it has succeeded or been looked at
+        self._connection = connection
+
+    def result(self, timeout: float | None = None) -> Any:
+        self.exception(timeout)
+        return super().result()
+
+    def wait(self, timeout: float | None = None) -> BaseException | None:
+        """Its exception, which does not count as looked at."""
+        if threading.current_thread() in self._connection.threads and not self.done():
+            raise RuntimeError("a batch's callback cannot wait for another batch")
+        try:
+            return super().exception(timeout)
+        except KeyboardInterrupt:
+            self._connection.heed_ctrl_c()
+            raise
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = self.wait(timeout)
+        if error and self in self.owner:
+            self.owner.discard(self)
+            if isinstance(error, BatchError):
+                self._connection.tell("seen", self.number)
+        return error
+
+    def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
+        def call(_: object) -> None:
+            if not self.cancelled():
+                self.exception()
+            try:
+                fn(self)
+            except (SystemExit, KeyboardInterrupt) as error:
+                if threading.current_thread() not in self._connection.threads:
+                    raise
+                # The base class logs this. The original would end the thread that we all wait on.
+                raise RuntimeError("a batch's callback cannot end the task") from error
+
+        super().add_done_callback(call)
+
+    def succeed(self, result: Any) -> None:
+        self.owner.discard(self)
+        self.set_result(result)
+
+
+class Batch(Watched):
+    def __init__(
+        self, connection: Source, owner: set[Watched], weight: int, ranks: Sequence[int]
+    ) -> None:
+        super().__init__(connection, owner)
+        self.set_running_or_notify_cancel()  # a queued batch cannot be taken back
+        self.weight, self.ranks = weight, ranks
+        self.known_failure = 0  # it is skipped if a later one than this has raised

@@ -1,0 +1,120 @@
+"""The ways between a client and the world: batches, results, and the supervisor's channel.
+
+A client on rank 0's host has them directly. One elsewhere has three sockets to the holder, which
+has them on its behalf.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+from rankguard._process.attachment import Attachment, attached
+from rankguard._wire import lines, net, parcel, shared
+from rankguard._wire.board import QUEUED
+from rankguard._wire.channel import Channel
+from rankguard._wire.spool import SpoolWriter
+
+Parcels = list[list[memoryview]]  # the parts of each that is large
+DIAL_TIMEOUT = 30
+
+
+class Local:
+    def __init__(self, at: tuple[str, str] | None = None, version: Any = None) -> None:
+        """`at` is the supervisor's address and token, for a client that has attached.
+
+        `version` is the Python's of one elsewhere, which can take no file.
+        """
+        self._spool = SpoolWriter()
+        (self.results, far), (self.files, far_files) = socket.socketpair(), socket.socketpair()
+        self.sockets = [self.results, self.files]
+        try:
+            with far, far_files:
+                fds = [self._spool.fd, far.fileno(), far_files.fileno()]
+                terms = {"is_guest": bool(at), "takes_files": not version}
+                self.channel = Channel(
+                    "client", version or sys.version_info[:2], terms, fds=fds, at=at
+                )
+            self.sockets.append(self.channel.socket)
+            self.id, refusal = self.channel.receive()
+        except OSError as error:
+            refusal = f"cannot reach this job's supervisor: {error}"
+        if refusal:
+            self.close()
+            raise RuntimeError(refusal)
+        for sock in self.sockets:
+            sock.settimeout(None)
+        attachment = Attachment("process", at) if at else attached()
+        self._board = attachment.board
+        self.sockets += [attachment.channel.socket] if at and attachment.channel else []
+
+    def append(self, message: tuple[Any, ...], parcels: Parcels) -> None:
+        """`message` begins with the batch's number."""
+        is_in_file = bool(parcels) and self._pass_file(message[0], parcels)
+        parts = [] if is_in_file else [part for parts in parcels for part in parts]
+        self._spool.append((time.monotonic_ns(), *message, is_in_file), parts)
+        self._board[QUEUED] += 1
+        try:  # noqa: SIM105
+            self.results.send(b"!", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+        except OSError:  # a full one has rung already, and a death is the supervisor's to report
+            pass
+
+    def close(self) -> None:
+        for sock in self.sockets:
+            sock.close()
+        os.close(self._spool.fd)
+
+    def _pass_file(self, number: int, parcels: Parcels) -> bool:
+        """That saves the leader a copy. The kernel lets only so many be on their way."""
+        if sum(len(part) for parts in parcels for part in parts) < shared.WORTH_A_FILE:
+            return False
+        fd = shared.write(parcels)
+        try:
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder))]
+            flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
+            return bool(self.files.sendmsg([parcel.LENGTH.pack(number)], rights, flags))
+        except OSError:
+            return False
+        finally:
+            os.close(fd)
+
+
+class Remote:
+    def __init__(self, address: net.Address, key: bytes) -> None:
+        self.sockets, name = list[socket.socket](), os.urandom(8)
+        try:
+            for place in range(3):
+                self.sockets.append(net.dial(address, key, DIAL_TIMEOUT))
+                lines.send(self.sockets[-1], ("attach", name, place, sys.version_info[:2]))
+            self._batches, self.results, talk = self.sockets
+            self.channel = Channel.over(talk)
+            self.id, refusal = self.channel.receive()
+        except OSError as error:
+            refusal = f"cannot reach the job's rank 0: {error}"
+        self._outbox = queue.SimpleQueue[list[bytes]]()
+        if refusal:
+            self.close()
+            raise RuntimeError(refusal)
+        threading.Thread(target=self._send, name="rankguard", daemon=True).start()
+
+    def append(self, message: tuple[Any, ...], parcels: Parcels) -> None:
+        """By way of a thread, in which no Ctrl-C can cut a batch in two."""
+        head = parcel.frame((message, [list(map(len, parts)) for parts in parcels]))
+        self._outbox.put([head, *(bytes(part) for parts in parcels for part in parts)])
+
+    def close(self) -> None:
+        self._outbox.put([])
+        for sock in self.sockets:
+            sock.close()
+
+    def _send(self) -> None:
+        with contextlib.suppress(OSError):
+            while pieces := self._outbox.get():
+                while pieces:
+                    self._batches.sendall(pieces.pop(0), socket.MSG_NOSIGNAL)

@@ -1,0 +1,95 @@
+"""A rank's part in `map` and the executor: one batch, in which it works for the client's pool.
+
+The pool sends several quick items at once. If one of them turns out slow, a thread gives back the
+chunks behind it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import socket
+import threading
+import time
+
+from rankguard._servers import rank as server
+from rankguard._wire import lines, net
+from rankguard._wire.board import WORK
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+_DIAL_TIMEOUT = 60
+_TOO_LONG = 0.01
+
+
+def work(address: Any, key: bytes, number: int) -> None:
+    """Until the pool hangs up, which it may have done already."""
+    with contextlib.suppress(ConnectionError), net.dial(address, key, _DIAL_TIMEOUT) as sock:
+        assert server.current
+        lines.send(sock, (number, server.current.number, socket.gethostname()))
+        _Shift(server.current, sock).work()
+
+
+class _Shift:
+    def __init__(self, rank: server.Rank, sock: socket.socket) -> None:
+        self._rank, self._socket, self._pid = rank, sock, os.getpid()
+        self._pickled, self._function = b"", None
+        self._lock, self._is_over = threading.Lock(), False
+        self._chunks: Iterator[list[Any]] | None = None  # those of a group that have not begun
+        self._has_group = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="rankguard", daemon=True)
+
+    def work(self) -> None:
+        try:
+            while True:
+                function, items, size = lines.receive(self._socket)
+                if function:
+                    self._pickled, self._function = function, None
+                began = time.perf_counter()
+                results, failure = self._run(items, size)
+                server.flush()
+                with self._lock:
+                    self._chunks = None
+                    lines.send(self._socket, (results, failure, time.perf_counter() - began))
+                self._rank.advance(WORK)
+        finally:
+            self._is_over, self._chunks = True, None
+            self._has_group.set()
+
+    def _run(self, items: list[Any], size: int) -> tuple[list[Any], str]:
+        results: list[Any] = []
+        chunks = iter([items[at : at + size] for at in range(0, len(items), size)])
+        if len(items) > size:
+            self._chunks = chunks
+            self._has_group.set()
+            if not self._watcher.ident:
+                self._watcher.start()
+        preface = server.CANNOT_REBUILD
+        try:
+            function = self._function = self._function or pickle.loads(self._pickled)
+            for chunk in chunks:
+                for item in chunk:
+                    preface = server.CANNOT_REBUILD
+                    arguments, preface = lines.thaw(item), ""
+                    value, preface = function(*arguments), server.CANNOT_PICKLE
+                    if os.getpid() != self._pid:
+                        raise SystemExit
+                    results.append(lines.freeze((value,)))
+        except BaseException as error:
+            if self._rank.was_interrupted or os.getpid() != self._pid:
+                raise
+            return results, server.describe(error, preface)
+        return results, ""
+
+    def _watch(self) -> None:
+        while self._has_group.wait() and not self._is_over:
+            self._has_group.clear()
+            chunks = self._chunks
+            time.sleep(_TOO_LONG)
+            with self._lock, contextlib.suppress(OSError):
+                if chunks and chunks is self._chunks and (left := sum(map(len, list(chunks)))):
+                    lines.send(self._socket, left)
