@@ -13,13 +13,14 @@ import work
 from jobs import HERE, Job, spread
 
 RANKS, ME = 4, ("python", __file__, "--as")
+POOL = "python", "-m", "mpi4py.futures"
 TOOLS = {
     "rankguard": ("rankguard", "-n", str(RANKS), *ME, "ours"),
-    "mpi4py.futures": ("mpiexec", "-n", str(RANKS + 1), "python", "-m", "mpi4py.futures", *ME[1:], "futures"),
+    "mpi4py.futures": ("mpiexec", "-n", str(RANKS + 1), *POOL, *ME[1:], "futures"),
     "ipyparallel": (*ME, "ipyparallel"),
     "executorlib": (*ME, "executorlib"),
     "bare MPI": ("mpiexec", "-n", str(RANKS), *ME, "bare"),
-}  # fmt: skip
+}
 # The unit and its scale, and the most that ours may be of the best peer's.
 ROWS = {
     "One call on all ranks": ("ms", 1e3, 0.2),

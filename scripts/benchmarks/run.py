@@ -106,7 +106,7 @@ class Bench:
         process.terminate()
         process.communicate()
 
-    def quick_round(self):
+    def round(self):
         python, mpiexec, ours = self.python, [*self.mpiexec, "-n", "4"], ["rankguard", "-n", "4"]
         self.time("served", *ours, python, "-c", EMPTY_TASK)
         self.time("init", *mpiexec, python, "-c", INIT)
@@ -195,8 +195,8 @@ def main():
     for build in options.build or ["mpich", "openmpi"]:
         with tempfile.TemporaryDirectory() as folder:
             bench = Bench(build, Path(folder))
-            for number in range(options.rounds):
-                bench.quick_round()
+            for _ in range(options.rounds):
+                bench.round()
             bench.once()
         results[build] = list(bench.rows())
         print(f"\n### {build}\n", *table(results[build]), sep="\n", flush=True)
