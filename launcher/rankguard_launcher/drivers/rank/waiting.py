@@ -15,7 +15,10 @@ from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
-_MPI = r"lib(mpi|open-pal|open-rte|pmi|uc[cmpst]|fabric|psm|hcoll|event|ibverbs|mlx)|mca_"
+_MPI = (
+    r"lib(mpi|open-pal|open-rte|pmi|uc[cmpst]|fabric|psm|hcoll|event|ibverbs|mlx)|mca_"
+    r"|lib.*-fi\.so"  # libfabric's providers, which Intel MPI has as libraries of their own
+)
 _LOOKS, _HITS = 6, 4  # this many looks in a row, none of them surely elsewhere
 _FAST, _SLOW = 0.01, 0.25
 _IDLE_FOR, _IDLE_SHARE = 10.0, 0.02
