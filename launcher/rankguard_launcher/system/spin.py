@@ -9,6 +9,7 @@ import ctypes
 import os
 import struct
 from collections.abc import Callable
+from itertools import islice
 
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.children import Children
@@ -67,9 +68,10 @@ def _place(tid: int, code: list[tuple[int, int, str]]) -> tuple[str, bool]:
             return name, False
         with open(f"/proc/{tid}/mem", "rb", buffering=0) as memory:
             words = struct.iter_unpack("P", os.pread(memory.fileno(), _STACK_READ, stack))
-        for (word,) in words:
-            if (name := library(word)) and not name.startswith(_RUNTIME):
-                return name, True
+        names = (library(word) for (word,) in words)
+        callers = [*islice((name for name in names if name and not name.startswith(_RUNTIME)), 3)]
+        # libfabric's providers poll by epoll_wait, whose frame in glibc 2.41 keeps stale addresses.
+        return next((name for name in callers if name.endswith("-fi.so")), [*callers, ""][0]), True
     return "", True
 
 
