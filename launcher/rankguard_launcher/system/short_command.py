@@ -1,6 +1,7 @@
 """Short commands, such as a probe or squeue, run with a time limit while the loop goes on."""
 
 import os
+import re
 import signal
 from collections.abc import Callable, Mapping, Sequence
 
@@ -72,3 +73,11 @@ async def run(
     start(runtime, argv, environ, timeout, answers.append, lines)
     await runtime.loop.until(lambda: answers)
     return answers[0]
+
+
+async def find(runtime: Runtime, argv: Sequence[str], pattern: str) -> re.Match[str] | str:
+    """What a query prints, or why it has not printed that."""
+    status, output = await run(runtime, argv, os.environ, timeout=30, lines=5000)
+    if status == 0 and (found := re.search(pattern, output, re.M)):
+        return found
+    return output.rpartition("\n")[2] or f"{argv[0]} did not answer"
