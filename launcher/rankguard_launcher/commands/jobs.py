@@ -17,6 +17,7 @@ from rankguard_launcher.system.link import line
 
 Record = dict[str, Any]
 OVER = ("FINISHED", "FAILED", "KILLED", "GONE")
+_OTHER_IDS = ("slurm_job", "scheduler_job")
 _DIAL_TIMEOUT, _ANSWER_TIMEOUT = 2.0, 3.0
 
 
@@ -53,7 +54,7 @@ def matching(state_dir: str, wanted: str | None) -> Iterator[tuple[str, Record |
         ]
         wanted = min(ids, key=lambda number: (len(number), number), default="") or wanted
     for job_id, record in found:
-        if isinstance(record, str) or wanted in (None, job_id, record.get("slurm_job")):
+        if isinstance(record, str) or wanted in (None, job_id, *map(record.get, _OTHER_IDS)):
             yield job_id, record
 
 

@@ -14,13 +14,14 @@ _BAR, _STRETCHES = 30, 20
 
 
 def report(record: jobs.Record, status: str) -> None:
+    scheduler = record.get("scheduler") or "Slurm"
     facts = {
         "job": record.get("id"),
         "status": status,
         "exit code": record.get("exit_code"),
         "command": shlex.join(record.get("command", [])) or None,
         "ranks": record.get("ranks"),
-        "Slurm job": record.get("slurm_job"),
+        f"{scheduler} job": record.get("scheduler_job") or record.get("slurm_job"),
         "MLflow run": record.get("mlflow_run"),
         "started": record["started_at"],
         "finished": record.get("finished_at"),

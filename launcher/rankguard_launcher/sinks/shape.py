@@ -69,6 +69,7 @@ _NEEDED = {"status": _text, "started_at": _time, "phases": _list_of(_PHASE), "se
 _OPTIONAL = {
     **dict.fromkeys(("id", "host"), _text),
     **dict.fromkeys(("slurm_job", "slurm_array_task", "mlflow_run", "stacks"), _or_null(_text)),
+    **dict.fromkeys(("scheduler", "scheduler_job"), _or_null(_text)),
     **dict.fromkeys(("exit_code", "ranks"), _or_null(_whole)),
     **dict.fromkeys(("later_causes_omitted", "phases_omitted"), _whole),
     **dict.fromkeys(("command", "left_running"), _list_of(_text)),

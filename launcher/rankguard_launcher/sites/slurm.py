@@ -16,6 +16,7 @@ from typing import NamedTuple
 from rankguard_launcher.system import short_command
 from rankguard_launcher.system.runtime import Runtime
 
+NAME = "Slurm"
 _TIMEOUT = 30.0
 _COLUMNS = ("JobID", "JobArrayID", "BatchFlag", "State", "Reason", "PreemptTime", "TimeLeft")
 
@@ -69,10 +70,8 @@ def as_if_allocated(some: list[str]) -> dict[str, str]:
     return variables
 
 
-async def time_left(runtime: Runtime, job: str | None) -> float | str:
+async def time_left(runtime: Runtime, job: str) -> float | str:
     end = os.environ.get("SLURM_JOB_END_TIME", "")
-    if not job:
-        return "this is not a Slurm job"
     if end.isdigit() and job == job_id():
         return int(end) - time.time()
     if isinstance(line := await _look_up(runtime, job), str):
@@ -90,7 +89,10 @@ async def requeue(
     await_others: Callable[[], Awaitable[bool]],
     bad_hosts: list[str],
 ) -> None:
-    """A job that left early or that Slurm itself ended, but not one that was cancelled."""
+    """A job that left early or that Slurm itself ended, but not one that was cancelled.
+
+    That ends every step of the job, so `await_others` comes first. It says if it waited.
+    """
     job, count = job_id(), os.environ.get("SLURM_RESTART_COUNT", "")
     done = int(count) if count.isdecimal() else 0
     if not job:

@@ -24,7 +24,7 @@ from rankguard_launcher.sinks import mlflow, store, summary
 from rankguard_launcher.sinks.record import Record
 from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
-from rankguard_launcher.sites import scheduler
+from rankguard_launcher.sites import scheduler, slurm
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Runtime
@@ -117,8 +117,7 @@ class Hub:
         elif isinstance(event, p.Grouped):
             self._inquiries.begin_pacing()
         elif rank == 0 and isinstance(event, p.Joined):
-            fields = self.record.fields
-            fields.update(ranks=event.size, slurm_job=event.slurm_job or fields["slurm_job"])
+            self.record.fields.update(scheduler.record_fields(event.slurm_job), ranks=event.size)
         return False
 
     def _send(self, rank: int, order: p.Message) -> None:
@@ -262,8 +261,8 @@ class Hub:
     # Orders that take a while
 
     async def _ask_time_left(self) -> None:
-        job = self.record.fields["slurm_job"]
-        self.post(stages.TimeLeft(await scheduler.current().time_left(self.runtime, job)))
+        name, job = self.record.fields["scheduler"], self.record.fields["scheduler_job"]
+        self.post(stages.TimeLeft(await scheduler.time_left(self.runtime, name, job)))
 
     async def _announce(self, verdict: v.Verdict) -> None:
         from rankguard_launcher.sinks.hooks import Hook
@@ -308,6 +307,6 @@ class Hub:
             )
 
         most, bad_hosts = self.settings.requeue, list(self.run.hosts.excluded)
-        await scheduler.current().requeue(self.runtime, most, left_early, await_others, bad_hosts)
+        await slurm.requeue(self.runtime, most, left_early, await_others, bad_hosts)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.RequeueSettled())

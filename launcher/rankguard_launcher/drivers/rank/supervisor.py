@@ -16,7 +16,7 @@ from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules.rank import stages
 from rankguard_launcher.rules.rank.rank import WELCOME_WAIT, Rank
 from rankguard_launcher.rules.table import Messages
-from rankguard_launcher.sites import placement, pmi, scheduler, tickets
+from rankguard_launcher.sites import placement, pmi, slurm, tickets
 from rankguard_launcher.system import pump
 from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.loop import Alarm
@@ -88,7 +88,7 @@ class Supervisor:
             *(place.rank, place.size, socket.gethostname(), net.machine()),
             each=own["settings"].get("each", False) if own else None,
             free_port=port,
-            slurm_job=scheduler.current().job_id(),
+            slurm_job=slurm.job_id(),
             version=p.VERSION,
             release=__version__,
             ranks_here=placement.ranks_here(place, os.environ),
