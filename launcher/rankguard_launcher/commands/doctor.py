@@ -58,14 +58,15 @@ def _mpi(library: mpi.Library | None, place: placement.Place) -> Iterator[Findin
     if not library:
         yield Finding("problem", "library", "mpi4py finds no MPI library", mpi.INSTALL)
         return
-    yield Finding("ok", "library", f"{library.vendor}, {library.path}")
+    name = mpi.name_of(library)
+    yield Finding("ok", "library", f"{name}, {library.path}")
     if mpiexec := mpi.mpiexec_of(library):
         yield Finding("ok", "mpiexec", mpiexec)
     else:
         yield Finding("warning", "mpiexec", "not found, so -n cannot work", "Put it on PATH.")
-    if (mpirun := shutil.which("mpirun")) and (vendor := mpi.vendor_of(mpirun)) != library.vendor:
-        fix = f"Use {mpiexec or 'the one of ' + library.vendor}, or rankguard -n."
-        yield Finding("warning", "mpirun", f"{mpirun}, first on PATH, is {vendor}'s", fix)
+    if (mpirun := shutil.which("mpirun")) and mpi.vendor_of(mpirun) != library.vendor:
+        fix = f"Use {mpiexec or 'the one of ' + name}, or rankguard -n."
+        yield Finding("warning", "mpirun", f"{mpirun}, first on PATH, is not that of {name}", fix)
     offered = "PMIx" if "PMIX_RANK" in os.environ else "PMI" if "PMI_RANK" in os.environ else "none"
     if fix := mpi.mismatch(library.vendor, place.launcher, os.environ):
         yield Finding("problem", "PMI", f"the launcher offers {offered}", fix)
@@ -73,6 +74,8 @@ def _mpi(library: mpi.Library | None, place: placement.Place) -> Iterator[Findin
         yield Finding("ok", "PMI", f"the launcher offers {offered}")
     else:
         needed = "pmix" if library.vendor == mpi.OPEN_MPI else "pmi2"
+        if name.startswith("Intel"):
+            needed += ", with I_MPI_PMI_LIBRARY set to the path of Slurm's libpmi2.so"
         yield Finding("ok", "PMI", f"not under a launcher; under Slurm, use srun --mpi={needed}")
 
 

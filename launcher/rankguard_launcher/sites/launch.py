@@ -80,6 +80,8 @@ def given(settings: Settings, line: launchline.Line, command: list[str] | None =
     has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
     if environ.get("HYDRA_ENV", "all") != "all" and not has_policy and _is_hydra(line):
         argv += ["-genvlist", tickets.VARIABLE]
+    if "/pals/" in os.path.realpath(programs.find(_program(line)) or "/"):
+        environ["PALS_TRANSFER"] = "0"  # or it runs a copy of our Python, away from its packages
     count = line.value("n", "np", "c")
     size = [int(count)] if count.isdecimal() else []
     return Launch(name, argv + (command or _supervisor(settings, *size)), environ, line=line)

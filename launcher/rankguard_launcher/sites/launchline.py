@@ -18,7 +18,7 @@ _OTHERS = (
 )
 _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _MANY_PROGRAMS = ("multi-prog", "configfile", "app")
-_COPY_THE_PROGRAM = ("bcast", "preload-binary")
+_COPY_THE_PROGRAM = ("bcast", "preload-binary", "transfer")
 
 
 class Option(NamedTuple):

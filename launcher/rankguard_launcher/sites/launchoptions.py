@@ -59,7 +59,16 @@ _OPEN_MPI = _arities(
     stream-buffering timeout tmpdir tune unset-env wd wdir with-ft x xml-file xterm""",
     "append-env gmca gomca gpmixmca mca omca pmixmca prepend-env prtemca",
 )
-MPIRUN = HYDRA | _OPEN_MPI
+_INTEL_MPI = _arities(
+    "aps gdb mps prepend-timestamp print-rank-map prot silent-abort",
+    "cpu-bind gdb-args gtool gtoolfile hosts-group",
+)
+_PALS = _arities(
+    """abort-on-failure exclusive label line-buffer no-abort-on-failure no-label no-line-buffer
+    no-sstartup no-transfer shared sstartup transfer""",
+    "cpu-bind depth exclude-tasks include-tasks mem-bind pmi procinfo-file rlimits soft umask",
+)
+MPIRUN = HYDRA | _OPEN_MPI | _INTEL_MPI | _PALS
 VARYING = ("d", "s", "dvm", "display-topo")  # a switch to one mpirun, and not to another
 
 

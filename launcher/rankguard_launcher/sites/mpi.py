@@ -1,6 +1,7 @@
 """Finding the MPI library that mpi4py loads, and the mpiexec that belongs to it."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -40,6 +41,23 @@ def main() -> None:
     with open("/proc/self/maps") as maps:
         paths = [line.split(None, 5)[-1].strip() for line in maps if "/libmpi" in line]
     print(OPEN_MPI if MPI.get_vendor()[0] == OPEN_MPI else MPICH, paths[0], sep="\n")
+
+
+def name_of(lib: Library) -> str:
+    """Its own name and version. `vendor` is only its family, and Intel MPI's is MPICH."""
+    return output_of(python.command(__name__, function="print_name")).strip() or lib.vendor
+
+
+def print_name() -> None:
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    from mpi4py import MPI
+
+    name, version = MPI.get_vendor()
+    # mpi4py takes MVAPICH 3 and later for the MPICH that they are built on.
+    own = re.match(r"(MVAPICH\S*) Version\s*:\s*(\S+)", MPI.Get_library_version())
+    print(*own.groups() if own else (name, ".".join(map(str, version))))
 
 
 def mpiexec_of(lib: Library) -> str | None:

@@ -18,7 +18,7 @@ _PLACES = {
     "slurm": ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID"),
 }
 _LOCAL_SIZES = {"openmpi": "OMPI_COMM_WORLD_LOCAL_SIZE", "pmi": "MPI_LOCALNRANKS"}
-# Launchers inside which the ranks cannot find each other. Some tell nobody how many there are.
+# Inside these, ranks find each other only by `LAUNCH_IDS`. Some tell nobody how many there are.
 TORCH, _PMIX = "torchrun or an operator", "a PMIx launcher"
 _OTHERS = {
     TORCH: ("RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"),
@@ -32,6 +32,12 @@ _OTHERS = {
     "mpiexec -pmi-port": ("PMI_ID", "", "PMI_PORT"),
     "a PMI launcher": ("PMI_RANK", "", "PMI_FD"),
     _PMIX: ("PMIX_RANK", "", "PMIX_NAMESPACE"),
+}
+# What tells one launch from all others. The first is the launcher's own, and is always set.
+LAUNCH_IDS = {
+    "Flux": ("FLUX_JOB_ID", "FLUX_ENCLOSING_ID", "FLUX_JOB_ID_PATH"),
+    "jsrun": ("PMIX_NAMESPACE", "LSB_JOBID", "LSB_JOBINDEX"),
+    "PALS": ("PALS_APID",),
 }
 _NAMES = {name for names in (*_PLACES.values(), *_OTHERS.values()) for name in names if name}
 # The prefixes of the variables by which a process joins each launcher's world.
@@ -118,7 +124,7 @@ def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
         has_id = _OTHERS[other.launcher][2] in environ
         if not other.size:  # the launchers that we know set such variables too
             in_step = "SLURM_STEP_ID" in environ and environ.get("SLURM_PROCID") == str(other.rank)
-            missed = not in_step and place.launcher not in ("openmpi", "pmi")
+            missed = not in_step and place.launcher not in ("openmpi", "pmi", *LAUNCH_IDS)
             missed &= other != Place(0, 0, _PMIX) or has_id  # every PMIx server names its job
         elif place.size == 1:
             missed = other.size > 1
@@ -127,6 +133,14 @@ def stranger(environ: Mapping[str, str], place: Place) -> Place | None:
         if missed:
             return other
     return None
+
+
+def adopted(environ: Mapping[str, str], place: Place) -> Place:
+    """A stranger's place, if its ranks can find each other. `rankguard -n` must not ask this."""
+    other = stranger(environ, place)
+    if not other or other.rank >= other.size or other.launcher not in LAUNCH_IDS:
+        return place
+    return other if LAUNCH_IDS[other.launcher][0] in environ else place
 
 
 def evidence(other: Place, environ: Mapping[str, str]) -> str:

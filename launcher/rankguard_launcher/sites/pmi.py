@@ -146,12 +146,26 @@ class PmiRelay:
 
 def launch_name(place: placement.Place, environ: Mapping[str, str]) -> str:
     """A name that all ranks of one launch share, and no other launch that runs now."""
+
+    def ids(launcher: str) -> list[str]:
+        return [environ[name] for name in placement.LAUNCH_IDS[launcher] if name in environ]
+
     if place.launcher == "slurm":
         names = ["CLUSTER_NAME", "JOB_ID", "STEP_ID", "RESTART_COUNT"]
         parts = [environ.get(f"SLURM_{name}", "0") for name in names]
     elif place.launcher == "openmpi":  # before version 5 the namespace has only 16 bits
         names = ["PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"]
         parts = [environ.get(name, "")[:64] for name in names]
+        if environ.get("JSM_NAMESPACE_SIZE") == str(place.size):  # it counts within one LSF job
+            parts += ids("jsrun")
+    elif place.launcher in placement.LAUNCH_IDS:
+        parts = ids(place.launcher)
+    elif "PMI_FD" not in environ and "PALS_APID" in environ:
+        parts = ids("PALS")
     else:
-        parts = [_kvs_name(environ)]
+        parts = [name := _kvs_name(environ)]
+        if re.fullmatch(r"kvs_\d+_\d+", name):  # Intel MPI's holds only a pid
+            parts += filter(None, [environ.get("I_MPI_HYDRA_UUID")])
+        elif not name.startswith("kvs_"):  # Flux's job ids are those of one instance
+            parts += ids("Flux")
     return "".join(c if c.isalnum() else "-" for c in "-".join([place.launcher, *parts]))[:200]
