@@ -25,6 +25,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             f"Drop either the outer launcher or {'-n' if count else in_front}."
         )
     if not count and not in_front:
+        place = placement.adopted(os.environ, place)
         _check_for_other_launchers(place, command)
     if place.size > 1 and settings.max_restarts and not settings.each:
         raise Refusal(
