@@ -133,13 +133,14 @@ endings() {
 }
 
 # both_forms LAUNCHER...: the endings and a served job, in front of it and inside it.
+# $submit goes before each line, and $inside holds options for the form inside.
 both_forms() {
     local python rankguard
     python=$(command -v python) rankguard=$(command -v rankguard)
     endings ${submit:-} "$rankguard" --each "$@" "$python" "$work/ring.py"
-    endings ${submit:-} "$@" "$rankguard" --each "$python" "$work/ring.py"
+    endings ${submit:-} "$@" ${inside:-} "$rankguard" --each "$python" "$work/ring.py"
     expect 0 '^sum 6$' ${submit:-} "$rankguard" "$@" "$python" "$work/task.py"
-    expect 0 '^sum 6$' ${submit:-} "$@" "$rankguard" "$python" "$work/task.py"
+    expect 0 '^sum 6$' ${submit:-} "$@" ${inside:-} "$rankguard" "$python" "$work/task.py"
 }
 
 # library NAME: print the version that `doctor` gives to the library, which must have this name.
