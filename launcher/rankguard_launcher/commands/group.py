@@ -54,7 +54,7 @@ def _about_a_job(function: Callable[..., None]) -> click.Command:
 @click.option("--all", "everything", is_flag=True, help="List every job, not only the latest ten.")
 @click.option("--watch", is_flag=True, help="Keep the table of ranks current until the job ends.")
 def status(job: str | None, state_dir: str, as_json: bool, everything: bool, watch: bool) -> None:
-    """List jobs, and show the ranks of the latest that runs. JOB is our id or Slurm's."""
+    """List jobs, and show the latest running one's ranks. JOB is our id or a scheduler's."""
     from rankguard_launcher.commands import status
 
     if watch:
@@ -67,7 +67,7 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool, wat
 @click.option("--trace", is_flag=True, help="Print the hub's events and orders instead.")
 @click.option("--hosts", is_flag=True, help="Count first causes by host, over all kept records.")
 def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool) -> None:
-    """Show how the latest job ended, and why. JOB is our id, Slurm's, or a record's file."""
+    """Show how the latest job ended, and why. JOB is our id, a scheduler's, or a record."""
     from rankguard_launcher.commands import attempts
     from rankguard_launcher.commands.report import report, show_trace
 
@@ -98,7 +98,7 @@ def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: b
 @_about_a_job
 @click.option("--native", is_flag=True, help="Show C, C++ and Fortran frames too.")
 def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None:
-    """Show the Python stacks of the latest running job, grouped. JOB is our id or Slurm's."""
+    """Show the latest running job's Python stacks, grouped. JOB is our id or a scheduler's."""
     from rankguard_launcher.drivers.hub.survey import stacks_text
 
     view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(True, native))
@@ -115,7 +115,7 @@ def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None
 @click.option("--now", is_flag=True, help="End it as TERM would, instead of giving notice.")
 @click.option("--kill", is_flag=True, help="Kill it at once, with no time to save.")
 def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) -> None:
-    """Give the latest running job a stop notice. JOB is our id or Slurm's."""
+    """Give the latest running job a stop notice. JOB is our id or a scheduler's."""
     record = jobs.find(state_dir, job, live=True)
     sent = "KILL" if kill else "TERM" if now else "a stop notice"
     messages = {
@@ -138,7 +138,7 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
 @click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank, with no labels.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> None:
-    """Print what --log-dir has kept of the latest job's output. JOB is our id or Slurm's."""
+    """Print the latest job's output from --log-dir. JOB is our id or a scheduler's."""
     from rankguard_launcher.commands.logs import logs
 
     logs(state_dir, jobs.find(state_dir, job, live=follow), rank, follow)

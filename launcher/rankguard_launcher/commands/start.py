@@ -17,6 +17,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     """Whatever can be refused is refused here, before a process starts."""
     settings, place = reading.settings, placement.detect(os.environ)
     in_front = launchline.launcher_of(command)
+    if not count and not in_front:
+        place = placement.adopted(os.environ, place)
     on_each_host = settings.nnodes or settings.nproc_per_node
     if on_each_host:
         from rankguard_launcher.commands import hosts
