@@ -203,7 +203,7 @@ BY_TASK = {
   "Stopping early": [
     Option("exit_after", "TIME", _duration_with_unit, math.inf, "Stop notice after this run time."),
     Option("exit_margin", "TIME", _duration_with_unit, math.inf,
-           "Stop notice this long before Slurm's time limit."),
+           "Stop notice this long before the scheduler's time limit."),
     Option("exit_every_steps", "N", _integer(1), 0, "Stop notice at each multiple of N steps."),
     Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
     Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),

@@ -21,6 +21,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     if settings.hold:
         count, command = _holding(settings, place, count, command)
     in_front = launchline.launcher_of(command)
+    if not count and not in_front:
+        place = placement.adopted(os.environ, place)
     on_each_host = settings.nnodes or settings.nproc_per_node
     if on_each_host:
         from rankguard_launcher.commands import hosts
