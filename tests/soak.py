@@ -27,6 +27,7 @@ FLAGS = [word for name, limit in TIMEOUTS.items() for word in (f"--{name}-timeou
 FLAGS += ["--shutdown-grace", "3", "--term-grace", "1"]
 DEADLINE = sum(TIMEOUTS.values()) + 10
 PROGRAM = """
+    from concurrent.futures import as_completed
     faults, attempt = FAULTS, os.environ["RANKGUARD_ATTEMPT"]
     def step(number):
         if (fault := faults.get((me(), number))) and attempt in FAULTY:
@@ -35,11 +36,20 @@ PROGRAM = """
         time.sleep(0.02), barrier(), mark("working")
     with rankguard.phase("work"):
         world = None if "RANK" in os.environ else rankguard.connect()
+        pool, size = world and world.executor(), rankguard.size()
         for number in range(10):
             if rankguard.should_stop(number): break
-            world.run(step, number) if world else step(number)
+            VERB if world else step(number)
     mark(f"done{me()}.{attempt}"), mark(f"done{me()}")
     """
+# Each gives every rank one step: the barrier keeps a rank from taking a second.
+VERBS = [
+    "world.run(step, number)",
+    "world.scatter(lambda _, n: step(n), [bytes(5 << 20)] * world.size, number)",
+    "world.on(range(world.size)[::-1]).run(step, number)",
+    "list(world.map(step, [number] * world.size))",
+    "[call.result() for call in as_completed([pool.submit(step, number) for _ in range(size)])]",
+]
 REQUEUED = """
     is_first, step = "SLURM_RESTART_COUNT" not in os.environ, 0
     while (is_first or step < 5) and not rankguard.should_stop(step):
@@ -140,6 +150,7 @@ def soak(seed):
     raised = {(rng.randrange(size), rng.randrange(10)): f for f in faults if f in RAISED}
     flags = [*FLAGS, "--max-restarts", str(restarts), *["--each"] * each]
     source = PROGRAM.replace("FAULTS", repr(raised)).replace("FAULTY", rng.choice(["'1'", "'12'"]))
+    source = source.replace("VERB", rng.choice(VERBS))
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         box, lab = stack.enter_context(contextlib.closing(Sandbox(folder, build))), None

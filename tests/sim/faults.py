@@ -58,6 +58,22 @@ def handled_batch(world, victim):
     return victim.hear(p.BatchFailed(batch, "Error", True))
 
 
+def interrupt(world, victim):
+    """Of a client's batch, from which the victim does not come back at once."""
+    if not (first := _task_that_waits(world, victim)):
+        return False
+    return first.hear(p.Interrupt(2, 1)), victim.hear(p.Unyielding(2, 1))
+
+
+def handled_item(world, victim):
+    """Of map's, or an executor's call: the task reports it."""
+    if not (first := _task_that_waits(world, victim)):
+        return False
+    name = f"2.-{len(world.struck) + 1}"
+    first.hear(p.BatchFailed(name, "Error", False, victim.number))
+    return first.hear(p.BatchDrained(name)), first.hear(p.BatchSeen(name))
+
+
 def notice(world, victim):
     _to_rankguard(world, victim, p.Noticed("USR1 was received", signal.SIGUSR1))
 
@@ -90,6 +106,11 @@ def failed_batch(world, victim):
 
 def failed_probe(_, victim):
     return bool(victim.programs.by_role) and victim.hear(p.Failed("probe-failed", 122, "ill"))
+
+
+def renew(world, _):
+    """A client calls restart()."""
+    return world.form.in_front and not world.settings.each and world.hub.hear(stages.Renew())
 
 
 # Against us.
@@ -175,8 +196,8 @@ def two_interrupts(world, _):
     world.kernel.after(world.rng.random(), world.hub.hear, p.Signalled(signal.SIGINT, again=True))
 
 
-HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, notice)
-OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe)
+HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, handled_item, interrupt, notice)
+OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe, renew)
 AGAINST_US = (kill_supervisor, kill_guard, kill_agent, kill_hub, kill_launcher)
 LONG = (long_freeze, long_cut)
 SIGNALS = (term, term_to_all, stop_command, two_interrupts)

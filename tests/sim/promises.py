@@ -10,7 +10,7 @@ from rankguard_launcher.rules.run import stages
 
 NETWORK = 0.5
 # The manual's exceptions, and delays that use a save's time up.
-MAY_CUT_A_SAVE = {f.two_interrupts, f.failed_probe, f.kill_guard, *f.LONG}
+MAY_CUT_A_SAVE = {f.two_interrupts, f.renew, f.failed_probe, f.kill_guard, *f.LONG}
 
 
 class Broken(AssertionError):
@@ -41,7 +41,10 @@ class Promises:
             run.restarts - run.regroupings <= self.settings.max_restarts, "it restarted too often"
         )
         changes = sum(fault in (*f.OF_HOSTS, *f.LONG) for fault in struck)
-        check(run.regroupings <= changes * run.form.is_elastic, "it regrouped for no reason")
+        check(
+            run.regroupings <= changes * run.form.is_elastic + struck.count(f.renew),
+            "it regrouped for no reason",
+        )
 
     def rank_starts(self):
         for earlier in self.world.attempts[:-1]:
@@ -101,8 +104,8 @@ class Promises:
             return "hub killed"
         if set(world.struck) <= set(f.HARMLESS):
             check(verdict.code == 0 and not world.hub.run.restarts, "a healthy job was ended")
-        if set(world.struck) == {f.host_comes} and self.settings.exit_margin == inf:
-            check(verdict.code == 0, "a host that came ended a healthy job")
+        if set(world.struck) <= {f.host_comes, f.renew} and self.settings.exit_margin == inf:
+            check(verdict.code == 0, "a healthy job did not come back from regrouping")
         return verdict.causes[0].kind if verdict.causes else "finished"
 
     def tell(self, process, events, orders):
