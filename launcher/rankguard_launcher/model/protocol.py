@@ -190,6 +190,7 @@ class Progress(Event):
     advanced: bool
     busy: bool
     source: str = ""  # empty for what always counts: a batch, a piece of a value, the stall file
+    step: int | None = None  # for --metrics
 
 
 class Grouped(Event):

@@ -42,6 +42,7 @@ class Activity:
         self._loop, self._settings, self._send = loop, settings, send
         self._gate, self._stop_at, self._task_stops_at = board.OPEN, NO_STEP, NO_STEP
         self._gone_beats = self._gone_work = self._gone_queued = 0
+        self._gone_step = NO_STEP
         self._started = time.monotonic_ns()
         self._phases: dict[tuple[Program, int], tuple[str, float | None]] = {}
         self._phases_sent = p.Phases([], None)
@@ -79,6 +80,10 @@ class Activity:
     def step(self, of_task: bool = False) -> int | None:
         steps = (program.board[STEP] for program in self.programs if program.of_task == of_task)
         step = max(steps, default=NO_STEP)
+        return None if step == NO_STEP else step
+
+    def highest_step(self) -> int | None:
+        step = max([self._gone_step, *(program.board[STEP] for program in self.programs)])
         return None if step == NO_STEP else step
 
     def facts(self) -> dict[str, Any]:
@@ -124,6 +129,7 @@ class Activity:
     def _detach(self, program: Program) -> None:
         self.programs.remove(program)
         self._gone_beats += program.board[BEATS]
+        self._gone_step = max(self._gone_step, program.board[STEP])
         self._gone_work += program.board[WORK]
         self._gone_queued += program.board[QUEUED]
         program.board.release()  # the mapping holds a descriptor

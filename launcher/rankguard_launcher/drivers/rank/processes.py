@@ -314,8 +314,8 @@ class Processes:
         self._world.drain()
 
     def _exited(self, child: Child, status: int) -> None:
-        if self.settings.max_restarts:
-            self._progress.look()  # to know whether this attempt got anywhere
+        if self.settings.max_restarts or self.settings.metrics:
+            self._progress.look()  # to know how far this attempt got
         by_itself = child.role == "rank" and not child.ours
         if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
             self._send(mismatch)

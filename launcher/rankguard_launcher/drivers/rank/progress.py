@@ -33,6 +33,7 @@ class Progress:
         self._counts = dict.fromkeys((p.HEARTBEATS, p.COLLECTIVES, self._of_lines), 0)
         self._advances = dict.fromkeys(self._counts, 0)
         self._advanced_at = dict.fromkeys(self._counts, loop.now)
+        self._tells_step = bool(settings.metrics)
         self._work = 0, False, 0
         self._timer = Timer()
         self._pause = SOONEST_LOOK
@@ -88,7 +89,8 @@ class Progress:
         for source, count in zip(self._counts, counts, strict=True):
             if count != self._counts[source]:
                 self._counts[source], self._advanced_at[source] = count, self._loop.now
-                self._send(p.Progress(True, busy, source))
+                step = self._activity.highest_step() if self._tells_step else None
+                self._send(p.Progress(True, busy, source, step))
                 self._advances[source] += 1
                 if self._advances[source] <= 2 * STEADY:  # to see soon whether it is steady
                     self._pause = SOONEST_LOOK
