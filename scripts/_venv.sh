@@ -39,8 +39,9 @@ venv_on() {
 
 # The MPICH build also has everything that tests, examples and benchmarks use.
 dev_venv() {
-    venv mpich '.[mpich,mlflow,native]' pytest pytest-xdist numpy torch==2.13.0 transformers \
-        lightning submitit coverage matplotlib build ruff import-linter mypy types-psutil
+    venv mpich '.[mpich,mlflow,native,wandb]' pytest pytest-xdist numpy torch==2.13.0 transformers \
+        accelerate jax lightning prometheus_client submitit \
+        coverage matplotlib build ruff import-linter mypy types-psutil
 }
 
 all_venvs() {

@@ -63,6 +63,7 @@ class Sandbox:
             "OMPI_",
             "TLLM_",
             "MLFLOW_",
+            "WANDB_",
             "PYTHON",
         )
         env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
@@ -115,6 +116,17 @@ class Sandbox:
     def records(self):
         paths = sorted((self.dir / "state/rankguard/jobs").glob("*.json"))
         return [json.loads(path.read_text()) for path in paths]
+
+    def metrics(self):
+        """The samples in job.prom, by name."""
+        from prometheus_client.parser import text_string_to_metric_families as parse
+
+        families = parse((self.dir / "job.prom").read_text() if self.has("job.prom") else "")
+        samples = [family.samples for family in families if family.samples]
+        return {each[0].name.removeprefix("rankguard_"): each for each in samples}
+
+    def metric(self, name):
+        return next((sample.value for sample in self.metrics().get(name, ())), None)
 
     def close(self):
         for job in self.jobs:

@@ -49,6 +49,16 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
                 "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
                 codes.CANNOT_START,
             )
+    if settings.wandb:
+        from rankguard_launcher.sinks import wandb
+
+        if not wandb.is_installed():
+            raise Refusal(
+                "--wandb needs Weights & Biases, rankguard's extra [wandb]: pip install wandb",
+                codes.CANNOT_START,
+            )
+        if not settings.state_dir:
+            raise Refusal("--wandb finds the job's runs through --state-dir, which is off")
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]

@@ -9,7 +9,7 @@ from typing import Any
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.verdict import NODE_LOST, Verdict, of_lost_hub
-from rankguard_launcher.sinks import mlflow, store, summary
+from rankguard_launcher.sinks import metrics, mlflow, store, summary, wandb
 from rankguard_launcher.sinks.hooks import Hook
 from rankguard_launcher.sinks.record import describe
 from rankguard_launcher.sinks.timeline import epoch_of, timestamp
@@ -42,7 +42,8 @@ async def finish_as_deputy(
     worker, record = Worker(runtime.loop), {"status": "FAILED", "cause": describe(cause)}
     worker.do(lambda: record.update(_finish(job, cause, code, always_say=silent)))
     worker.do(lambda: paths.append(_saved_at(job)))
-    await worker.finish(1 + (mlflow.TIMEOUT if job["tracking"] else 0))
+    trackers = mlflow.TIMEOUT * bool(job["tracking"]) + wandb.TIMEOUT * bool(job.get("wandb"))
+    await worker.finish(1 + trackers)
     if job["hooks"]["on_exit"]:
         await Hook("on_exit", job, record, "".join(paths), code).run_once(runtime)
 
@@ -65,8 +66,13 @@ def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> d
         record.update(format=store.FORMAT, mlflow_run=job["tracking"] and job["tracking"]["run"])
         _save(job, record)
     tickets.withdraw(job["ticket_file"])
-    if job["tracking"]:  # even if another finished the record: it may not have lived to do this
+    # Even if another finished the record: it may not have lived to do these.
+    if job.get("metrics"):
+        metrics.finish_without_hub(job, record)
+    if job["tracking"]:
         _end_tracking(job, record)
+    if job.get("wandb") and (words := wandb.end_with_no_loop(record, job)):
+        write_to_stderr(text.prefixed(words))
     return record
 
 

@@ -11,6 +11,7 @@ KEPT = 1000
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
 RECORD, TICKET, TRACE, STACKS, TRACKERS = ".json", ".ticket", ".trace", ".stacks.txt", ".trackers"
 FLIGHT = ".flight"  # a folder
+WANDB = ".wandb-runs"
 HOOK = ".on-exit"  # whoever makes this file runs the hook
 
 
@@ -44,7 +45,7 @@ def save(target: str, document: dict[str, Any]) -> None:
 def replace(target: str, text: str) -> None:
     draft = f"{target}.{os.urandom(4).hex()}.tmp"
     try:
-        with open(draft, "x", errors="backslashreplace") as file:
+        with open(draft, "x", encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
         os.replace(draft, target)
     except OSError:
@@ -92,6 +93,6 @@ def prune(state_dir: str) -> None:
             for dump in os.scandir(folder := path(state_dir, job_id, FLIGHT)):
                 os.unlink(dump)
             os.rmdir(folder)
-        for suffix in (TICKET, TRACE, STACKS, TRACKERS, HOOK, RECORD):
+        for suffix in (TICKET, TRACE, STACKS, TRACKERS, WANDB, HOOK, RECORD):
             with contextlib.suppress(OSError):
                 os.unlink(path(state_dir, job_id, suffix))

@@ -24,6 +24,7 @@ _ADAPTERS = (
     ("lightning_utilities", "_rankguard_lightning"),  # which each of Lightning's packages imports
     ("submitit.helpers", "_rankguard_submitit"),
     ("mlflow", "_rankguard_mlflow"),
+    ("wandb", "_rankguard_wandb"),
 )
 _address, _token, role, _rank, _size = os.environ["_RANKGUARD_JOB"].split()
 is_victim = False  # it is exiting with what reads like the result of a peer's death

@@ -20,7 +20,7 @@ from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
-from rankguard_launcher.sinks import mlflow, store, summary, termination
+from rankguard_launcher.sinks import mlflow, store, summary, termination, wandb
 from rankguard_launcher.sinks.record import Record
 from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
@@ -31,7 +31,7 @@ from rankguard_launcher.system.runtime import Runtime
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 _OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
-_OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped)
+_OF_RECORD = (p.Snapshot, p.Phases, p.Joined, p.Grouped, p.Progress)
 
 
 class Hub:
@@ -48,6 +48,11 @@ class Hub:
         self._command = command
         self._job: dict[str, Any] = {}
         self._tracker = mlflow.Tracker(runtime, self.record)
+        self._metrics = None
+        if settings.metrics:
+            from rankguard_launcher.sinks.metrics import Metrics
+
+            self._metrics = Metrics(runtime, settings.metrics, self.record.fields)
         self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
         self._inquiries: Inquiries
         self._events: Messages = []
@@ -114,7 +119,10 @@ class Hub:
         if isinstance(event, p.Snapshot):
             self._inquiries.hear(rank, event)
             return True
-        if isinstance(event, p.Phases):
+        if isinstance(event, p.Progress):
+            if self._metrics and event.step is not None:
+                self._metrics.hear(event.step)
+        elif isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
         elif isinstance(event, p.Grouped):
@@ -197,6 +205,8 @@ class Hub:
             self._open()
         self.runtime.guard.note(job=self._job, so_far=None)
         self._inquiries = Inquiries(self.loop, self.run.job, self.links, self.record)
+        if self._metrics:
+            self._metrics.begin(restarts, lambda: self.run.job.headway.span)
         if not ranks_stay:
             self.begin_attempt()
 
@@ -229,13 +239,15 @@ class Hub:
             # The run that MLFLOW_RUN_ID is to name, unless it names one of the user's own.
             "run_id": None if os.environ.get("MLFLOW_RUN_ID") else record.fields["mlflow_run"],
             "tracking": self._tracker.run,
+            "wandb": self.settings.wandb and record.path(store.WANDB),
+            "metrics": self.settings.metrics,
             "logs": record.fields["log_dir"],
             "flight": record.state_dir and record.path(store.FLIGHT),
             "hooks": {name: getattr(self.settings, name) for name in _OF_HOOKS},
         }
         self._job["hooks"]["claim"] = record.state_dir and record.path(store.HOOK)
         welcome = self._job | {"settings": vars(self.settings), "command": self._command}
-        welcome["variables"] = self.variables | self._tracker.variables
+        welcome["variables"] = self.variables | self._tracker.variables | wandb.variables(self._job)
         key = self.fresh_key()
         self.links = Links(self.loop, self.settings, key, welcome, self.post, self._answer)
         record.publish_ticket(self.links.ticket)
@@ -293,7 +305,11 @@ class Hub:
         if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
             self.runtime.say(lines)
             termination.write(lines)
+        if self._metrics:
+            await self._metrics.finish()
         await self._tracker.end(document, self._job)
+        if self.settings.wandb:
+            await wandb.end(self.runtime, document, self._job)
         if self.settings.on_exit:
             from rankguard_launcher.sinks.hooks import Hook
 
