@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "lab")
+pytest.register_assert_rewrite("harness", "lab", "recipes")
 
 from harness import BUILDS, Sandbox, mpirun  # noqa: E402
 

@@ -5,6 +5,7 @@ import signal
 import psutil
 import pytest
 
+import recipes
 from harness import FORMS, LONG, ROOT, mpirun, until
 from lab import Lab, is_possible
 
@@ -152,15 +153,20 @@ def test_an_inner_torchrun_restarts_its_trainers(box):
 @on_slurm
 @pytest.mark.parametrize(("form", "proctrack"), [("inside", "linuxproc"), ("front", "pgid")])
 def test_lightning_saves_and_requeues_itself_under_srun(box, form, proctrack):
-    box.write(f"""{LIGHTNING}
+    box.write(
+        f"""{LIGHTNING}
         class Wait(lightning.Callback):
             def on_train_start(self, *_):
                 log(os.environ["TORCHELASTIC_RUN_ID"]), mark(f"up{{me()}}"), hang()
         trainer(num_nodes=2, callbacks=Wait()).fit(Model(), data)
-        """)
-    line = "srun rankguard --each" if form == "inside" else "exec rankguard --each srun"
+        """,
+        "train.py",
+    )
+    script = recipes.documented("Lightning's own requeue", "bash")
+    if form == "inside":
+        script = script.replace("exec rankguard --each srun", "srun rankguard --each")
     with Lab(proctrack, nodes=2) as lab:
-        job, number = lab.submit(box, f"{line} python task.py", "-N2", "--ntasks-per-node=1")
+        job, number = lab.submit(box, script)
         box.marked("up0"), box.marked("up1")
         lab.do("run", "scancel", "--signal=USR1", number)  # to the steps, as --signal sends it
         until(lambda: lab.field(number, "Restarts") == "1", "the requeue")

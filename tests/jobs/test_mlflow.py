@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+import recipes
 from harness import PROGRAMS, until
 
 pytestmark = pytest.mark.xdist_group("mlflow")
@@ -149,6 +150,12 @@ def test_the_users_own_run_id_is_resumed(box, store):
     record = start(box, store, source, MLFLOW_RUN_ID=own).finish().expect(0).record
     assert store.client.get_run(own).data.metrics == {"loss": 2}
     assert not store.run_of(record).data.metrics
+
+
+def test_lightnings_recipe_saves_on_term_and_its_loggers_run_gets_the_ending(box, store):
+    store.run_of(recipes.stop_and_resume(box, "Lightning", RANKGUARD_MLFLOW="1", **store.env))
+    (run,) = store.runs("tiny").values()
+    assert (run.info.status, run.data.tags["rankguard.cause.kind"]) == ("KILLED", "signal")
 
 
 def slow_import(box, condition="True"):

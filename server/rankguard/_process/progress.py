@@ -53,6 +53,13 @@ def should_stop(step: int | None = None) -> bool:
     return stopper.answer(step) if board[GATE] or stopper.stopped else False
 
 
+def arm() -> None:
+    """See to the signals as the first should_stop() does, and ask nothing."""
+    stopper = _stopper or _first_call()
+    if stopper.unarmed:
+        stopper.arm()
+
+
 def stopping() -> bool:
     """Whether should_stop() has given True in this process."""
     return bool(_stopper and _stopper.stopped)
