@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import subprocess
 from typing import Any
 
 from rankguard_launcher.model import text
@@ -35,6 +34,8 @@ async def end(runtime: Runtime, record: dict[str, Any], job: dict[str, Any]) -> 
 
 def end_with_no_loop(record: dict[str, Any], job: dict[str, Any]) -> str:
     """Returns what is to be said of it."""
+    import subprocess  # every hub loads this module
+
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "capture_output": True}
     with contextlib.suppress(subprocess.TimeoutExpired):
         done = subprocess.run(_command(record, job), timeout=TIMEOUT, **streams)

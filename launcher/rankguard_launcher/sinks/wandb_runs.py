@@ -30,6 +30,7 @@ _UNSEEN = {
     **dict.fromkeys(("silent", "disable_git", "x_disable_meta", "x_disable_stats"), True),
     **dict.fromkeys(("save_code", "x_save_requirements", "sync_tensorboard"), False),
     "console": "off",
+    "reinit": "create_new",
 }
 Run = dict[str, Any]  # the hook's latest note of it
 
@@ -146,7 +147,7 @@ def _write(ending: Ending, attempt: int, settings: dict[str, Any], **which: Any)
 
     signal.alarm(_ANSWER_TIMEOUT)
     try:
-        run = wandb.init(reinit=True, settings=wandb.Settings(**_UNSEEN, **settings), **which)
+        run = wandb.init(settings=wandb.Settings(**_UNSEEN, **settings), **which)
         signal.alarm(_ANSWER_TIMEOUT)
         run.summary.update(ending.summary(attempt))
         run.finish(ending.exit_code(attempt))
