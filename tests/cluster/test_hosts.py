@@ -142,6 +142,14 @@ def test_without_the_first_host_the_others_exit_122_whatever_restarts_are_left(b
     assert hosts.codes(2, 3) == [122, 122]
 
 
+def test_a_job_that_waits_for_its_hosts_answers_subcommands(box, lab):
+    hosts = Hosts(box, lab, "--nnodes 3").start(1)
+    until(lambda: list(box.dir.glob("state/*/jobs/*.ticket")), "its ticket")
+    assert "is waiting for its hosts" in lab.spawn(box, "rankguard", "status").finish().out
+    lab.spawn(box, "rankguard", "stop", "--now").finish()
+    hosts.jobs[1].finish().expect(143, "signal")
+
+
 def test_strangers_change_nothing(box, lab):
     flood = """
         import socket

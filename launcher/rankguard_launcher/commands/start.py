@@ -23,6 +23,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     in_front = launchline.launcher_of(command)
     if not count and not in_front:
         place = placement.adopted(os.environ, place)
+    if settings.rdzv_endpoint and not settings.nnodes and place.size == 1:
+        reading.warnings.append("--rdzv-endpoint does nothing without --nnodes")
     on_each_host = settings.nnodes or settings.nproc_per_node
     if on_each_host:
         from rankguard_launcher.commands import hosts

@@ -177,7 +177,7 @@ class Leader:
 
     def _settle(self, client: _Client, number: int, outcome: int, labels: dict[int, Any]) -> None:
         """Every rank has come back from a batch that failed."""
-        halts = sorted(each for each in labels.values() if type(each) is tuple and len(each) == 3)
+        halts = sorted(each["halt"] for each in labels.values() if isinstance(each, dict))
         if not halts or b"" in labels.values():
             self._rank.attachment.tell("drained", f"{client.number}.{number}")
         if client.terms:

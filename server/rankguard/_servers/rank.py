@@ -112,7 +112,7 @@ class Rank:
         return [(label, parts), (item[0], own)] if item else [(label, parts)]
 
     def _call(self, batch: tuple[int, int], parcels: list[Any], printer: Any) -> tuple[int, Any]:
-        """With the result's label, or where it was interrupted."""
+        """With the result's label, or where an interrupt has halted it."""
         outcome, preface, self.was_interrupted = RAISED, CANNOT_REBUILD, False
         if printer:
             self._divert(printer)
@@ -138,7 +138,9 @@ class Rank:
             self._board[RUNNING] = 0
             self._finish_printing(printer)
             if self.was_interrupted:
-                return INTERRUPTED, (self.number, os.uname().nodename, describe(error, ""))
+                return INTERRUPTED, {
+                    "halt": (self.number, os.uname().nodename, describe(error, ""))
+                }
             text = describe(error, preface)
             self.attachment.tell("failed", "{}.{}".format(*batch), text, outcome == RAISED)
             return outcome, b""

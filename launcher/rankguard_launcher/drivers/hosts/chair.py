@@ -53,6 +53,7 @@ class Chair(Hub):
         self._seat()
         if door:
             door.serve(self._accept)
+            self._take_subcommands()
 
     async def preside(self) -> p.Leave:
         """Returns what the other hosts are told."""
@@ -103,6 +104,23 @@ class Chair(Hub):
             if not seat.is_idle:
                 self._tell(caller, p.Sweep(is_whole, grace))
         ending.sweep(self.runtime, is_whole, grace, swept)
+
+    def _take_subcommands(self) -> None:
+        """Until the first launch has a ticket of its own."""
+
+        def answer(link: Link, data: list[object]) -> None:
+            if isinstance(message := p.decode(data), p.Query):
+                link.send({"stage": "waiting for its hosts", "ranks": []})
+            else:
+                self._answer(link, message)
+
+        def accept(sock: socket.socket) -> None:
+            link = Link(self.loop, sock)
+            link.on_message = partial(answer, link)
+
+        door = Door(self.loop, os.urandom(32), self.settings.interface)
+        door.serve(accept)
+        self.record.publish_ticket(tickets.issue(door.address, door.secret))
 
     def _send(self, rank: int, order: p.Message) -> None:
         super()._send(rank, order)
