@@ -83,6 +83,10 @@ class Settings:
         is_asked = self.log_dir or self.label or self.show_ranks or self.progress_pattern
         return bool(is_asked or (self.torchrun and self.torchrun["reads_output"]))
 
+    @property
+    def may_restart(self) -> bool:
+        return bool(self.max_restarts) or len(set(self.nnodes or ())) > 1
+
     def shows(self, rank: int) -> bool:
         return not self.show_ranks or any(a <= rank <= b for a, b in self.show_ranks)
 

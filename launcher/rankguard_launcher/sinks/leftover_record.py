@@ -34,6 +34,21 @@ def finish_as_guard(notes: dict[str, Any], signum: int) -> int:
     return int(record["exit_code"])
 
 
+async def hub_goes_on(runtime: Runtime, job: dict[str, Any], has_told_cause: bool) -> bool:
+    """Whether the record has news that never reached us, so that it is we who are cut off."""
+
+    def look() -> None:
+        record = _load(job)
+        has_ended_attempt = len(record.get("attempts", ())) >= job["attempt"]
+        has_news = has_ended_attempt or (record.get("cause") and not has_told_cause)
+        answers.append(bool(has_news and not record.get("finished_at")))
+
+    worker, answers = Worker(runtime.loop), list[bool]()
+    worker.do(look)
+    await worker.finish(1)
+    return any(answers)
+
+
 async def finish_as_deputy(
     runtime: Runtime, job: dict[str, Any], cause: Cause, code: int, silent: bool
 ) -> None:
@@ -48,12 +63,15 @@ async def finish_as_deputy(
         await Hook("on_exit", job, record, "".join(paths), code).run_once(runtime)
 
 
-def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> dict[str, Any]:
-    record: dict[str, Any] = {"started_at": timestamp(time.time()), "phases": [], "seconds": {}}
+def _load(job: dict[str, Any]) -> dict[str, Any]:
     for target in job["records"]:
         with contextlib.suppress(OSError, ValueError):
-            record = store.load(target)
-            break
+            return store.load(target)
+    return {"started_at": timestamp(time.time()), "phases": [], "seconds": {}}
+
+
+def _finish(job: dict[str, Any], cause: Cause, code: int, always_say: bool) -> dict[str, Any]:
+    record = _load(job)
     if known := record.get("cause"):  # the hub saw more than we did
         facts = {name: value for name, value in known.items() if name in Cause.FIELDS}
         cause = Cause(**{"code": code, **facts})

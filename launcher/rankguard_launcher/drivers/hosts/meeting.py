@@ -134,9 +134,8 @@ class _Meeting:
         return leave.code
 
     def _may_return(self, member: "Member") -> bool:
-        hubs = member.settings
-        goes_on = hubs.max_restarts or len(set(hubs.nnodes or ())) > 1
-        return bool(goes_on and member.job_id) and self._place.size == 1 and not member.hub_is_dead
+        may_go_on = member.settings.may_restart and not member.hub_is_dead
+        return may_go_on and bool(member.job_id) and self._place.size == 1
 
     def _arrival(self) -> p.Arrived:
         settings = self._settings

@@ -66,6 +66,10 @@ class Supervisor:
         if end.cause:
             from rankguard_launcher.sinks import leftover_record
 
+            is_in_doubt = end.hub_may_run and rank.job["in_front"] and rank.settings.may_restart
+            told = bool(rank.so_far)
+            if is_in_doubt and await leftover_record.hub_goes_on(self._runtime, rank.job, told):
+                return end.code
             await leftover_record.finish_as_deputy(
                 self._runtime, rank.job, end.cause, end.code, end.hub_may_run
             )
