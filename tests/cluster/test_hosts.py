@@ -139,7 +139,7 @@ def test_a_killed_rankguard_ends_the_job_and_leaves_nothing(box, lab, victim):
 def test_without_the_first_host_the_others_exit_122_whatever_restarts_are_left(box, lab):
     hosts = Hosts(box, lab, f"{NUMBERED} --max-restarts 5").start(1, 2, 3).await_attempt(1, 1, 2, 3)
     lab.do("crash", "node1")
-    assert hosts.codes(2, 3) == [122, 122]
+    assert hosts.codes(2, 3) == [122, 122] and "node-lost: node1: " in hosts.jobs[3].said[-1]
 
 
 def test_strangers_change_nothing(box, lab):

@@ -425,6 +425,7 @@ class Arrived(Message):
 class Seated(Message):
     settings: dict[str, Any]
     job_id: str
+    host: str  # the first
 
 
 class Launch(Message):

@@ -112,7 +112,9 @@ class _Meeting:
             if self._endpoint and not (member.job_id or arrival.returns_to):
                 await runtime.loop.sleep(_CALL_AGAIN_AFTER)  # that job was ending; ours may follow
                 return await self.take_part()
-            lost = Refusal("this host has lost the first, and so the job", crew.code or codes.LOST)
+            how = "has died" if member.hub_is_dead else "no longer answers"
+            why = f"node-lost: {member.first_host or 'the first host'}: its rankguard {how}"
+            lost = Refusal(f"{why}, and the job is over for this host", crew.code or codes.LOST)
             if not (self._endpoint and self._may_return(member)):
                 raise lost
             arrival = arrival.replace(returns_to=member.job_id)

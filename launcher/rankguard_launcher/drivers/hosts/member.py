@@ -23,7 +23,7 @@ class Member:
 
     def __init__(self, runtime: Runtime, settings: Settings, crew: Crew, secret: bytes) -> None:
         self.settings = settings  # the hub's, once we have a seat
-        self.job_id = ""  # likewise
+        self.job_id = self.first_host = ""  # likewise
         self.is_orphaned = self.hub_is_dead = False
         self.signum = 0
         self._runtime, self._loop, self._crew, self._secret = runtime, runtime.loop, crew, secret
@@ -69,8 +69,8 @@ class Member:
         match order:
             case p.Beat():
                 self._link.send(p.encode(order))
-            case p.Seated(settings, job_id):
-                self.settings, self.job_id = Settings(**settings), job_id
+            case p.Seated(settings, job_id, host):
+                self.settings, self.job_id, self.first_host = Settings(**settings), job_id, host
             case p.HangUp():
                 self._link.close()
             case p.Launch() if self.signum:

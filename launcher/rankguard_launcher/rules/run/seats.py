@@ -40,7 +40,8 @@ class Seats:
     def arrive(self, now: float, caller: int, host: p.Arrived) -> None:
         own = self._own
         if host.returns_to not in ("", self._job_id):
-            self._turn_away(caller, "this host has lost the first, and so the job", codes.LOST)
+            why = f"node-lost: {own.host}: it has another job now, so this host's is over"
+            self._turn_away(caller, why, codes.LOST)
         elif host.version != own.version:
             self._disagree(caller, f"{host.host}: {p.mismatch(host.release, own.release)}")
         elif host.job != own.job:
@@ -90,7 +91,8 @@ class Seats:
             self._names.add(name)
             del self._standing[caller]
             self.taken[caller] = Seat(name, host, now)
-            self._orders.append((caller, p.Seated(vars(self._settings), self._job_id)))
+            seated = p.Seated(vars(self._settings), self._job_id, self._own.host)
+            self._orders.append((caller, seated))
         elif all(rival.heard_at > since for rival in rivals):
             if host.number is not None and rivals[0].host.number == host.number:
                 both = f"{rivals[0].host.host} and {host.host} are both host {host.number}"
