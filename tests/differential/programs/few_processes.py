@@ -1,7 +1,7 @@
-# shell: chmod 777 . tmp; ulimit -u 40; $(as_user 54321) "$@"
+# shell: chmod 777 . tmp; ulimit -u 40; $(as_user $((10 ** 6 + $$))) "$@"
 # builds: mpich
 # forms: local front
-"""Uses up its user's processes, and then gives them back."""
+"""Uses up its user's processes, and then gives them back. No other test has that user."""
 
 import contextlib
 import os
