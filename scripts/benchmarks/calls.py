@@ -95,7 +95,7 @@ def on_a_pool(pool, map_, share):
 def futures():
     from mpi4py.futures import MPIPoolExecutor
 
-    pool = MPIPoolExecutor(use_pkl5=True)
+    pool = MPIPoolExecutor()
     return on_a_pool(pool, lambda f, items, chunk: pool.map(f, items, chunksize=chunk), 1)
 
 

@@ -59,5 +59,5 @@ def torchrun(size, *flags):
 
 
 def spread(values, unit, scale=1):
-    middle, low, high = (f"{f(values) * scale:.3g}" for f in (statistics.median, min, max))
-    return f"{middle} {unit} ({low}-{high})"
+    figures = (float(f"{f(values) * scale:.3g}") for f in (statistics.median, min, max))
+    return "{1:g} {0} ({2:g}-{3:g})".format(unit, *figures)
