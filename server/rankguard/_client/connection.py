@@ -80,17 +80,18 @@ class Connection:
     ) -> Batch:
         """With `items`, each of the ranks also gets its own."""
         label, parts = parcel.pack(call)
-        parcels, labels, extras = [parts] if parts else [], [label], dict[str, Any]()
+        parcels, weight = [parts] if parts else [], _weight(label)
+        extras: dict[str, Any] = {}
         if ranks:
             extras["ranks"] = ranks
         if items is not None:
             packed = [parcel.pack(item) for item in items]
-            labels += [label for label, _ in packed]
+            labels = [label for label, _ in packed]
+            weight += sum(map(_weight, labels))
             parcels += [parts for _, parts in packed if parts]
-            extras["items"] = dict(zip(ranks or range(self.size), labels[1:], strict=True))
+            extras["items"] = dict(zip(ranks or range(self.size), labels, strict=True))
         if self.printer:
             extras["printer"] = self.printer.expect()
-        weight = sum(sum(each) if isinstance(each, list) else len(each) for each in labels)
         batch = Batch(self, owner, weight, ranks or range(self.size))
         with self.lock:
             while self._is_full(batch) and threading.current_thread() not in self.threads:
@@ -111,6 +112,7 @@ class Connection:
             self._pending[batch.number] = batch
             self._weight += batch.weight
             owner.add(batch)
+        self._way.ring()
         return batch
 
     def tell(self, *message: object) -> None:
@@ -199,14 +201,12 @@ class Connection:
                 self._lose("this process has no memory or descriptor left for a batch's results")
 
     def _read_result(self, number: int, labels: dict[int, Any], stream: BufferedReader) -> None:
-        large = {
-            rank: self._read_parts(labels[rank], stream)
-            for rank in sorted(labels)
-            if not isinstance(labels[rank], bytes)
-        }
-        results: dict[int, Any] = {}
+        ranks, large, results = sorted(labels), {}, {}
+        for rank in ranks:
+            if type(labels[rank]) is not bytes:
+                large[rank] = self._read_parts(labels[rank], stream)
         try:
-            for rank in sorted(labels):
+            for rank in ranks:
                 results[rank] = parcel.unpack(labels[rank], large.get(rank, ()))
         except BaseException:
             text = abridged(f"Its result cannot be rebuilt in the task:\n{traceback.format_exc()}")
@@ -287,6 +287,10 @@ class Connection:
             batches = [self._take(number) for number in list(self._pending)]
         for batch in filter(None, batches):
             batch.set_exception(WorldLost(self._lost))
+
+
+def _weight(label: parcel.Label) -> int:
+    return sum(label) if isinstance(label, list) else len(label)
 
 
 _lock = threading.Lock()

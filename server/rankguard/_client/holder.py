@@ -81,6 +81,7 @@ def _stand_in(batches: socket.socket, results: socket.socket, talk: Channel, ver
             for part in (part for parts in parcels for part in parts):
                 lines.fill(batches, part)
             way.append(message, parcels)
+            way.ring()
             parcels = []
     finally:
         for sock in (*way.sockets, talk.socket):

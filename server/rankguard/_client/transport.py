@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+from itertools import chain
 from typing import Any
 
 from rankguard._process.attachment import Attachment, attached
@@ -23,6 +24,7 @@ from rankguard._wire.spool import SpoolWriter
 
 Parcels = list[list[memoryview]]  # the parts of each that is large
 DIAL_TIMEOUT = 30
+_AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
 class Local:
@@ -57,11 +59,14 @@ class Local:
     def append(self, message: tuple[Any, ...], parcels: Parcels) -> None:
         """`message` begins with the batch's number."""
         is_in_file = bool(parcels) and self._pass_file(message[0], parcels)
-        parts = [] if is_in_file else [part for parts in parcels for part in parts]
+        parts = list(chain(*parcels)) if parcels and not is_in_file else []
         self._spool.append((time.monotonic_ns(), *message, is_in_file), parts)
         self._board[QUEUED] += 1
+
+    def ring(self) -> None:
+        """Last of all, since the leader may take this processor at once."""
         try:  # noqa: SIM105
-            self.results.send(b"!", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+            self.results.send(b"!", _AT_ONCE)
         except OSError:  # a full one has rung already, and a death is the supervisor's to report
             pass
 
@@ -77,8 +82,7 @@ class Local:
         fd = shared.write(parcels)
         try:
             rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder))]
-            flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
-            return bool(self.files.sendmsg([parcel.LENGTH.pack(number)], rights, flags))
+            return bool(self.files.sendmsg([parcel.LENGTH.pack(number)], rights, _AT_ONCE))
         except OSError:
             return False
         finally:
@@ -106,7 +110,10 @@ class Remote:
     def append(self, message: tuple[Any, ...], parcels: Parcels) -> None:
         """By way of a thread, in which no Ctrl-C can cut a batch in two."""
         head = parcel.frame((message, [list(map(len, parts)) for parts in parcels]))
-        self._outbox.put([head, *(bytes(part) for parts in parcels for part in parts)])
+        self._outbox.put([head, *map(bytes, chain(*parcels))])
+
+    def ring(self) -> None:
+        """The holder does."""
 
     def close(self) -> None:
         self._outbox.put([])

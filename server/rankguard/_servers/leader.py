@@ -142,7 +142,7 @@ class Leader:
             if extras or isinstance(label, list):
                 file = self._lay_out(client, label, extras, file)
             client.spool.finish()
-            path, client.path = client.path, None
+            path, client.path, self._rank.meanwhile = client.path, None, client.spool.peek
             outcome, labels = self._rank.run((client.number, number), path, label, extras)
             if outcome != DONE:
                 self._settle(client, number, outcome, labels)

@@ -14,11 +14,12 @@ import sys
 import time
 
 from rankguard._wire import board, parcel, shared
-from rankguard._wire.board import MOVED, RUNNING, WHEN, WORK
+from rankguard._wire.board import INTERRUPT, MOVED, RUNNING, WHEN, WORK
 from rankguard._wire.channel import abridged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
     from mpi4py.MPI import Intracomm
@@ -44,6 +45,7 @@ class Rank:
         self.number, self._pid, self._board = comm.rank, os.getpid(), attachment.board
         self.result: list[memoryview] = []  # the parts of a large result, until it is collected
         self.was_interrupted, self._everyone = False, range(comm.size)
+        self.meanwhile: Callable[[], object] = lambda: None  # while the ranks below are busy
         self._result_file: int | None = None
         self._is_beside_leader = comm.bcast(shared.host()) == shared.host()
         self._values: Values | None = None
@@ -79,11 +81,12 @@ class Rank:
         if path:
             sys.path[:0] = [entry for entry in path if entry not in sys.path]
         ranks = extras.get("ranks") or self._everyone
-        parcels = self._fetch(label, ranks, extras)
+        parcels = self._fetch(label, ranks, extras) if extras else [(label, [])]
         outcome, labels = DONE, {}
         if self.number in ranks:
             outcome, labels[self.number] = self._call(batch, parcels, extras.get("printer"))
         del parcels
+        self.meanwhile()
         for child in self.tree.children:
             theirs, below = child.receive()
             outcome = max(outcome, theirs)
@@ -119,16 +122,17 @@ class Rank:
         try:
             try:
                 self._board[RUNNING] = board.code(*batch)
-                self._heed_interrupt()
+                if self._board[INTERRUPT]:
+                    self._heed_interrupt()
                 function, args, kwargs = parcel.unpack(*parcels[0])
                 if parcels[1:]:
                     args = parcel.unpack(*parcels[1]), *args
                 preface = ""
                 value = function(*args, **kwargs)
             finally:
-                if os.getpid() == self._pid:
+                if not (is_forked := os.getpid() != self._pid):
                     self._board[RUNNING] = 0
-            if os.getpid() != self._pid:
+            if is_forked:
                 raise SystemExit
             outcome, preface = SPOILED, CANNOT_PICKLE
             mine, self.result = parcel.pack(value)
