@@ -17,6 +17,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     """Whatever can be refused is refused here, before a process starts."""
     settings, place = reading.settings, placement.detect(os.environ)
     in_front = launchline.launcher_of(command)
+    if not count and not in_front:
+        place = placement.adopted(os.environ, place)
     on_each_host = settings.nnodes or settings.nproc_per_node
     if on_each_host:
         from rankguard_launcher.commands import hosts
@@ -49,6 +51,16 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
                 "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
                 codes.CANNOT_START,
             )
+    if settings.wandb:
+        from rankguard_launcher.sinks import wandb
+
+        if not wandb.is_installed():
+            raise Refusal(
+                "--wandb needs Weights & Biases, rankguard's extra [wandb]: pip install wandb",
+                codes.CANNOT_START,
+            )
+        if not settings.state_dir:
+            raise Refusal("--wandb finds the job's runs through --state-dir, which is off")
     if not (count or in_front or place.launcher or settings.each):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]
