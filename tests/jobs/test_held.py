@@ -62,6 +62,41 @@ def test_it_ends_with_its_owner(box, leave, code):
     assert job.record["exit_code"] == code
 
 
+def test_ctrl_c_at_any_moment_leaves_the_world_usable(box):
+    source = """
+        import random
+        random.seed(0), signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with rankguard.start(2) as world:
+            pool = world.executor()
+            calls = [lambda: world.run(me), lambda: list(world.map(abs, range(9))),
+                     lambda: pool.submit(me).result()]
+            for call in calls: call()
+            for call in calls * 100:
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0001, 0.003))
+                    while signal.getitimer(signal.ITIMER_REAL)[0]: call()
+                    time.sleep(0.001)
+                except KeyboardInterrupt: pass
+                assert world.run(me) == [0, 1]
+        """
+    job = box.call("python", box.write(source))
+    assert job.code == 0, job.err
+
+
+def test_calls_finish_before_worlds_end_and_closed_worlds_hold_nothing(box):
+    source = """
+        with rankguard.start(1) as world:
+            world.executor().submit(me).result()
+            results = world.map(abs, range(-99, 0))
+        assert sum(results) == 4950
+        files = len(os.listdir("/proc/self/fd"))
+        rankguard.start(1).close(), __import__("gc").collect()
+        assert len(os.listdir("/proc/self/fd")) == files
+        rankguard.start(1).executor().submit(lambda: (time.sleep(1.5), mark("late")))
+        """
+    assert box.call("python", box.write(source)).expect(0).err == "" and box.has("late")
+
+
 def test_a_world_that_cannot_start_says_why(box):
     job = box.call("python", box.write("rankguard.start(launcher=['mpiexec', '-n', '2', 'x'])"))
     assert job.code == 1 and "did not start:\nrankguard: --hold takes no command" in job.err

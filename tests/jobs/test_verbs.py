@@ -84,6 +84,25 @@ def test_map_is_ordered_lazy_and_bounded_and_leaves_room_for_other_calls(mpi):
     assert "50/50" in mpi.run(source, n=3).expect(0).err
 
 
+def test_map_sends_a_short_input_at_once_and_holds_few_bytes_when_results_grow(box):
+    source = """
+        import resource
+        def trickle():
+            yield 0
+            while not os.path.exists("seen"): time.sleep(0.01); yield 1
+        with rankguard.connect() as world:
+            before = world.map(lambda _: rankguard.state.get("new"), range(200))
+            world.run(lambda: rankguard.state.update(new=1))
+            assert not any(before)
+            for _ in world.map(abs, trickle()): mark("seen")
+            results = world.map(bytes, [1] * 6000 + [500_000] * 3000)
+            for number, _ in enumerate(results):
+                if number == 5999: world.run(me)
+            assert number == 8999 and resource.getrusage(0).ru_maxrss < 600 << 10
+        """
+    box.run(source).expect(0)
+
+
 def test_a_slow_item_among_quick_ones_holds_no_other_back(box):
     source = """
         def work(number):
@@ -127,6 +146,8 @@ def test_the_executor_is_good_for_asyncio_and_dask_and_keeps_its_order_among_bat
             assert dask.array.arange(1000, chunks=50).sum().compute(scheduler=pool) == 499_500
             failed, fine = pool.submit(int, "x"), pool.submit(int, "11", base=2)
             assert "ValueError" in failed.exception().traceback and fine.result() == 3
+            try: list(pool.map(lambda n: (mark(f"n{n}"), await_file("n0", "n1"), 1 / 0), [0, 1]))
+            except rankguard.BatchError: pass
             held = [pool.submit(lambda: (mark(f"busy{me()}"), await_file("go"))) for _ in range(2)]
             dropped, kept = pool.submit(mark, "dropped"), pool.submit(mark, "kept")
             await_file("busy0", "busy1")

@@ -30,7 +30,7 @@ FLAGS: dict[str, tuple[Any, str]] = {
     "rdzv-id": ("none", "the job's name"),
     "rdzv-conf": ("", "KEY=VALUE,... such as join_timeout=600"),
     "standalone": (False, "one host"),
-    "max-restarts": ("0", "new attempts after a failure"),
+    "max-restarts": ("", "new attempts after a failure [0]"),
     "monitor-interval": ("0.1", "no effect: exits are seen at once"),
     "start-method": ("spawn", "no effect: each rank is a new process"),
     "event-log-handler": ("null", "only null"),
@@ -119,9 +119,7 @@ def _read(given: argparse.Namespace) -> options.Reading:
             flag, known = "--" + name.replace("_", "-"), ", ".join(filter(None, choices))
             raise Refusal(f"{flag} {value} has no meaning here (these have: {known})")
     flags = {name: getattr(given, name) for name in ("nnodes", "nproc_per_node")} | {"each": "on"}
-    if given.max_restarts != "0":  # or RANKGUARD_MAX_RESTARTS may speak
-        flags["max_restarts"] = given.max_restarts
-    flags |= _meeting(given)
+    flags |= {"max_restarts": given.max_restarts} | _meeting(given)
     reading = options.read(flags, os.environ, _timeouts(given))
     settings = reading.settings
     settings.hosts_may_differ, settings.torchrun = True, _of_ranks(given, flags["rdzv_id"])

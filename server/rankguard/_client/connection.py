@@ -22,7 +22,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from rankguard._client.futures import Batch, Watched
-from rankguard._client.transport import Local, Remote
+from rankguard._client.transport import Local, Parcels, Remote
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
 from rankguard._wire import job, parcel, shared
 from rankguard._wire.channel import abridged
@@ -93,6 +93,15 @@ class Connection:
         if self.printer:
             extras["printer"] = self.printer.expect()
         batch = Batch(self, owner, weight, ranks or range(self.size))
+        try:
+            self._queue(batch, label, extras, parcels)
+            self._way.ring()
+        except KeyboardInterrupt:
+            self.heed_ctrl_c()
+            raise
+        return batch
+
+    def _queue(self, batch: Batch, label: parcel.Label, extras: Any, parcels: Parcels) -> None:
         with self.lock:
             while self._is_full(batch) and threading.current_thread() not in self.threads:
                 self._room.wait()
@@ -111,9 +120,7 @@ class Connection:
                 self._path = list(sys.path)
             self._pending[batch.number] = batch
             self._weight += batch.weight
-            owner.add(batch)
-        self._way.ring()
-        return batch
+            batch.owner.add(batch)
 
     def tell(self, *message: object) -> None:
         with self.lock, contextlib.suppress(OSError):
@@ -133,6 +140,7 @@ class Connection:
             number = self._last_failure = self._count
             self.before_batch()
             self.tell("interrupt", number)
+            self._way.ring()
             self._room.wait_for(lambda: min(self._pending, default=inf) > number, _RETURN_WAIT)
             if self._stuck:
                 raise self._stuck_error()
@@ -153,7 +161,7 @@ class Connection:
         for part in filter(None, (self.pool, self.printer)):
             part.stop()
         for thread in set(self.threads) - {threading.current_thread()}:
-            thread.join()
+            thread.join(_RETURN_WAIT)  # it may be in a callback
         self._way.close()
 
     def abandon(self) -> None:
@@ -249,7 +257,8 @@ class Connection:
                     case ["lost", reason]:
                         self._lose(reason)
         except OSError:
-            self._lose("this job's supervisor is gone")
+            gone = "the job has ended or restarted; rankguard report says why"
+            self._lose(gone if self.printer else "this job's supervisor is gone")
 
     def _stuck_error(self) -> BatchError:
         (rank, host), *others = sorted(self._stuck.items())

@@ -7,7 +7,7 @@ import concurrent.futures
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -27,7 +27,7 @@ class _Call(pool.Order):
         super().__init__(call)
         self._connection, self._future = connection, future
 
-    def begin(self) -> bool:
+    def begin(self, *_: object) -> bool:
         return self._future.set_running_or_notify_cancel()
 
     def deliver(self, first: int, results: list[Any], rank: int, host: str) -> None:
@@ -48,27 +48,40 @@ class _Call(pool.Order):
             future.set_exception(error)
 
 
+class _Looking(concurrent.futures.Executor):
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        (future := self._executor.submit(fn, *args, **kwargs)).add_done_callback(bool)
+        return future
+
+
 class Executor(concurrent.futures.Executor):
     def __init__(self, connect: Callable[[], Connection], owner: set[Watched]) -> None:
         self._connect, self._owner = connect, owner
         self._max_workers = connect().size  # Dask sends this many at once
         self._futures: set[Watched] = set()
-        self._is_shut_down = False
+        self._is_shut_down, self._looking = False, _Looking(self)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         connection, call = self._connect(), pickler.dumps(partial(fn, *args, **kwargs), None)
         future = Watched(connection, self._owner)
-        for holder in (self._owner, self._futures, _unfinished):
-            holder.add(future)
         Future.add_done_callback(future, self._forget)  # which is no look at its failure
         try:
+            for holder in (self._owner, self._futures, _unfinished):
+                holder.add(future)
             pool.of(connection).add(_Call(call, connection, future), 0, [()])
         except BaseException:
             future.cancel()
             raise
         return future
+
+    def map(self, fn: Callable[..., Any], *iterables: Any, **options: Any) -> Iterator[Any]:
+        """Nobody could look at the failures behind the first, so they count as looked at."""
+        return self._looking.map(fn, *iterables, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._is_shut_down = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from rankguard._errors import BatchError
@@ -20,11 +21,19 @@ if TYPE_CHECKING:
         def heed_ctrl_c(self) -> None: ...
 
 
+class _Condition(threading.Condition):
+    """Python's own enters in Python code, where a Ctrl-C would leave the lock held for good."""
+
+    __enter__ = property(attrgetter("_lock.__enter__"))
+    __exit__ = property(attrgetter("_lock.__exit__"))
+
+
 class Watched(Future[Any]):
     """A future that tells the supervisor when its failure has been looked at."""
 
     def __init__(self, connection: Source, owner: set[Watched]) -> None:
         super().__init__()
+        self._condition.__class__ = _Condition
         self.number = 0
         self.owner = owner  # holds it until it has succeeded or been looked at
         self._connection = connection

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import queue
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
-from itertools import islice
 from typing import Any
 
 from rankguard._client import pool
@@ -16,6 +16,7 @@ from rankguard._errors import BatchError
 from rankguard._wire import lines, pickler
 
 MAX_CHUNKS_AHEAD, MAX_BYTES_AHEAD = 4096, 64 << 20  # two chunks for each rank are always let in
+_LONGEST_READ = 0.005  # before ranks get the items, and the caller what is ready
 _BAR_WIDTH, _REDRAW_AFTER = 30, 0.1
 
 
@@ -27,8 +28,9 @@ def start(
     progress: bool,
 ) -> Iterator[Any]:
     sizes = [len(each) for each in iterables if isinstance(each, Sized)]
-    bar = _Bar(min(sizes) if len(sizes) == len(iterables) else None) if progress else None
-    results = _Map(connection, function, zip(*iterables, strict=False), chunksize, bar).results()
+    total = min(sizes) if len(sizes) == len(iterables) else None
+    mapped = _Map(connection, function, zip(*iterables, strict=False), chunksize, total)
+    results = mapped.results(_Bar(total) if progress else None)
     next(results)
     return results
 
@@ -40,80 +42,108 @@ class _Map(pool.Order):
         function: Callable[..., Any],
         items: Iterator[tuple[Any, ...]],
         chunksize: int,
-        bar: _Bar | None,
+        total: int | None,
     ) -> None:
         super().__init__(pickler.dumps(function, None), chunksize)
-        self._connection, self._bar = connection, bar
+        self._connection = connection
         self._items: Iterator[tuple[Any, ...]] | None = items
+        # What has a length is there already. Other input is read more boldly as results come.
+        self._boldness = 0 if total is None else MAX_CHUNKS_AHEAD
         self._read = self._taken = self._done = self._heaviest = 0
+        self._bytes_come = self._bytes_taken = 0
         self._ready: dict[int, tuple[list[Any], int, str]] = {}
+        self._parked: dict[int, list[Any]] = {}  # while too many bytes of results wait
         self._error: BaseException | None = None
         self._bad_input: Exception | None = None  # raised in its turn
-        self._is_wanted, self._is_own_error, self._news = True, False, threading.Event()
+        self._is_wanted, self._is_own_error = True, False
+        self._news = queue.SimpleQueue[None]()  # unlike an Event, no Ctrl-C leaves it locked
 
-    def begin(self) -> bool:
-        return self._is_wanted and not self._error
+    def begin(self, first: int, items: list[Any]) -> bool:
+        if is_parked := self._is_full and first > self._taken:
+            self._parked[first] = items
+            self._news.put(None)
+        return self._is_wanted and not self._error and not is_parked
 
     def deliver(self, first: int, results: list[Any], rank: int, host: str) -> None:
         self._weigh(results)
+        self._bytes_come += sum(map(len, results))
         self._ready[first] = results, rank, host
         self._done += len(results)
-        self._news.set()
+        self._news.put(None)
 
     def fail(self, error: BaseException, is_its_own: bool) -> None:
         if not self._error:
             self._is_own_error, self._error = is_its_own, error
-        self._news.set()
+        self._news.put(None)
 
-    def results(self) -> Generator[Any, None, None]:
+    def results(self, bar: _Bar | None) -> Generator[Any, None, None]:
         """It yields once more at first, when the ranks have their first items."""
         try:
-            self._read_ahead()
+            while self._read_ahead() and self._boldness:
+                pass
             yield None
             while self._items or self._taken < self._read:
-                self._news.clear()
-                self._read_ahead()
-                if self._bar:
-                    self._bar.draw(self._done)
+                while not self._news.empty():
+                    self._news.get()
+                self._resume()
+                has_read = self._read_ahead()
+                if bar:
+                    bar.draw(self._done)
                 if self._taken in self._ready:
                     yield from self._unpack(*self._ready.pop(self._taken))
                 elif self._error:
                     raise self._reported(self._error)
-                elif self._taken < self._read:
+                elif self._taken < self._read and not has_read:
                     self._wait()
             if self._bad_input:
                 raise self._bad_input
         finally:
             self._is_wanted = False
-            if self._bar:
-                self._bar.draw(self._done, is_last=True)
+            if bar:
+                bar.draw(self._done, is_last=True)
 
-    def _read_ahead(self) -> None:
-        """The window grows as results show how large they are."""
+    @property
+    def _is_full(self) -> bool:
+        return self._bytes_come - self._bytes_taken > MAX_BYTES_AHEAD
+
+    def _resume(self) -> None:
+        for first in sorted(self._parked):
+            if first == self._taken or not self._is_full:
+                pool.of(self._connection).add(self, first, self._parked.pop(first))
+
+    def _read_ahead(self) -> bool:
+        """False if there is no room in the window, or nothing more to read."""
         size, fewest = self.chunksize, 2 * self._connection.size
-        while self._items and not self._error:
-            fitting = MAX_BYTES_AHEAD // (size * self._heaviest or 1)
-            window = max(fewest, min(fewest + self._done // size, MAX_CHUNKS_AHEAD, fitting))
-            if (room := window - (self._read - self._taken) // size) <= window // 16:
-                return
-            items: list[Any] = []
-            wanted = size * min(room, 4 * self.chunks_at_once)
-            try:
-                items.extend(map(lines.freeze, islice(self._items, wanted)))
-            except Exception as error:
-                self._bad_input = error
-            if len(items) < wanted:
+        bold = self._boldness + fewest + self._done // size
+        fitting = MAX_BYTES_AHEAD // (size * self._heaviest or 1)
+        window = max(fewest, min(bold, fitting, MAX_CHUNKS_AHEAD))
+        room = window - (self._read - self._taken) // size
+        if not self._items or self._error or room <= window // 16:
+            return False
+        items: list[Any] = []
+        wanted = size * (room if self._heaviest else 1)
+        until = time.monotonic() + _LONGEST_READ
+        try:
+            for item in map(lines.freeze, self._items):
+                items.append(item)
+                if not len(items) % size and (len(items) == wanted or time.monotonic() > until):
+                    break
+            else:
                 self._items = None
-            if items:
-                self._weigh(items)
-                pool.of(self._connection).add(self, self._read, items)
-                self._read += len(items)
+        except Exception as error:
+            self._items, self._bad_input = None, error
+        if items:
+            self._weigh(items)
+            pool.of(self._connection).add(self, self._read, items)
+            self._read += len(items)
+        return True
 
     def _weigh(self, values: list[Any]) -> None:
         self._heaviest = max(self._heaviest, *map(len, values))
 
     def _unpack(self, results: list[Any], rank: int, host: str) -> Iterator[Any]:
         self._taken += len(results)
+        self._bytes_taken += sum(map(len, results))
         for result in results:
             try:
                 (value,) = lines.thaw(result)
@@ -126,7 +156,7 @@ class _Map(pool.Order):
         if threading.current_thread() in self._connection.threads:
             raise RuntimeError("a batch's callback cannot wait for a map")
         try:
-            self._news.wait()
+            self._news.get()
         except KeyboardInterrupt:
             self._is_wanted = False
             self._connection.heed_ctrl_c()

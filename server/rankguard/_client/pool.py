@@ -30,8 +30,8 @@ class Order:
         self.function, self.chunksize = function, chunksize
         self.chunks_at_once = 1
 
-    def begin(self) -> bool:
-        """False if its items are no longer wanted."""
+    def begin(self, first: int, items: list[Any]) -> bool:
+        """False if these are no longer wanted, or are taken back for now."""
         raise NotImplementedError
 
     def deliver(self, first: int, results: list[Any], rank: int, host: str) -> None:
@@ -178,7 +178,7 @@ class Pool:
     def _employ(self, hand: _Hand, shift: _Shift) -> None:
         while shift.queue and not hand.work and hand.socket.fileno() >= 0 and not shift.end:
             order = (work := shift.queue.popleft()).order
-            if not order.begin():
+            if not order.begin(work.first, work.items):
                 continue
             hand.work, rest = work.split(order.chunks_at_once * order.chunksize)
             if rest.items:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,13 +12,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from rankguard._client import connection
 from rankguard._client.futures import Watched
-from rankguard._errors import BatchSkipped
+from rankguard._errors import BatchError, BatchSkipped, WorldLost
 
 if TYPE_CHECKING:
     from rankguard._client.held import Attached
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_started: set[World] = set()
 
 
 def connect(job: str | int | None = None) -> World:
@@ -36,7 +38,7 @@ def start(ranks: int | None = None, *, launcher: Sequence[str] | None = None) ->
     if (ranks is None) == (not launcher) or isinstance(launcher, str):
         raise TypeError('give either a number of ranks, or a list such as launcher=["srun", "-n8"]')
     world = World(Owned(list(launcher or ["-n", str(operator.index(ranks or 0))])))
-    atexit.register(world._leave, os.getpid())
+    _started.add(world)
     return world
 
 
@@ -148,14 +150,17 @@ class World(_Verbs):
                     continue
                 if error and future in self._open and not isinstance(error, BatchSkipped):
                     future.result()
+            if self._held and self._connection.pool:  # so that a map's results can still be read
+                with contextlib.suppress(BatchError, BatchSkipped, WorldLost):
+                    self._connection.submit((int, (), {}), set()).result()
         finally:
-            self._leave(os.getpid())
+            self._leave()
 
     def __enter__(self) -> World:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close() if kind is None else self._leave(os.getpid())
+        self.close() if kind is None else self._leave()
 
     def _checked(self, function: object = int) -> connection.Connection:
         if self._closed:
@@ -164,9 +169,19 @@ class World(_Verbs):
             raise TypeError(f"a batch needs a function, not {type(function).__name__}")
         return self._connection
 
-    def _leave(self, owner: int) -> None:
+    def _leave(self) -> None:
         self._closed = True
-        if self._held and owner == os.getpid():
+        _started.discard(self)
+        if self._held:
             is_idle = self._connection.is_idle
             self._connection.close("this connection is closed")
             self._held.end(is_orderly=is_idle)
+
+
+@atexit.register  # before an executor's handler is, so it runs after
+def _leave_all() -> None:
+    for world in list(_started):
+        world._leave()
+
+
+os.register_at_fork(after_in_child=_started.clear)

@@ -34,6 +34,7 @@ class _Client:
         self.socket.settimeout(None)
         self.connected = True
         self.path: list[str] | None = None  # a change that no batch has carried to the ranks yet
+        self.interrupted = 0  # its batches up to this one are dropped
         self.failed = 0  # its latest batch that raised
         self.skip_before = 0  # when another process's batch last came back from raising
 
@@ -112,6 +113,10 @@ class Leader:
                 client = _Client(number, terms, self._channel.fds)
                 self._clients[client.socket.fileno()] = client
                 self._poller.register(client.socket, select.POLLIN)
+            case ["interrupt", number, batch]:
+                for client in self._clients.values():
+                    if client.number == number:
+                        client.interrupted = batch
             case ["drain"]:
                 self._draining = True
             case ["stop"]:
@@ -135,7 +140,8 @@ class Leader:
         file = client.take_file(number) if is_in_file else None
         client.path = path or client.path
         try:
-            if known_failure < client.failed or submitted < client.skip_before:
+            is_behind_failure = known_failure < client.failed or submitted < client.skip_before
+            if is_behind_failure or number <= client.interrupted:
                 client.spool.finish()
                 client.send(parcel.frame((number, {})))
                 return

@@ -79,6 +79,8 @@ class _Shift:
                     if os.getpid() != self._pid:
                         raise SystemExit
                     results.append(lines.freeze((value,)))
+                    if size > 1:
+                        self._rank.advance(WORK)
         except BaseException as error:
             if self._rank.was_interrupted or os.getpid() != self._pid:
                 raise

@@ -17,6 +17,7 @@ from rankguard_launcher.system.runtime import Runtime
 class Crew:
     def __init__(self, runtime: Runtime, settings: Settings, command: list[str]) -> None:
         self.pids: list[int] = []
+        self.has_run = False
         self.code = 0  # the highest of the last launch's
         self._runtime, self._settings = runtime, settings
         self._own: dict[str, Any] = {"command": command, "settings": vars(settings)}
@@ -36,7 +37,7 @@ class Crew:
         environ = placement.without_world(os.environ, "openmpi", "pmi")
         environ |= dict.fromkeys(tickets.VARIABLES, ticket)
         timeout, running = self._settings.startup_timeout, list[int]()
-        self.code = 0
+        self.code, self.has_run = 0, True
         for rank in range(order.first, order.first + order.count):
             place = placement.Place(rank, order.size, "", order.seat, order.count)
             main = partial(local.supervise, environ, timeout, place, self._own)

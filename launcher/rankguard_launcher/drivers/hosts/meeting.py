@@ -106,6 +106,8 @@ class _Meeting:
         while True:
             member = Member(runtime, self._settings, crew, self._secret)
             if leave := await member.attend(sock, arrival):
+                if member.job_id and not (crew.has_run or leave.words):
+                    runtime.say("the job finished before this host was given any ranks")
                 return self._leave(member, leave)
             if member.signum or member.is_orphaned:
                 return crew.code or (128 + member.signum if member.signum else codes.LOST)

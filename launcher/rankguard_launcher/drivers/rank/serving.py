@@ -88,13 +88,14 @@ class Serving:
 
     def interrupt(self, order: p.Interrupt) -> None:
         def check() -> None:
-            if not server.closed and (number := board.interrupted(program.board)):
+            is_latest = not server.closed and program.board[board.INTERRUPT] == code
+            if is_latest and (number := board.interrupted(program.board)):
                 self._send(p.Unyielding(order.client, number))
 
         if not (self._server and self._program) or self._server.closed:
             return
         server, program = self._server, self._program
-        program.board[board.INTERRUPT] = board.code(order.client, order.number)
+        program.board[board.INTERRUPT] = code = board.code(order.client, order.number)
         if self._is_ready and (process := procfs.find(program.pid)):
             process.send(board.INTERRUPTING)
             self._loop.later(_INTERRUPT_WAIT, check)
@@ -132,6 +133,7 @@ class Serving:
             case ["seen", number]:
                 self._send(p.BatchSeen(f"{client}.{number}"))
             case ["interrupt", number]:
+                self._tell_server(["interrupt", client, number], [])
                 self._send(p.Interrupt(client, number))
             case ["held", ticket]:
                 self._send(p.Held(ticket))
