@@ -21,7 +21,7 @@ from io import BufferedReader
 from math import inf
 from typing import TYPE_CHECKING, Any
 
-from rankguard._client.futures import Batch, Watched
+from rankguard._client.futures import Batch, Condition, Watched
 from rankguard._client.transport import Local, Parcels, Remote
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
 from rankguard._wire import job, parcel, shared
@@ -46,7 +46,7 @@ class Connection:
         self.pool: Any = None
         self.before_batch: Callable[[], object] = lambda: None
         self.lock = threading.RLock()  # a signal handler may submit while it is held
-        self._way, self._room = way, threading.Condition(self.lock)
+        self._way, self._room = way, Condition(self.lock)
         self._pending: dict[int, Batch] = {}
         self._weight = self._count = self._last_failure = self._answered = self._strays = 0
         self._lost: str | None = None

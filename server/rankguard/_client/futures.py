@@ -21,11 +21,18 @@ if TYPE_CHECKING:
         def heed_ctrl_c(self) -> None: ...
 
 
-class _Condition(threading.Condition):
+class Condition(threading.Condition):
     """Python's own enters in Python code, where a Ctrl-C would leave the lock held for good."""
 
     __enter__ = property(attrgetter("_lock.__enter__"))
     __exit__ = property(attrgetter("_lock.__exit__"))
+
+    def wait(self, timeout: float | None = None) -> bool:
+        try:
+            return super().wait(timeout)
+        finally:
+            if not self._is_owned():  # type: ignore[attr-defined]  # it came just after the release
+                self.acquire()
 
 
 class Watched(Future[Any]):
@@ -33,7 +40,7 @@ class Watched(Future[Any]):
 
     def __init__(self, connection: Source, owner: set[Watched]) -> None:
         super().__init__()
-        self._condition.__class__ = _Condition
+        self._condition.__class__ = Condition
         self.number = 0
         self.owner = owner  # holds it until it has succeeded or been looked at
         self._connection = connection

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import queue
 import socket
 import threading
 import time
@@ -38,9 +39,9 @@ class _Shift:
     def __init__(self, rank: server.Rank, sock: socket.socket) -> None:
         self._rank, self._socket, self._pid = rank, sock, os.getpid()
         self._pickled, self._function = b"", None
-        self._lock, self._is_over = threading.Lock(), False
+        self._lock = threading.Lock()
         self._chunks: Iterator[list[Any]] | None = None  # those of a group that have not begun
-        self._has_group = threading.Event()
+        self._news = queue.SimpleQueue[bool]()  # a group has begun, or the shift is over
         self._watcher = threading.Thread(target=self._watch, name="rankguard", daemon=True)
 
     def work(self) -> None:
@@ -57,15 +58,15 @@ class _Shift:
                     lines.send(self._socket, (results, failure, time.perf_counter() - began))
                 self._rank.advance(WORK)
         finally:
-            self._is_over, self._chunks = True, None
-            self._has_group.set()
+            self._chunks = None
+            self._news.put(False)
 
     def _run(self, items: list[Any], size: int) -> tuple[list[Any], str]:
         results: list[Any] = []
         chunks = iter([items[at : at + size] for at in range(0, len(items), size)])
         if len(items) > size:
             self._chunks = chunks
-            self._has_group.set()
+            self._news.put(True)
             if not self._watcher.ident:
                 self._watcher.start()
         preface = server.CANNOT_REBUILD
@@ -88,8 +89,9 @@ class _Shift:
         return results, ""
 
     def _watch(self) -> None:
-        while self._has_group.wait() and not self._is_over:
-            self._has_group.clear()
+        while self._news.get():
+            if not self._news.empty():
+                continue
             chunks = self._chunks
             time.sleep(_TOO_LONG)
             with self._lock, contextlib.suppress(OSError):
