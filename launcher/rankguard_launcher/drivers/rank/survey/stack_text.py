@@ -13,7 +13,7 @@ from rankguard_launcher.system import cpython, procfs
 from rankguard_launcher.system.procfs import Process
 
 _LONGEST, _MOST_WORKERS = 1 << 16, 128
-_OUR_THREADS = ("/_client/connection.py", "<rankguard>")
+_OUR_THREADS = ("/_client/connection.py", "/_client/pool.py", "/_servers/shift.py", "<rankguard>")
 _DATA_LOADER = "/torch/utils/data/dataloader.py"
 _STATES = {"R": "running", "S": "sleeping", "D": "waiting for a device", "T": "stopped"}
 _WORLD = ("WORLD_SIZE", "TORCHELASTIC_RUN_ID")
@@ -123,7 +123,7 @@ def _threads(process: Process, hurry_at: float) -> Iterator[str]:
         if number and any(frame.file.endswith(_OUR_THREADS) for frame in frames):
             continue
         for index, frame in enumerate(frames[:-1]):
-            if frame.file.endswith("/_servers/rank.py") and frame.function == "call":
+            if frame.file.endswith("/_servers/rank.py") and frame.function == "_call":
                 frames, is_whole = frames[index + 1 :], True
                 break
         if frames or not (is_whole or number):
