@@ -19,8 +19,9 @@ def events_of(table, key=None):
 
 
 def test_the_hub_has_a_rule_for_every_event():
-    assert EVENTS - events_of(run) == {p.Beat, p.Snapshot}  # these only show that a rank is there
-    assert EVENTS - events_of(job) == {p.Beat, p.Snapshot, p.Paused}
+    undecided = {p.Beat, p.Snapshot, p.Held}  # to the rules, these only show that a rank is there
+    assert EVENTS - events_of(run) == undecided
+    assert EVENTS - events_of(job) == undecided | {p.Paused}
 
 
 def test_a_supervisor_has_a_rule_for_every_order_and_event():

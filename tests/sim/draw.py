@@ -13,7 +13,7 @@ from rankguard_launcher.rules.run import state as run
 PARTIES = {"The run": run, "One attempt": job, "One rank": rank}
 
 
-def tables(seeds=4000):
+def tables(seeds=10_000):
     leads_to = defaultdict(set)
 
     def watch(party, name, value):

@@ -67,6 +67,8 @@ class Promises:
                 case stages.Note(verdict) if attempt:
                     attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
                 case p.Deliver():
+                    if hub.run.is_growing:  # that TERM has the checkpoint timeout too
+                        attempt.signalled_at = min(attempt.signalled_at, self.kernel.now)
                     attempt.save_ends = hub.run.job.stop.save_ends + hub.lag
                 case p.Exit(code) if attempt:
                     attempt.has_succeeded = code == 0

@@ -137,6 +137,11 @@ def announce(run: State, *_: object) -> None:
         restart(run)
 
 
+def note_announced(run: State, *_: object) -> None:
+    """The restart follows this instant's other events, of which one may be a signal."""
+    run.stage = run.stage.replace(until=run.now)
+
+
 def restart(run: State, *_: object) -> None:
     members, ranks_stay = run.job.roster.members, _ranks_stay(run)
     is_regrouping = run.is_regrouping

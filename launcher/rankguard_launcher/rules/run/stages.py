@@ -70,6 +70,7 @@ class Announcing(Data):
     """--on-restart runs."""
 
     ranks_stay: bool
+    until: float = inf
 
 
 class Recording(Data):

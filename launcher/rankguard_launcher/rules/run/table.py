@@ -59,7 +59,7 @@ on(stages.LauncherGone,   {ATTEMPTING: moves.note_launcher_gone,
 on(stages.OutputBlocked,  {DISMISSING: moves.wait_for_reader, ALWAYS - DISMISSING: nothing})
 on(stages.Swept,          {SWEEPING: restarts.restart_or_record, ALWAYS - SWEEPING: nothing})
 on(stages.Vetted,         {VETTING: restarts.hear_check, ALWAYS - VETTING: nothing})
-on(stages.Announced,      {ANNOUNCING: restarts.restart, ALWAYS - ANNOUNCING: nothing})
+on(stages.Announced,      {ANNOUNCING: restarts.note_announced, ALWAYS - ANNOUNCING: nothing})
 on(stages.Recorded,       {RECORDING: moves.requeue_or_finish, ALWAYS - RECORDING: nothing})
 on(stages.RequeueSettled, {REQUEUEING: moves.finish, ALWAYS - REQUEUEING: nothing})
 on(stages.StageTimeUp,    {PREPARING: muster.gather_or_begin,
@@ -67,7 +67,8 @@ on(stages.StageTimeUp,    {PREPARING: muster.gather_or_begin,
                            DISMISSING: moves.launcher_is_late,
                            REGATHERING: restarts.go_on_with_those_present,
                            PAUSING: restarts.announce,
-                           ATTEMPTING | AFTER - DISMISSING - REGATHERING - PAUSING: nothing})
+                           ANNOUNCING: restarts.restart,
+                           ATTEMPTING | SWEEPING | VETTING | RECORDING | REQUEUEING: nothing})
 on(stages.Tick,           {ALWAYS: nothing})
 
 # Hosts that come by themselves
