@@ -50,7 +50,10 @@ class Hosts:
         return self
 
     def signal(self, number, signum=signal.SIGTERM):
-        until(psutil.Process(self.jobs[number].process.pid).children)[0].send_signal(signum)
+        self.guard(number).send_signal(signum)
+
+    def guard(self, number):
+        return until(psutil.Process(self.jobs[number].process.pid).children)[0]
 
     def touch(self, name):
         (self.box.dir / name).touch()

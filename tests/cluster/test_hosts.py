@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import textwrap
+import time
 
 import pytest
 
@@ -134,6 +135,30 @@ def test_a_killed_rankguard_ends_the_job_and_leaves_nothing(box, lab, victim):
     hosts.signal(victim, signal.SIGKILL)
     hosts.jobs[victim].finish(linger=30)
     assert hosts.codes(3 - victim, 3) == [122, 122]
+
+
+@pytest.mark.parametrize(("signalled", "killed"), [(1, 1), (1, 2), (2, 2)])
+def test_a_save_outlasts_the_worker_of_any_hosts_rankguard(box, lab, signalled, killed):
+    slow = STEPPER.replace("time.sleep(0.3)", "mark(f'saving{me()}'), await_file('go')")
+    hosts = Hosts(box, lab, "--nnodes 2 --node-rank {number}", slow).start(1, 2)
+    hosts.await_attempt(1, 1, 2).signal(signalled)
+    for rank in range(4):
+        box.marked(f"saving{rank}")
+    hosts.guard(killed).children()[0].kill()
+    time.sleep(3)  # past the TERM grace
+    hosts.touch("go")
+    assert hosts.codes(3 - killed) == [143] and hosts.codes(killed) != [0]
+    assert sum("saved" in path.read_text() for path in box.dir.glob("log?")) == 4
+
+
+def test_a_host_waits_behind_an_ending_job_for_its_startup_timeout_and_no_longer(box, lab):
+    slow = STEPPER.replace("time.sleep(0.3)", "mark('saving'), await_file('go')")
+    hosts = Hosts(box, lab, "--nnodes 2", slow).start(1, 2).await_attempt(1, 1, 2)
+    hosts.signal(1), box.marked("saving")
+    assert hosts.start(3, flags="--startup-timeout 3").codes(3) == [124]
+    assert "an earlier job there is still ending" in hosts.jobs[3].err
+    hosts.touch("go")
+    assert hosts.codes(1, 2) == [143, 143]
 
 
 def test_without_the_first_host_the_others_exit_122_whatever_restarts_are_left(box, lab):

@@ -67,9 +67,11 @@ class Endpoint:
         self._door: Door | None = None
         self._obstacle = ""  # to listening
 
-    async def meet(self, number: int | None) -> Door | socket.socket:
+    def calls(self) -> "Calls":
+        return Calls(self._runtime, self._settings, self._name)
+
+    async def meet(self, number: int | None, calls: "Calls") -> Door | socket.socket:
         """Host 0 listens in any case: the name may be a proxy's, or not yet known to it."""
-        calls = Calls(self._runtime, self._settings, self._name)
         while await calls.are_due():
             if number == 0:
                 self._listen()
@@ -92,13 +94,14 @@ class Endpoint:
             if sock:
                 if self._door:
                     self._door.close()
+                    self._door = None
                 return sock
         assert self._door
         return self._door
 
     async def call(self, is_return: bool = False) -> socket.socket:
         """A host that returns gives up as soon as nobody listens."""
-        calls = Calls(self._runtime, self._settings, self._name)
+        calls = self.calls()
         while await calls.are_due():
             try:
                 return await self._dial(await self._aside(self._resolve), calls.patience)

@@ -436,7 +436,8 @@ class To(Message):
     order: list[Any]
 
 
-# Between the first host and the others, where there is one command on each. Also Beat and Paused.
+# Between the first host and the others, where there is one command on each.
+# Also Beat, Paused and Deliver.
 
 
 class Arrived(Message):

@@ -124,7 +124,7 @@ class Chair(Hub):
 
     def _send(self, rank: int, order: p.Message) -> None:
         super()._send(rank, order)
-        for caller in self._callers if isinstance(order, p.Paused) else ():
+        for caller in self._callers if isinstance(order, p.Paused | p.Deliver) else ():
             self._tell(caller, order)
 
     def _accept(self, sock: socket.socket) -> None:

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 _CALL_AGAIN_AFTER = 0.5
 
 
+class _TurnedAway(ConnectionError):
+    """By a job that is ending. Ours may follow it."""
+
+
 async def run(
     runtime: Runtime, place: Place, settings: Settings, command: list[str], key: keys.Key | None
 ) -> int:
@@ -46,20 +50,15 @@ class _Meeting:
         command: list[str],
         key: keys.Key | None,
     ) -> None:
-        self._runtime, self._place, self._settings, self._command = (
-            runtime,
-            place,
-            settings,
-            command,
-        )
+        self._runtime, self._place = runtime, place
+        self._settings, self._command = settings, command
         self._endpoint = key and Endpoint(runtime, settings, key)
         self._secret = key.secret if key else os.urandom(32)
 
     async def take_part(self) -> int:
         settings, runtime = self._settings, self._runtime
         if self._endpoint:
-            met = await self._endpoint.meet(settings.node_rank)
-            return await (self._chair(met) if isinstance(met, Door) else self._attend(met))
+            return await self._meet_at(self._endpoint)
         if self._place.size == 1:
             return await self._chair(None)
         file = launched.rendezvous(self._place, settings)
@@ -74,6 +73,16 @@ class _Meeting:
         code = await self._chair(door)
         tickets.withdraw(file)
         return code
+
+    async def _meet_at(self, endpoint: Endpoint) -> int:
+        calls = endpoint.calls()
+        while not isinstance(met := await endpoint.meet(self._settings.node_rank, calls), Door):
+            try:
+                return await self._attend(met)
+            except _TurnedAway as error:
+                calls.note(error)
+                await self._runtime.loop.sleep(_CALL_AGAIN_AFTER)
+        return await self._chair(met)
 
     async def _call_by_file(self, file: str) -> socket.socket:
         whom = f"the first host by way of {self._settings.state_dir}, which all must share"
@@ -112,8 +121,7 @@ class _Meeting:
             if member.signum or member.is_orphaned:
                 return crew.code or (128 + member.signum if member.signum else codes.LOST)
             if self._endpoint and not (member.job_id or arrival.returns_to):
-                await runtime.loop.sleep(_CALL_AGAIN_AFTER)  # that job was ending; ours may follow
-                return await self.take_part()
+                raise _TurnedAway("an earlier job there is still ending")
             how = "has died" if member.hub_is_dead else "no longer answers"
             why = f"node-lost: {member.first_host or 'the first host'}: its rankguard {how}"
             lost = Refusal(f"{why}, and the job is over for this host", crew.code or codes.LOST)

@@ -76,9 +76,12 @@ class Member:
             case p.Launch() if self.signum:
                 self._link.close()
             case p.Launch():
+                self._runtime.guard.note(patience=0)
                 self._crew.start(order, self._secret, self._crew_is_gone)
                 while self._notices:
                     self._crew.signal(self._notices.pop(), 1)
+            case p.Deliver():
+                self._spare_the_save()
             case p.Sweep(is_whole, grace):
                 self._sweep(is_whole, grace)
             case p.Paused(paused):
@@ -91,6 +94,7 @@ class Member:
         match event:
             case p.Signalled(signum):
                 self.signum, self._loop.paused = self.signum or signum, False
+                self._spare_the_save()
                 crew.signal(signum)
                 crew.signal(signal.SIGCONT)
                 self._goes_at = self._goes_at if crew.pids else self._loop.now
@@ -104,6 +108,10 @@ class Member:
                 self.is_orphaned, self._loop.paused = True, False
                 crew.signal(signal.SIGKILL)
                 self._link.close()
+
+    def _spare_the_save(self) -> None:
+        """If this process is killed, its guard gives the ranks their time."""
+        self._runtime.guard.note(patience=self.settings.checkpoint_timeout)
 
     def _crew_is_gone(self, code: int) -> None:
         self._link.send(p.encode(p.Exited(code)))
