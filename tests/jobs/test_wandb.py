@@ -116,6 +116,24 @@ def test_offline_runs_that_were_killed_in_mid_write_sync_as_failed(box, server):
         assert size == "0" or "long" in run["summary"]
 
 
+def test_an_offline_run_with_no_room_for_its_ending_stays_as_it_was(box, server):
+    source = """
+        import resource
+        from pathlib import Path
+        from rankguard_launcher.sinks import wandb_file
+        run = wandb.init(mode="offline")
+        path = Path(run.settings.sync_file)
+        run.finish(), wandb.teardown()
+        before = path.read_bytes()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 100, -1))
+        try: wandb_file.end({"file": path}, {"long": "x" * 1000}, 7)
+        except OSError: sys.exit(path.read_bytes() != before)
+        sys.exit("there was room")
+        """
+    job = box.call("python", box.write(WANDB + source), env=server.env)
+    assert job.code == 0, job.err
+
+
 @pytest.mark.parametrize("mode", ["online", "offline"])
 def test_the_run_ends_once_though_the_hub_is_killed(box, server, mode):
     source = "me() or wandb.init(id='a'), mark(f'up{me()}'), hang()"

@@ -37,14 +37,26 @@ def end(run: dict[str, Any], summary: dict[str, Any], exit_code: int) -> None:
             added[0].summary.update.add(key=key, value_json=json.dumps(value))
         if not start and "run" not in kinds:  # it was killed before its first write to the file
             added.insert(0, _beginning(run))
-        if not kept and not start:
-            file.seek(0)
-            file.write(_HEADER)
-        else:
-            file.seek(found[kept - 1][1] if kept else start)
+        at = found[kept - 1][1] if kept else start
+        tail = bytearray(b"" if at else _HEADER)
         for record in (*added, exit_, *later):
-            _append(file, record.SerializeToString())
-        file.truncate()
+            tail += _chunks(at + len(tail), record.SerializeToString())
+        _replace_tail(file.fileno(), at, bytes(tail))
+
+
+def _replace_tail(fd: int, at: int, tail: bytes) -> None:
+    """What is past the old end goes first, so that a full disk leaves the file as it was."""
+    size = os.fstat(fd).st_size
+    more = tail[size - at :]
+    try:
+        while more:
+            more = more[os.pwrite(fd, more, at + len(tail) - len(more)) :]
+        os.fsync(fd)  # NFS tells of a full disk only now
+    except OSError:
+        os.ftruncate(fd, size)
+        raise
+    os.pwrite(fd, tail[: size - at], at)
+    os.ftruncate(fd, at + len(tail))
 
 
 def _beginning(run: dict[str, Any]) -> Any:
@@ -74,15 +86,16 @@ def _records(file: BinaryIO, start: int) -> Iterator[tuple[Any, int]]:
             yield Record.FromString(b"".join(parts)), file.tell()
 
 
-def _append(file: BinaryIO, data: bytes) -> None:
-    kinds = _WHOLE, _FIRST
+def _chunks(at: int, data: bytes) -> bytes:
+    """One record, for that place in the file."""
+    chunks, kinds = b"", (_WHOLE, _FIRST)
     while data:
-        if (room := -file.tell() % _BLOCK) < _CHUNK.size:
-            file.write(bytes(room))
-            room = _BLOCK
+        if (room := -(at + len(chunks)) % _BLOCK) < _CHUNK.size:
+            chunks, room = chunks + bytes(room), _BLOCK
         part, data = data[: room - _CHUNK.size], data[room - _CHUNK.size :]
         kind, kinds = kinds[bool(data)], (_LAST, _MIDDLE)
-        file.write(_CHUNK.pack(_checksum(kind, part), len(part), kind) + part)
+        chunks += _CHUNK.pack(_checksum(kind, part), len(part), kind) + part
+    return chunks
 
 
 def _checksum(kind: int, data: bytes) -> int:
