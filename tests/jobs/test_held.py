@@ -139,6 +139,26 @@ def test_clients_attach_to_a_held_world_in_turn_until_it_is_stopped(box):
     assert "has ended" in box.call("python", "task.py", held(world)).err
 
 
+def test_the_interrupts_of_two_clients_each_stop_their_own_batches(box):
+    source = """
+        import threading
+        first, second, third = (rankguard.connect(sys.argv[1]) for _ in range(3))
+        running = first.submit(lambda: (mark("running"), hang()))
+        await_file("running")
+        waiting = [world.submit(mark, "ran") for world in (second, third)]
+        for world in second, third: threading.Thread(target=world.interrupt).start()
+        time.sleep(1)
+        assert not running.done()
+        first.interrupt()
+        assert all(future.exception() for future in (running, *waiting))
+        assert second.run(me) == [0, 1]
+        """
+    world = box.spawn(["rankguard", "-n", "2", "--hold"])
+    client = box.call("python", box.write(source), held(world))
+    assert client.code == 0 and not box.has("ran"), client.err
+    world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
+
+
 def test_only_a_held_world_takes_clients(box):
     job = box.start("mark('up'), hang()")
     box.marked("up")
@@ -170,6 +190,26 @@ def test_across_hosts_a_client_attaches_from_anywhere_and_a_value_travels_once_t
         assert (client.code, client.out.split("\n")[6]) == (0, "after"), client.err
         world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
         lab.assert_no_shared_memory()
+
+
+@pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
+def test_a_client_that_is_cut_off_loses_the_world_and_does_not_hold_it_up(box):
+    source = """
+        def large(): return mark("running"), await_file("cut"), bytes(64 << 20)
+        try: rankguard.connect(sys.argv[1]).run(large)
+        except rankguard.WorldLost as error: print(error)
+        """
+    with Lab() as lab:
+        launcher = "srun", PMI[box.build], "-N2", "-wnode[1-2]"
+        world = lab.spawn(box, "rankguard", "--hold", "--peer-timeout", "5", *launcher)
+        client = box.spawn(
+            [SCRIPT, "on", lab.dir, "node3", "python", box.write(source), held(world)]
+        )
+        box.marked("running"), lab.do("partition", "node3"), (box.dir / "cut").touch()
+        assert "is cut off" in client.finish().out
+        box.write("print(rankguard.connect(sys.argv[1]).run(me))")
+        assert lab.spawn(box, "python", "task.py", held(world)).finish().out == "[0, 1]\n"
+        world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
 
 
 def test_in_a_jupyter_kernel_output_comes_to_its_cell_and_an_interrupt_spares_the_world(box):

@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
+from rankguard._wire import net
 from rankguard_launcher.model import protocol, text
+from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import epoch_of
@@ -100,6 +102,7 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
             sock.settimeout(_ANSWER_TIMEOUT + is_slow * protocol.SURVEY_TIME[protocol.NATIVE])
             if isinstance(message, protocol.Locate):  # the job's own timeouts bound that
                 sock.settimeout(None)
+                net.mind_silence(sock, Settings().peer_timeout)
             sock.sendall(line(protocol.encode(message)))
             return json.loads(sock.makefile("rb").readline())
     except ConnectionRefusedError:

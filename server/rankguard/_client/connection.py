@@ -256,8 +256,9 @@ class Connection:
                         self._stuck = self._stuck | {rank: host}
                     case ["lost", reason]:
                         self._lose(reason)
-        except OSError:
-            gone = "the job has ended or restarted; rankguard report says why"
+        except OSError as error:
+            how = "has ended or restarted" if isinstance(error, ConnectionError) else "is cut off"
+            gone = f"the job {how}; rankguard report says why"
             self._lose(gone if self.printer else "this job's supervisor is gone")
 
     def _stuck_error(self) -> BatchError:

@@ -35,10 +35,9 @@ class Attached:
     def connect(self, is_renewed: bool = False) -> Connection:
         self._ticket = ticket = self._locate(is_renewed)
         self.job, address = ticket["job"], ticket["address"]
-        is_here = address["namespace"] == net.network_namespace()
-        way = (
-            Local(tuple(ticket["at"])) if is_here else Remote(address, bytes.fromhex(ticket["key"]))
-        )
+        if address["namespace"] == net.network_namespace():
+            return Connection(Local(tuple(ticket["at"])), ticket["size"], Printer())
+        way = Remote(address, bytes.fromhex(ticket["key"]), ticket["peer_timeout"])
         return Connection(way, ticket["size"], Printer())
 
     def end(self, is_orderly: bool) -> None:

@@ -57,10 +57,11 @@ def _greet(sock: socket.socket, callers: dict[bytes, dict[int, socket.socket]]) 
     match lines.receive(sock):
         case ("end",):
             os._exit(0)
-        case ("attach", name, place, version):
+        case ("attach", name, place, version, peer_timeout):
             callers[name][place] = sock
             if len(callers[name]) == 3 and (sockets := callers.pop(name, None)):
                 with sockets[0] as batches, sockets[1] as results, sockets[2] as talk:
+                    net.mind_silence(batches, peer_timeout)
                     _stand_in(batches, results, Channel.over(talk), version)
 
 

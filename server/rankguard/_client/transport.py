@@ -90,13 +90,15 @@ class Local:
 
 
 class Remote:
-    def __init__(self, address: net.Address, key: bytes) -> None:
+    def __init__(self, address: net.Address, key: bytes, peer_timeout: float) -> None:
         self.sockets, name = list[socket.socket](), os.urandom(8)
         try:
             for place in range(3):
                 self.sockets.append(net.dial(address, key, DIAL_TIMEOUT))
-                lines.send(self.sockets[-1], ("attach", name, place, sys.version_info[:2]))
+                terms = sys.version_info[:2], peer_timeout
+                lines.send(self.sockets[-1], ("attach", name, place, *terms))
             self._batches, self.results, talk = self.sockets
+            net.mind_silence(talk, peer_timeout)
             self.channel = Channel.over(talk)
             self.id, refusal = self.channel.receive()
         except OSError as error:

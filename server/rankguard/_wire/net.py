@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 MAX_STRANGERS = 1024  # connections that have not proved themselves; the oldest makes room
 _NONCE, _PROOF = 16, 32
 _SIOCGIFADDR = 0x8915
+_LONGEST_SILENCE = 4 * 32767  # for which the kernel's timers can be set
 
 
 class WrongKey(ConnectionRefusedError):
@@ -84,6 +85,15 @@ def _tune(sock: socket.socket) -> socket.socket:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setblocking(True)
     return sock
+
+
+def mind_silence(sock: socket.socket, seconds: float) -> None:
+    """Have it fail once the other host has not answered for so long. A busy process is no such."""
+    if sock.family != socket.AF_UNIX and seconds < _LONGEST_SILENCE:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            sock.setsockopt(socket.IPPROTO_TCP, option, max(int(seconds / 4), 1))
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(seconds * 1000) + 1)
 
 
 def listen_locally() -> tuple[socket.socket, str]:

@@ -25,7 +25,8 @@ class Holding:
             owner.on_close = lambda: post(p.Signalled(signal.SIGKILL, again=True, why=why))
 
     def hear(self, event: p.Held) -> None:
-        self._ticket, self._job = event.ticket, self._run.job
+        self._ticket = event.ticket | {"peer_timeout": self._run.settings.peer_timeout}
+        self._job = self._run.job
         while self._askers:
             self._askers.pop().send(self._ticket)
         if self._run.settings.owner is None and not self._run.restarts:
