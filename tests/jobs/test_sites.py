@@ -70,6 +70,9 @@ def test_the_job_has_its_schedulers_id_and_time_limit(box, site, answers):
     record = job.expect(0, "notice").record
     assert 5400 - job.seconds - 2 < float(answer) <= 5400
     assert (record["scheduler"], record["scheduler_job"], record["slurm_job"]) == (*site[:2], None)
+    assert re.match(
+        f"JOB +SCHEDULER .*\n\\S+ +{re.escape(site[1])} ", box.call("rankguard", "status").out
+    )
     assert re.search(
         f"{site[0]} job +{re.escape(site[1])}", box.call("rankguard", "report", site[1]).out
     )

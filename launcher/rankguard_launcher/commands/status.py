@@ -41,9 +41,9 @@ def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) 
         display.show_json({"jobs": listed, "live": view, "problems": problems})
         return
     if listed:
-        display.table(
-            [("JOB", "SLURM", "STATUS", "CODE", "RANKS", "TIME", "COMMAND"), *map(_row, listed)]
-        )
+        scheduler = "SCHEDULER" if any(map(_is_of_another_scheduler, listed)) else "SLURM"
+        titles = "JOB", scheduler, "STATUS", "CODE", "RANKS", "TIME", "COMMAND"
+        display.table([titles, *map(_row, listed)])
     elif not problems:
         display.show(f"no jobs in {state_dir}")
     for problem in problems:
@@ -91,10 +91,16 @@ def _add_rates(view: dict[str, Any], past: deque[Look]) -> None:
     past.append((time.monotonic(), counts))
 
 
+def _is_of_another_scheduler(record: jobs.Record) -> bool:
+    return bool(record.get("scheduler_job") and not record.get("slurm_job"))
+
+
 def _row(record: jobs.Record) -> tuple[object, ...]:
     command = shlex.join(record.get("command", []))
     return (
-        *(record.get(field) for field in ("id", "slurm_job", "status", "exit_code", "ranks")),
+        record["id"],
+        record.get("slurm_job") or record.get("scheduler_job"),
+        *(record.get(field) for field in ("status", "exit_code", "ranks")),
         None if record["status"] == "GONE" else text.duration(jobs.age(record)),
         command if len(command) <= 50 else command[:47] + "...",
     )
