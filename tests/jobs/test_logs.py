@@ -101,6 +101,14 @@ def test_only_the_chosen_ranks_are_shown_and_the_last_lines_of_one_that_fails(bo
     assert "words of 1" in job.err and "words of 2" not in job.err and job.code
 
 
+def test_a_choice_that_shows_no_rank_is_pointed_out(box):
+    job = box.run("print('words')", "--each", "--show-ranks", "2-3").expect(0)
+    assert (job.out, job.said) == (
+        "",
+        ["rankguard: --show-ranks leaves out every rank: the last is 1"],
+    )
+
+
 def test_so_do_those_of_a_rank_that_stalls(box):
     source = "print('words of', me()); me() or rankguard.heartbeat(); hang()"
     flags = ("--each", "--show-ranks", "0", "--stall-timeout", "3")

@@ -35,6 +35,8 @@ def _start(job: State) -> None:
     job.task.runs, job.stall.busy = not each, each
     job.stall.restart(job.now)
     job.orders += roster.starts(job.launcher.machine, job.launcher.in_front).items()
+    if not any(map(job.settings.shows, roster.members)):
+        job.order(p.Say(f"--show-ranks leaves out every rank: the last is {max(roster.members)}"))
     if job.stop.notice:
         signals.announce(job, job.stop.notice)
 
