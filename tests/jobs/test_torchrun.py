@@ -100,6 +100,13 @@ def test_error_files_and_a_store_that_outlives_rank_0(box):
         assert "KeyError: b'still here'" in json.loads(path.read_text())["message"]["message"]
 
 
+@pytest.mark.parametrize(("flags", "attempts"), [([], 3), (["--max-restarts", "0"], 1)])
+def test_torchruns_flag_beats_our_variable_even_at_its_default(box, flags, attempts):
+    argv = "rankguard-torchrun", *flags, "--no-python", "false"
+    job = box.call(*argv, env={"RANKGUARD_MAX_RESTARTS": "2"}).expect(1, "task-failed")
+    assert len(job.record["attempts"]) == attempts
+
+
 @pytest.mark.parametrize(
     "flag",
     [

@@ -237,3 +237,22 @@ def test_an_interrupt_reaches_every_rank_drops_the_queue_and_keeps_the_state(mpi
         """
     mpi.run(source).expect(0)
     assert {path.read_text() for path in mpi.dir.glob("log?")} == {"unwound\n"}
+
+
+def test_each_item_of_a_long_chunk_is_progress(box):
+    source = "list(rankguard.connect().map(time.sleep, [0.1] * 60, chunksize=60))"
+    box.run(source, "--stall-timeout", "3", "--stall-start-timeout", "1m").expect(0)
+
+
+def test_an_earlier_interrupts_deadline_does_not_count_for_a_later_one(box):
+    source = """
+        def work(name, tidying):
+            try: mark(name), hang()
+            finally: time.sleep(tidying)
+        world = rankguard.connect()
+        world.submit(work, "first", 0), await_file("first"), world.interrupt()
+        second = world.submit(work, "second", 1.2)
+        await_file("second"), time.sleep(2.5), world.interrupt()
+        assert "KeyboardInterrupt" in second.exception().traceback
+        """
+    box.run(source, n=1).expect(0)

@@ -174,6 +174,15 @@ def test_the_loss_of_one_that_stayed_leads_to_a_new_launch():
     assert story.run.restarts == 1 and not story.run.job.roster.members
 
 
+@pytest.mark.parametrize("form", [{}, {"launcher": ""}, {"warm": True}])
+def test_a_signal_in_the_instant_in_which_the_hook_ends_cancels_the_restart(form):
+    story = Story(on_restart="tell", **form)
+    story.fail(), story.tell()
+    assert stage(story.run) == "Announcing"
+    story.tell(*to_all(s.Announced(), TERM))
+    assert story.run.restarts == 0 and story.run.job.verdict().code == 7
+
+
 def test_a_signal_ends_a_check():
     story = Story(pool=4)
     story.fail(1, PROBE)

@@ -23,10 +23,6 @@ def test_every_promise_holds(first):
     assert seeds.keys() == ENDINGS
 
 
-def test_a_signal_in_the_instant_in_which_the_hook_ends_cancels_the_restart():
-    assert outcome(47895) == "task-failed", story_of(47895)
-
-
 def test_a_seed_fixes_its_story():
     assert story_of(5) == story_of(5) != story_of(6) and "FAULT" in story_of(5)
 
