@@ -65,6 +65,7 @@ class Sandbox:
             "MLFLOW_",
             "WANDB_",
             "PYTHON",
+            "PYTEST_",
         )
         env = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
         return env | {
