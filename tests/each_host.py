@@ -1,5 +1,6 @@
 """One rankguard on each of the lab's nodes, with no Slurm, and each with its own state folder."""
 
+import contextlib
 import signal
 
 import psutil
@@ -53,7 +54,14 @@ class Hosts:
         self.guard(number).send_signal(signum)
 
     def guard(self, number):
-        return until(psutil.Process(self.jobs[number].process.pid).children)[0]
+        """Once it has its worker. Until then the lab's script may have other children."""
+
+        def find():
+            with contextlib.suppress(psutil.Error):
+                children = psutil.Process(self.jobs[number].process.pid).children()
+                return [one for one in children if "python" in one.exe() and one.children()]
+
+        return until(find, f"host {number}'s rankguard")[0]
 
     def touch(self, name):
         (self.box.dir / name).touch()

@@ -18,6 +18,7 @@ from datetime import datetime
 
 import psutil
 
+import soak_hosts
 import soak_recovery
 from harness import BUILDS, Sandbox, until
 from lab import PMI, Lab, is_possible
@@ -139,6 +140,8 @@ def soak(seed):
     form = form if is_possible() else form.removeprefix("srun ")
     if "srun" in form and rng.random() < 0.1:
         return soak_requeue(seed, rng, build, form)
+    if seed % 10 == 3 and is_possible():
+        return soak_hosts.soak(seed, rng)
     if seed % 5 == 4:
         return soak_recovery.soak(seed, rng, form)
     nodes, size = rng.choice([(3, 3), (2, 4)]) if "srun" in form else (1, 3 - 2 * (form == "alone"))

@@ -1,0 +1,94 @@
+"""The soak's jobs with one command on each of three hosts, which go and come at random moments."""
+
+import contextlib
+import signal
+import tempfile
+import time
+
+import psutil
+
+from each_host import Hosts
+from harness import Sandbox, until
+from lab import Lab
+from soak_recovery import writes
+
+PROGRAM = """
+    attempt = os.environ["RANKGUARD_ATTEMPT"]
+    rankguard.should_stop(), mark(f"up{me()}.{attempt}")
+    while not os.path.exists("go") and not rankguard.should_stop():
+        with open("writes", "a") as file: file.write(f"{attempt} {me()}\\n")
+        time.sleep(0.05)
+    time.sleep(0.3), mark(f"saved{me()}.{attempt}")
+    """
+FLAGS = "--max-restarts 9 --peer-timeout 5 --last-call 0.5 --startup-timeout 60"
+FAULTS = ["kill rank", "partition", "crash", "power cut", "kill guard", "kill worker"]
+
+
+def strike(hosts, fault, number, rng):
+    """The host comes back, by itself or with a new command."""
+    lab, node, job = hosts.lab, f"node{number}", hosts.jobs[number]
+    if fault in ("partition", "power cut"):
+        lab.do("partition", node)
+    if fault in ("crash", "power cut"):
+        lab.do("crash", node)
+    with contextlib.suppress(psutil.Error):
+        if fault == "kill rank":
+            for rank in [one for one in job.survivors() if "RANK" in one.environ()][:1]:
+                rank.kill()
+        elif fault == "kill guard":
+            hosts.guard(number).kill()
+        elif fault == "kill worker":
+            hosts.guard(number).children()[0].kill()
+    time.sleep(rng.uniform(0, 8 if fault in ("partition", "power cut") else 2))
+    lab.do("heal", node)
+    if fault not in ("kill rank", "partition"):
+        job.finish(linger=30)
+        hosts.start(number)
+
+
+def await_all_at_work(hosts):
+    """Returns the attempt, once all six ranks have stayed at it past the peer timeout."""
+
+    def is_steady():
+        assert hosts.jobs[1].process.poll() is None, "it did not recover"
+        before = len(writes(hosts.box))
+        time.sleep(1)
+        recent = set(writes(hosts.box)[before:])
+        attempts = {attempt for attempt, _ in recent}
+        seen.append(attempts.pop() if len(recent) == 6 and len(attempts) == 1 else None)
+        return len(seen) > 7 and len(set(seen[-8:])) == 1 and seen[-1]
+
+    seen = []
+    return until(is_steady, "all hosts to be at work")
+
+
+def soak(seed, rng):
+    faults = [(rng.choice(FAULTS), rng.choice([2, 3])) for _ in range(rng.randint(1, 2))]
+    nodes = rng.choice(["3", "3 --node-rank {number}", "1:3", "2:3"])
+    flags = f"{FLAGS} --nnodes {nodes}" + " --warm" * (rng.random() < 0.3)
+    signalled = rng.choice([None, None, 1, 2, 3])
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Sandbox(folder)) as box,
+        Lab() as lab,
+    ):
+        hosts = Hosts(box, lab, flags, PROGRAM).start(*rng.sample([1, 2, 3], 3))
+        try:
+            if rng.random() < 0.7:
+                until(lambda: writes(box), "the first attempt")
+            for fault, number in faults:
+                hosts.guard(number)
+                time.sleep(rng.uniform(0, 1.5))
+                strike(hosts, fault, number, rng)
+            attempt = await_all_at_work(hosts)
+            hosts.signal(signalled, signal.SIGTERM) if signalled else hosts.touch("go")
+            code = 143 if signalled else 0
+            assert hosts.codes() == [code] * 3, "the hosts' codes are wrong"
+            assert box.records()[-1]["exit_code"] == code, "the record's code is wrong"
+            assert all(box.has(f"saved{rank}.{attempt}") for rank in range(6)), "a save was cut"
+            order = [number for number, _ in writes(box)]
+            assert order == sorted(order), "an old rank wrote beside a new one"
+            return "recovered on its hosts", None
+        except AssertionError as error:
+            story = f"seed {seed}: {flags}, {faults}, {signalled=}: {error}"
+            return "BROKEN", "\n".join([story, *(f"-- {j.argv[3]}\n{j.err}" for j in box.jobs)])
