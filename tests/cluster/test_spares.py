@@ -55,6 +55,16 @@ def test_a_spare_takes_a_lost_nodes_place_once_its_ranks_have_ended(box, lab, ho
     assert (box.dir / "log.0").read_text() == "try 1 of 4\ntry 2 of 4\n"
 
 
+def test_the_same_if_its_peers_fail_of_it_before_the_peer_timeout(box, lab):
+    source = WRITER + '    if host == "node1" and os.path.exists("cut"): sys.exit(1)\n'
+    line = f"--peer-timeout 10 --stop-timeout 5 srun -N2 python {box.write(source)}"
+    job, _ = submit(box, lab, line)
+    lose(box, lab, "node2"), (box.dir / "cut").touch()
+    assert finished(box, job) == (0, [(["node1", "node2"], []), (["node1", "node3"], ["node2"])])
+    attempts = [line[0] for line in written(box)]
+    assert attempts == sorted(attempts), "an old rank wrote beside a new one"
+
+
 @pytest.mark.parametrize("hosts", ["", "--hostfile hosts"])
 def test_the_same_for_mpirun(mpi, lab, hosts):
     entry = "node{}:1\n" if mpi.build == "mpich" else "node{} slots=1\n"

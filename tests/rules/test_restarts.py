@@ -183,6 +183,57 @@ def test_a_signal_in_the_instant_in_which_the_hook_ends_cancels_the_restart(form
     assert story.run.restarts == 0 and story.run.job.verdict().code == 7
 
 
+def fail_beside_a_silent_rank(story, seconds):
+    """Rank 0 fails, and rank 1 says nothing from then on."""
+    story.tell((0, ended(7)), *from_all(p.Present()), CLEAN[0], CLEAN[2])
+    while stage(story.run) == "Attempting" and story.now < seconds:
+        story.now += 1
+        story.tell((0, p.Beat()), (2, p.Beat()))
+
+
+def test_a_host_that_is_silent_as_the_attempt_ends_is_lost_in_its_time_and_replaced():
+    story = Story(pool=4)
+    fail_beside_a_silent_rank(story, 999)
+    assert story.now == 121 and not story.run.job.verdict().left
+    story.tell(*to_all(s.LauncherGone(), s.Swept([]))), story.vetted()
+    assert story.wait() == 26 and story.hosts == ["host0", "host3", "host2"]
+
+
+def test_one_that_answers_late_keeps_its_place():
+    story = Story(pool=4)
+    fail_beside_a_silent_rank(story, 100)
+    story.tell(CLEAN[1]), story.tell(*to_all(s.LauncherGone(), s.Swept([])))
+    assert story.run.restarts == 1 and story.hosts == ["host0", "host1", "host2"]
+
+
+@pytest.mark.parametrize("final", [{"max_restarts": 0}, {"no_restart_on": [[7, 7]]}])
+def test_it_is_not_waited_for_if_no_restart_could_follow(final):
+    story = Story(pool=4, **final)
+    fail_beside_a_silent_rank(story, 999)
+    assert story.now == 6 and "did not answer" in story.run.job.verdict().left[0]
+
+
+def test_nor_after_a_signal():
+    story = Story(pool=4)
+    fail_beside_a_silent_rank(story, 50)
+    story.tell(*to_all(TERM))
+    assert (HUB, p.Exit(7)) in story.orders
+
+
+def test_a_restart_waits_until_a_supervisor_that_was_never_welcomed_has_left():
+    story = Story(pool=4)
+    story.fail(), story.tell(*(member(rank, 3) for rank in range(3)))
+    story.fail(1, SILENT), story.vetted()
+    assert story.wait() == p.WELCOME_WAIT + 26
+
+
+def test_a_rank_that_was_clean_before_the_ending_is_not_waited_for():
+    story = Story()
+    story.tell(*to_all(TERM)), story.tell((1, p.Lost("killed", reachable=True)), (1, ended(137)))
+    story.tell(CLEAN[1]), story.tell((0, ended(0)), (2, ended(0)), CLEAN[0], CLEAN[2])
+    assert story.run.job.is_done and not story.run.job.verdict().left
+
+
 def test_a_signal_ends_a_check():
     story = Story(pool=4)
     story.fail(1, PROBE)

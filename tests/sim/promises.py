@@ -11,6 +11,7 @@ from rankguard_launcher.rules.run import stages
 NETWORK = 0.5
 # The manual's exceptions, and delays that use a save's time up.
 MAY_CUT_A_SAVE = {f.two_interrupts, f.renew, f.failed_probe, f.kill_guard, *f.LONG}
+SILENCING = {f.brief_freeze, f.brief_cut, *f.LONG}
 
 
 class Broken(AssertionError):
@@ -77,9 +78,11 @@ class Promises:
                 case stages.Record(verdict):
                     check(not self.verdict, "there are two verdicts")
                     self.verdict = self._judge(attempt, verdict)
+                    self._judge_silence(hub.run, attempt, verdict)
                 case stages.Requeue():
                     check(self.may_requeue, "it was requeued, though not cut short by others")
-        if attempt and isinstance(hub.run.stage, (stages.Attempting, stages.Sweeping)):
+        is_busy = isinstance(hub.run.stage, (stages.Attempting, stages.Sweeping))
+        if attempt and is_busy and not attempt.is_judged:  # a sweep may follow a restart's delay
             attempt.busy_at = self.kernel.now
 
     def program_is_ended(self, programs, program, why):
@@ -118,7 +121,7 @@ class Promises:
                         self.kernel.tell(process, verb, message, f"(rank {rank})" * (rank >= 0))
 
     def _judge(self, attempt, verdict):
-        kind = verdict.causes[0].kind if verdict.causes else None
+        attempt.is_judged, kind = True, verdict.causes[0].kind if verdict.causes else None
         check(attempt.first_kind in (None, kind), "the first cause was withdrawn")
         if verdict.code == 0:
             commands = [each.programs.command for each in attempt.supervisors.values()]
@@ -127,6 +130,16 @@ class Promises:
             check(verdict.status != "FAILED", "a failure has the code 0")
         check(attempt.busy_at <= self._bound(attempt), "it ended after its stated bound")
         return verdict
+
+    def _judge_silence(self, run, attempt, verdict):
+        if not any("did not answer" in words for words in verdict.left):
+            return
+        check(SILENCING & set(attempt.faults), "a rank that had answered was taken for silent")
+        has_more = run.form.in_front and run.restarts < self.settings.max_restarts
+        is_fitful = sum(map(attempt.faults.count, SILENCING)) > 1  # so neither clean nor lost
+        is_final = is_fitful or run.is_told_to_stop or run.job.findings.has("setup-failed")
+        has_failed = attempt.first_kind and verdict.status == "FAILED"
+        check(is_final or not (has_more and has_failed), "a silence cost a restart")
 
     def _bound(self, attempt):
         """The manual's, and as much more as a fault took to be seen or held the parties up."""

@@ -49,6 +49,7 @@ class Attempt:
         """If the supervisors stay, this stands for the next attempt too."""
         self.has_succeeded = self.is_broken = False
         self.failed_at, self.busy_at, self.first_kind, self.save_ends = inf, 0, None, -inf
+        self.is_judged = False
 
     def agent_of(self, host):
         if host == self.hub.host or self.world.per_host == 1:

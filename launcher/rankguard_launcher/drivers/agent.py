@@ -14,7 +14,6 @@ from rankguard._wire import peer
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.agent import Agent
-from rankguard_launcher.rules.rank.rank import WELCOME_WAIT
 from rankguard_launcher.sites import tickets
 from rankguard_launcher.system import forks
 from rankguard_launcher.system.guard import Guard
@@ -67,7 +66,7 @@ class _Relay:
 
     async def serve(self) -> NoReturn:
         loop, hub = self._loop, self._hub
-        await loop.until(lambda: self._callers, WELCOME_WAIT)
+        await loop.until(lambda: self._callers, p.WELCOME_WAIT)
         await loop.until(lambda: hub.closed or not self._callers)
         self._pass_up()
         self._pass_down(p.encode(p.HangUp()))

@@ -12,6 +12,7 @@ from typing import Any
 from rankguard_launcher.model.data import Data
 
 VERSION = 2
+WELCOME_WAIT = 60  # seconds, after which a supervisor that has had no answer leaves
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
 HERE = -2  # the driver of the rules that are speaking
 FLOOR = -1  # in place of a stream: the file by which ranks that share one take turns

@@ -14,7 +14,7 @@ from rankguard_launcher.drivers.rank.processes import Processes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules.rank import stages
-from rankguard_launcher.rules.rank.rank import WELCOME_WAIT, Rank
+from rankguard_launcher.rules.rank.rank import Rank
 from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sites import placement, pmi, slurm, tickets
 from rankguard_launcher.system import pump
@@ -185,7 +185,7 @@ class Supervisor:
         as_launched = settings.each and settings.stdin_rank is None and place.launcher != "pmi"
         if feed:
             with self._loop.blocking():
-                sock = tickets.dial(feed, WELCOME_WAIT)
+                sock = tickets.dial(feed, p.WELCOME_WAIT)
             sock.sendall(line(p.encode(p.Feed())))
             reading, writing = os.pipe()
             os.dup2(reading, 0)

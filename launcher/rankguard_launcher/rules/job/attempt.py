@@ -7,7 +7,7 @@ from operator import itemgetter
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Cause, Message
-from rankguard_launcher.rules.job import blaming, exits, stages, startup
+from rankguard_launcher.rules.job import blaming, ending, exits, stages, startup
 from rankguard_launcher.rules.job.state import State
 from rankguard_launcher.rules.job.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -78,5 +78,7 @@ class Job(State):
                 yield self.departures.first_stuck(awaited, self.roster)[0], stages.Stuck
             if exits.may_strand(self):
                 yield self.departures.all_blocked_at(self.roster), stages.Stranded
-        if not isinstance(self.stage, (stages.Joining, stages.Done)):
+        if isinstance(self.stage, stages.Ending):
+            yield ending.gives_up_at(self), stages.StageTimeUp
+        elif not isinstance(self.stage, (stages.Joining, stages.Done)):
             yield self.stage.until, stages.StageTimeUp

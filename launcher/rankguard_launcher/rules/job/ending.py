@@ -8,6 +8,7 @@ from rankguard_launcher.rules.job import blaming, stages
 from rankguard_launcher.rules.job.state import State
 
 KILL_WAIT = 0.7  # for word from a supervisor after its KILL
+_LOSS_WAIT = 2.0  # for the beat at which a silence is noticed
 
 
 def begin(job: State, *_: object) -> None:
@@ -19,7 +20,7 @@ def begin(job: State, *_: object) -> None:
     blaming.everything(job)
     job.begin_shutdown(job.now)
     answer_by = job.now + job.settings.term_grace + KILL_WAIT
-    job.stage = stages.Ending(set(job.roster.reachable), set(), answer_by)
+    job.stage = stages.Ending(job.roster.reachable - job.roster.clean, set(), answer_by)
     finalized = job.roster.one_finalized and all(c.kind == v.TASK_FAILED for c in findings.causes)
     job.order(p.Terminate(max(job.shutdown_by - job.now, 0), finalized, findings.has(v.STALL)))
     finish_if_clean(job)
@@ -62,6 +63,7 @@ def grant_time(job: State, rank: int, _: p.Finishing) -> None:
 
 def note_clean(job: State, rank: int, event: p.Clean) -> None:
     findings, host = job.findings, job.roster.host(rank)
+    job.roster.clean.add(rank)
     findings.in_doubt.pop(host, None)  # the host's last look holds
     if event.in_doubt:
         findings.in_doubt[host] = event.in_doubt
@@ -77,10 +79,21 @@ def note_clean(job: State, rank: int, event: p.Clean) -> None:
         finish_if_clean(job)
 
 
-def give_up(job: State, *_: object) -> None:
-    """On those that have said nothing; and in the end on those that asked for time, too."""
+def gives_up_at(job: State) -> float:
+    """A rank that is given up rules a restart out. So before one, it must answer or be lost."""
     stage = _stage(job)
-    for rank in sorted(stage.unclean - (set() if stage.is_extended else stage.finishing)):
+    is_awaited = job.is_to_be_followed and job.now >= stage.until and _overdue(stage)
+    return stage.until + (job.settings.peer_timeout + _LOSS_WAIT if is_awaited else 0)
+
+
+def _overdue(stage: stages.Ending) -> set[int]:
+    """Those that have said nothing; and in the end those that asked for time, too."""
+    return stage.unclean if stage.is_extended else stage.unclean - stage.finishing
+
+
+def give_up(job: State, *_: object) -> None:
+    stage = _stage(job)
+    for rank in sorted(_overdue(stage)):
         stage.unclean.remove(rank)
         job.roster.fates.setdefault(rank, "did not answer")
         job.findings.left.append(f"whatever rank {rank} still runs: it did not answer")

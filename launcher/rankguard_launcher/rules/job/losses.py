@@ -14,9 +14,10 @@ def note_loss(job: State, rank: int, event: p.Lost) -> None:
     if not event.reachable:
         job.roster.lose(rank)
         signals.hear_step(job, rank, p.Frozen(None, False))
-        if isinstance(job.stage, stages.Ending):
-            job.roster.one_lingers |= rank in job.stage.finishing & job.stage.unclean
-            job.stage.unclean.discard(rank)
+        if isinstance(stage := job.stage, stages.Ending) and rank in stage.unclean:
+            # One that is overdue may have asked for time, and not been heard.
+            job.roster.one_lingers |= rank in stage.finishing or job.now >= stage.until
+            stage.unclean.remove(rank)
     ending.finish_if_clean(job)
 
 

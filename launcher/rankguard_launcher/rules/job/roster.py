@@ -17,6 +17,7 @@ class Roster:
         self.initializing: set[int] = set()  # and to come out of it
         self.ready: set[int] = set()
         self.running: set[int] = set()  # ranks whose server or command has not exited
+        self.clean: set[int] = set()  # one whose guard is killed does not wait for our word
         self.fates: dict[int, str] = {}
         self.ready_by = inf
         self.one_finalized = False  # and so all have come to MPI_Finalize

@@ -84,6 +84,7 @@ class State:
         self.timeouts = Timeouts()
         self.headway = Headway()
         self.cold_because = ""
+        self.is_to_be_followed = False  # by a new launch, as far as the run can tell
         self.troubles: set[str] = set()  # those that the user has been warned of
         self.shutdown_by = inf  # set once the work is over
 

@@ -10,7 +10,6 @@ from rankguard_launcher.rules.rank.state import State
 from rankguard_launcher.rules.rank.table import TABLE
 from rankguard_launcher.rules.table import Messages
 
-WELCOME_WAIT = 60
 _VERDICT_WAIT = 5  # of silence, past the TERM grace, from a hub that is ending the job
 
 
@@ -49,7 +48,7 @@ class Rank(State):
         if self.has_hub or isinstance(stage, (stages.SavingAlone, stages.ClearingAlone)):
             return inf
         if isinstance(stage, stages.Calling):
-            return self.heard_at + WELCOME_WAIT
+            return self.heard_at + p.WELCOME_WAIT
         # Longer than the hub waits, so that the record has its view of a partition first.
         patience = settings.peer_timeout + 3 * settings.beat_interval
         if isinstance(stage, (stages.Clearing, stages.Cleared)):

@@ -22,15 +22,24 @@ class Contact:
         self._interval = settings.beat_interval
         self._heard: dict[int, float] = {}
         self._machines: dict[int, str] = {}
+        self._unwelcomed: dict[int, float] = {}  # as far as we know; and when each called
+
+    @property
+    def last_start(self) -> float:
+        """Until then, a supervisor that was cut off as it called may yet get its Start."""
+        calls = (self._unwelcomed.get(r, -inf) for r, loss in self.losses.items() if loss.silent)
+        return max(calls, default=-inf) + p.WELCOME_WAIT
 
     def hear(self, now: float, events: Sequence[tuple[int, Message]]) -> Messages:
         """Returns them without beats, and without the words of ranks that we have given up."""
         news = []
         for rank, event in events:
             if isinstance(event, p.Joined):
-                self._machines[rank] = event.machine
+                self._machines[rank], self._unwelcomed[rank] = event.machine, now
             elif rank != HUB and rank not in self._heard:
                 continue
+            elif not isinstance(event, p.Lost):
+                self._unwelcomed.pop(rank, None)
             if isinstance(event, p.Lost) and rank != HUB:
                 self.losses[rank] = event
             if isinstance(event, p.Lost) and not event.reachable:

@@ -9,6 +9,7 @@ import signal
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.rules.run import moves, muster, stages
 from rankguard_launcher.rules.run.state import State
 
@@ -19,6 +20,20 @@ def renew(run: State, *_: object) -> None:
     """The ranks are killed, and the next attempt counts as no restart."""
     run.is_renewing = True
     moves.to_job(run, HUB, p.Signalled(signal.SIGKILL, again=True, why="restart() was called"))
+
+
+def is_in_sight(run: State) -> bool:
+    """Whether the attempt is ending, and a new launch could follow though a host were lost."""
+    job, form = run.job, run.form
+    if not (job.is_ending and form.in_front and run.settings.peer_timeout < OFF):
+        return False
+    if run.is_told_to_stop or not (_has_more(run) or form.is_elastic):
+        return False
+    return muster.has_made_room(run) or (run.policy.may_help(job) and not run.policy.objection(job))
+
+
+def _has_more(run: State) -> bool:
+    return run.restarts - run.regroupings < run.settings.max_restarts
 
 
 def end_attempt(run: State, launcher_runs: bool) -> None:
@@ -39,7 +54,8 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
     if not _is_due(run):
         moves.record(run)
         return
-    since = max(run.now, run.job.shutdown_by) if run.job.roster.one_lingers else run.now
+    since = max(run.now, run.contact.last_start)
+    since = max(since, run.job.shutdown_by) if run.job.roster.one_lingers else since
     gone_at = since + run.settings.parting_time if run.contact.left_alone else run.now
     muster.regather(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
 
@@ -47,8 +63,7 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
 def _is_due(run: State) -> bool:
     is_asked_for = muster.has_made_room(run) or (run.is_renewing and not run.job.findings.left)
     run.is_regrouping = is_asked_for or muster.has_lost_a_host(run)
-    has_more = run.restarts - run.regroupings < run.settings.max_restarts
-    if run.is_told_to_stop or not (has_more or run.is_regrouping):
+    if run.is_told_to_stop or not (_has_more(run) or run.is_regrouping):
         return False
     if is_asked_for:
         return True

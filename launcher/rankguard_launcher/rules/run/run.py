@@ -34,6 +34,7 @@ class Run(State):
         if self._stage_ends <= now:
             self._apply(HUB, stages.StageTimeUp())
         if news and isinstance(stage := self.stage, stages.Attempting):
+            self.job.is_to_be_followed = restarts.is_in_sight(self)
             moves.step_job(self, stage)
             if self.job.is_done:
                 restarts.end_attempt(self, stage.launcher_runs)
