@@ -1,5 +1,6 @@
 # builds: mpich
 # forms: torchrun
+# shell: "$@"; rm -f store?  # when ranks leave a FileStore together, each may leave it to the other
 # flags: --stall-timeout 5 --stall-start-timeout 80
 """Groups are made and destroyed while they are watched, and nothing is ever printed meanwhile."""
 
