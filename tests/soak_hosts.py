@@ -63,7 +63,8 @@ def await_all_at_work(hosts):
 
 
 def soak(seed, rng):
-    faults = [(rng.choice(FAULTS), rng.choice([2, 3])) for _ in range(rng.randint(1, 2))]
+    # No fault comes twice: a host whose rank is killed twice running rightly sits out.
+    faults = [(fault, rng.choice([2, 3])) for fault in rng.sample(FAULTS, rng.randint(1, 2))]
     nodes = rng.choice(["3", "3 --node-rank {number}", "1:3", "2:3"])
     flags = f"{FLAGS} --nnodes {nodes}" + " --warm" * (rng.random() < 0.3)
     signalled = rng.choice([None, None, 1, 2, 3])

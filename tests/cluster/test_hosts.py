@@ -29,6 +29,31 @@ def lab():
         yield cluster
 
 
+def start_proxy(box, lab):
+    """On node3, for node1. It drops data while there is `mute`, and hangs up at `close`."""
+    source = """
+        import socket, threading
+        def pipe(a, b):
+            while data := a.recv(65536): os.path.exists("mute") or b.sendall(data)
+            b.shutdown(socket.SHUT_WR)
+        def hang_up():
+            await_file("close")
+            for sock in sockets: sock.shutdown(socket.SHUT_RD)
+            os.unlink("mute")
+        listener, sockets = socket.create_server(("", 29400)), []
+        threading.Thread(target=hang_up).start(), open("proxy", "w")
+        while True:
+            near, (caller, _) = listener.accept()
+            try: far = socket.create_connection(("node1", 29400))
+            except OSError: near.close(); continue
+            if caller == socket.gethostbyname("node2"): sockets[:] = near, far
+            for ends in (near, far), (far, near): threading.Thread(target=pipe, args=ends).start()
+        """
+    relay = box.spawn([SCRIPT, "on", lab.dir, "node3", "python", box.write(source, "proxy.py")])
+    until(lambda: box.has("proxy"))
+    return relay
+
+
 def sizes(box):
     return [len(attempt["hosts"]) for attempt in box.records()[-1]["attempts"]]
 
@@ -65,20 +90,7 @@ def test_in_torchruns_place_the_hosts_meet_at_the_port_that_the_store_then_has(b
 
 
 def test_host_0_listens_though_the_endpoint_is_a_proxy(box, lab):
-    proxy = """
-        import socket, threading
-        def pipe(a, b):
-            while data := a.recv(65536): b.sendall(data)
-            b.shutdown(socket.SHUT_WR)
-        listener = socket.create_server(("", 29400)); open("proxy", "w")
-        while True:
-            near = listener.accept()[0]
-            try: far = socket.create_connection(("node1", 29400))
-            except OSError: near.close(); continue
-            for ends in (near, far), (far, near): threading.Thread(target=pipe, args=ends).start()
-        """
-    relay = box.spawn([SCRIPT, "on", lab.dir, "node3", "python", box.write(proxy, "proxy.py")])
-    until(lambda: box.has("proxy"))
+    relay = start_proxy(box, lab)
     hosts = Hosts(box, lab, "--nnodes 2 --node-rank {number} --rdzv-endpoint node3:29400", "")
     assert hosts.start(2, 1).codes() == [0, 0] and relay.process.poll() is None
 
@@ -149,6 +161,26 @@ def test_a_save_outlasts_the_worker_of_any_hosts_rankguard(box, lab, signalled, 
     hosts.touch("go")
     assert hosts.codes(3 - killed) == [143] and hosts.codes(killed) != [0]
     assert sum("saved" in path.read_text() for path in box.dir.glob("log?")) == 4
+
+
+def test_a_host_whose_ranks_are_heard_keeps_its_place_though_its_rankguard_is_silent(box, lab):
+    hosts = Hosts(box, lab, "--nnodes 2 --peer-timeout 4").start(1, 2).await_attempt(1, 1, 2)
+    worker = hosts.guard(2).children()[0]
+    worker.suspend(), time.sleep(8), worker.resume(), time.sleep(2)
+    hosts.touch("done")
+    assert hosts.codes() == [0, 0] and not hosts.jobs[2].said
+
+
+def test_a_host_that_is_cut_off_returns_though_its_connection_is_then_closed(box, lab):
+    """As by the first host, when the word that it has been given up does not get through."""
+    relay = start_proxy(box, lab)
+    flags = "--nnodes 2 --node-rank {number} --rdzv-endpoint node3:29400 --max-restarts 1"
+    hosts = Hosts(box, lab, f"{flags} --peer-timeout 8").start(1, 2).await_attempt(1, 1, 2)
+    hosts.touch("mute"), time.sleep(5), hosts.touch("close")
+    until(lambda: not box.has("mute"))
+    hosts.touch("crash.1.0")
+    hosts.await_attempt(2, 1, 2).touch("done")
+    assert hosts.codes() == [0, 0] and relay.process.poll() is None
 
 
 def test_a_host_waits_behind_an_ending_job_for_its_startup_timeout_and_no_longer(box, lab):

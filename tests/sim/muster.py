@@ -2,6 +2,7 @@
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE
+from rankguard_launcher.rules.run.muster import at_work
 from rankguard_launcher.rules.run.seats import OWN, Seats
 
 
@@ -65,7 +66,7 @@ class Muster:
             self.seats.taken.clear()
 
     def _step(self):
-        for caller, order in self.seats.step(self.kernel.now):
+        for caller, order in self.seats.step(self.kernel.now, at_work(self.hub.run)):
             if caller == HERE:
                 self.hub.hear(order)
             elif isinstance(order, p.Beat):

@@ -14,7 +14,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run import muster, stages
 from rankguard_launcher.rules.run.seats import OWN, Seats
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sinks import summary
@@ -148,7 +148,7 @@ class Chair(Hub):
         self.loop.soon(self._seat)
 
     def _seat(self) -> None:
-        for caller, order in self._seats.step(self.loop.now):
+        for caller, order in self._seats.step(self.loop.now, muster.at_work(self.run)):
             if caller == HERE:
                 self.post(order)
                 continue

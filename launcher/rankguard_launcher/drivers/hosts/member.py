@@ -44,10 +44,9 @@ class Member:
         while not (self._leave or link.closed) and loop.now < (due := self._due):
             await loop.until(lambda: self._leave or link.closed or self._due < due, due - loop.now)
         link.close()
-        if not self._leave:  # supervisors end their ranks by themselves, after any save
-            times = self.settings
-            most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
-            await loop.until(lambda: self._runtime.children.are_gone, most + times.parting_time)
+        if not self._leave:
+            children = self._runtime.children
+            await loop.until(lambda: children.are_gone, self._crew_is_gone_by - loop.now)
         await loop.until(lambda: self._is_swept)
         self._sweep(not crew.pids, _SWEEP_GRACE)
         await loop.until(lambda: self._is_swept)
@@ -56,13 +55,24 @@ class Member:
 
     @property
     def _due(self) -> float:
-        """Later than the hub's own deadline, so that it has its view of a partition first."""
+        """Later than the hub's own deadline, so that it has its view of a partition first.
+
+        While supervisors run, it is for them to judge.
+        """
         patience = self.settings.peer_timeout + 3 * self.settings.beat_interval
-        return min(self._heard_at + patience, self._goes_at)
+        due = self._crew_is_gone_by if self._crew.pids else self._heard_at + patience
+        return min(due, self._goes_at)
+
+    @property
+    def _crew_is_gone_by(self) -> float:
+        """Without the hub, supervisors end their ranks by themselves, after any save."""
+        times = self.settings
+        most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
+        return self._heard_at + most + 2 * times.parting_time
 
     def _mourn(self) -> None:
-        """A hub that only gives this host up says so first."""
-        self.hub_is_dead = True
+        """A hub that only gives this host up says so first, which a partition may swallow."""
+        self.hub_is_dead = self._loop.now < self._heard_at + self.settings.peer_timeout / 2
 
     def _obey(self, order: p.Message) -> None:
         self._heard_at = self._loop.now

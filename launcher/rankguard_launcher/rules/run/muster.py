@@ -22,6 +22,16 @@ def note(run: State, _: int, event: stages.Mustered) -> None:
     run.all_are_idle = all(is_idle for *_, is_idle in event.hosts)
 
 
+def at_work(run: State) -> set[str]:
+    """The hosts from whose ranks the hub still hears."""
+    names, first = set(), 0
+    for name, count in run.hosts.plan if isinstance(run.stage, stages.Attempting) else ():
+        if not run.job.roster.reachable.isdisjoint(range(first, first + count)):
+            names.add(name)
+        first += count
+    return names
+
+
 def _last_call(run: State) -> float:
     is_full = len(run.present) == run.form.nodes[1]
     return run.last_came_at + (0 if is_full else run.settings.last_call)

@@ -4,6 +4,7 @@ A caller that finds its seat taken may be the replacement of a host that has die
 is refused only once the holder has been heard from again.
 """
 
+from collections.abc import Container
 from math import inf
 
 from rankguard_launcher.model import codes, text
@@ -62,10 +63,13 @@ class Seats:
         self.taken.pop(caller, None)
         self._standing.pop(caller, None)
 
-    def step(self, now: float) -> Messages:
-        """Orders are for callers, or for HERE if they are news for the run."""
+    def step(self, now: float, at_work: Container[str] = ()) -> Messages:
+        """Orders are for callers, or for HERE if they are news for the run.
+
+        A host that is `at_work` keeps its seat: whether it is lost goes by its ranks.
+        """
         if self.beat_at <= now:
-            self._beat(now)
+            self._beat(now, at_work)
         for caller, (host, since) in list(self._standing.items()):
             self._place(now, caller, host, since)
         present = [[seat.name, seat.host.ranks, seat.is_idle] for seat in self._in_order()]
@@ -75,11 +79,12 @@ class Seats:
         orders, self._orders = self._orders, []
         return orders
 
-    def _beat(self, now: float) -> None:
+    def _beat(self, now: float, at_work: Container[str]) -> None:
         self.beat_at = now + self._settings.beat_interval
         for caller in (self.taken.keys() | self._standing.keys()) - {OWN}:
             seat = self.taken.get(caller)
-            is_silent = seat and now - seat.heard_at > self._settings.peer_timeout
+            is_late = seat and now - seat.heard_at > self._settings.peer_timeout
+            is_silent = seat and is_late and seat.name not in at_work
             self._orders.append((caller, p.HangUp() if is_silent else p.Beat()))
             if is_silent:
                 self.vacate(caller)
