@@ -39,7 +39,7 @@ def start_proxy(box, lab):
         def hang_up():
             await_file("close")
             for sock in sockets: sock.shutdown(socket.SHUT_RD)
-            os.unlink("mute")
+            os.path.exists("mute") and os.unlink("mute")
         listener, sockets = socket.create_server(("", 29400)), []
         threading.Thread(target=hang_up).start(), open("proxy", "w")
         while True:
@@ -181,6 +181,16 @@ def test_a_host_that_is_cut_off_returns_though_its_connection_is_then_closed(box
     hosts.touch("crash.1.0")
     hosts.await_attempt(2, 1, 2).touch("done")
     assert hosts.codes() == [0, 0] and relay.process.poll() is None
+
+
+def test_a_proxy_that_hangs_up_does_not_end_a_healthy_job(box, lab):
+    start_proxy(box, lab)
+    flags = "--nnodes 2 --node-rank {number} --rdzv-endpoint node3:29400 --peer-timeout 4"
+    hosts = Hosts(box, lab, f"{flags} --checkpoint-timeout 1 --stop-timeout 2").start(1, 2)
+    hosts.await_attempt(1, 1, 2).touch("close")
+    time.sleep(17)  # past all of those timeouts
+    hosts.touch("done")
+    assert hosts.codes() == [0, 0] and not hosts.jobs[2].said
 
 
 def test_a_host_waits_behind_an_ending_job_for_its_startup_timeout_and_no_longer(box, lab):

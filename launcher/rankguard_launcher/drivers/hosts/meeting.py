@@ -118,6 +118,8 @@ class _Meeting:
                 if member.job_id and not (crew.has_run or leave.words):
                     runtime.say("the job finished before this host was given any ranks")
                 return self._leave(member, leave)
+            if crew.has_run and not (crew.code or crew.pids):  # only the hub gives that code
+                return 0
             if member.signum or member.is_orphaned:
                 return crew.code or (128 + member.signum if member.signum else codes.LOST)
             if self._endpoint and not (member.job_id or arrival.returns_to):

@@ -45,6 +45,8 @@ class Member:
             await loop.until(lambda: self._leave or link.closed or self._due < due, due - loop.now)
         link.close()
         if not self._leave:
+            # Supervisors see a hub's death too. If they go on, it was only a proxy that hung up.
+            await loop.until(lambda: not (self.hub_is_dead and crew.pids))
             children = self._runtime.children
             await loop.until(lambda: children.are_gone, self._crew_is_gone_by - loop.now)
         await loop.until(lambda: self._is_swept)

@@ -141,7 +141,8 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
     has_orphans = run.contact.left_alone and not run.contact.lost_in_silence
     saving = run.job.stop.save_ends + grace - run.now if has_orphans else 0
     # A launcher may answer a code by killing those. Our own would only complain and linger.
-    _give_code(run, 0 if run.form.size or saving > 0 else verdict.code)
+    is_withheld = run.form.size or (saving > 0 and not run.form.nodes)
+    _give_code(run, 0 if is_withheld else verdict.code)
     will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.job.roster.members)
     most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
     most = max(most, LAUNCHER_WAIT, saving)
