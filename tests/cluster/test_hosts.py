@@ -39,7 +39,7 @@ def start_proxy(box, lab):
         def hang_up():
             await_file("close")
             for sock in sockets: sock.shutdown(socket.SHUT_RD)
-            os.path.exists("mute") and os.unlink("mute")
+            os.path.exists("mute") and os.unlink("mute"), open("closed", "w")
         listener, sockets = socket.create_server(("", 29400)), []
         threading.Thread(target=hang_up).start(), open("proxy", "w")
         while True:
@@ -171,13 +171,18 @@ def test_a_host_whose_ranks_are_heard_keeps_its_place_though_its_rankguard_is_si
     assert hosts.codes() == [0, 0] and not hosts.jobs[2].said
 
 
-def test_a_host_that_is_cut_off_returns_though_its_connection_is_then_closed(box, lab):
+@pytest.mark.parametrize("beats_come_first", [False, True])
+def test_a_host_that_was_cut_off_returns_though_its_connection_is_then_closed(
+    box, lab, beats_come_first
+):
     """As by the first host, when the word that it has been given up does not get through."""
     relay = start_proxy(box, lab)
     flags = "--nnodes 2 --node-rank {number} --rdzv-endpoint node3:29400 --max-restarts 1"
     hosts = Hosts(box, lab, f"{flags} --peer-timeout 8").start(1, 2).await_attempt(1, 1, 2)
-    hosts.touch("mute"), time.sleep(5), hosts.touch("close")
-    until(lambda: not box.has("mute"))
+    hosts.touch("mute"), time.sleep(5)
+    if beats_come_first:
+        (box.dir / "mute").unlink(), time.sleep(1.5)
+    hosts.touch("close"), until(lambda: box.has("closed"))
     hosts.touch("crash.1.0")
     hosts.await_attempt(2, 1, 2).touch("done")
     assert hosts.codes() == [0, 0] and relay.process.poll() is None

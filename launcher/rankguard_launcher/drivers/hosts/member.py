@@ -29,9 +29,9 @@ class Member:
         self._runtime, self._loop, self._crew, self._secret = runtime, runtime.loop, crew, secret
         self._link: Link
         self._leave: p.Leave | None = None
-        self._heard_at, self._goes_at = self._loop.now, inf
+        self._heard_at, self._was_cut_off_at, self._goes_at = self._loop.now, -inf, inf
         self._notices: list[int] = []  # for the next launch
-        self._is_swept = True
+        self._is_swept, self._was_hung_up_on = True, False
 
     async def attend(self, sock: socket.socket, arrival: p.Arrived) -> p.Leave | None:
         """Returns once nothing of the job runs here, with the hub's last word if there was one."""
@@ -46,7 +46,7 @@ class Member:
         link.close()
         if not self._leave:
             # Supervisors see a hub's death too. If they go on, it was only a proxy that hung up.
-            await loop.until(lambda: not (self.hub_is_dead and crew.pids))
+            await loop.until(lambda: not (self._was_hung_up_on and crew.pids))
             children = self._runtime.children
             await loop.until(lambda: children.are_gone, self._crew_is_gone_by - loop.now)
         await loop.until(lambda: self._is_swept)
@@ -74,9 +74,16 @@ class Member:
 
     def _mourn(self) -> None:
         """A hub that only gives this host up says so first, which a partition may swallow."""
-        self.hub_is_dead = self._loop.now < self._heard_at + self.settings.peer_timeout / 2
+        self._note_silence()
+        self._was_hung_up_on = True
+        self.hub_is_dead = self._loop.now - self._was_cut_off_at >= self.settings.peer_timeout
+
+    def _note_silence(self) -> None:
+        if self._loop.now - self._heard_at > self.settings.peer_timeout / 2:
+            self._was_cut_off_at = self._loop.now
 
     def _obey(self, order: p.Message) -> None:
+        self._note_silence()
         self._heard_at = self._loop.now
         match order:
             case p.Beat():
