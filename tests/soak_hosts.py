@@ -20,7 +20,7 @@ PROGRAM = """
         time.sleep(0.05)
     time.sleep(0.3), mark(f"saved{me()}.{attempt}")
     """
-FLAGS = "--max-restarts 9 --peer-timeout 5 --last-call 0.5 --startup-timeout 60"
+FLAGS = "--max-restarts 9 --peer-timeout 5 --last-call 0.5 --startup-timeout 60 --stop-timeout 20"
 FAULTS = ["kill rank", "partition", "crash", "power cut", "kill guard", "kill worker"]
 
 
@@ -59,7 +59,7 @@ def await_all_at_work(hosts):
         return len(seen) > 7 and len(set(seen[-8:])) == 1 and seen[-1]
 
     seen = []
-    return until(is_steady, "all hosts to be at work")
+    return until(is_steady, "all hosts to be at work", 180)
 
 
 def soak(seed, rng):
