@@ -173,6 +173,7 @@ def test_output_counts_again_once_a_rank_is_left_to_itself(box):
     join()
     for _ in range(25): meet(), time.sleep(0.2)
     for _ in range(25 * (RANK == 0)): print("writing up"), time.sleep(0.2)
+    if RANK == 0: os._exit(0)  # unloading PyTorch can outlast the stall timeout
     """
     box.run(None, *WATCH, command=plain(box, source)).expect(0)
 

@@ -23,3 +23,4 @@ for number in range(8):
     dist.barrier()
     dist.destroy_process_group()
 os.write(1, f"{total} {threads}\n".encode())
+os._exit(0)  # on a busy machine, unloading PyTorch takes longer than the stall timeout

@@ -17,3 +17,4 @@ for _ in range(40):
     time.sleep(0.2)
 os.write(1, f"{value}\n".encode())
 dist.destroy_process_group()
+os._exit(0)  # on a busy machine, unloading PyTorch takes longer than the stall timeout
