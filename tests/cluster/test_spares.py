@@ -7,10 +7,11 @@ from lab import Lab, is_possible
 
 pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 FLAGS = "--each --max-restarts 3 --peer-timeout 3 --term-grace 1"
-# The first attempt writes until it is ended.
+# Once every rank has printed, the first attempt writes until it is ended.
 WRITER = """
     attempt, host = os.environ["RANKGUARD_ATTEMPT"], os.uname().nodename
     print("try", attempt, "of", os.environ["WORLD_SIZE"], flush=True)
+    mark(f"up{me()}"), await_file(*(f"up{rank}" for rank in range(rankguard.size())))
     while True:
         with open("writes", "a") as file: file.write(f"{attempt} {host}\\n")
         if attempt != "1": break
