@@ -67,7 +67,7 @@ def test_term_keeps_the_stacks_of_that_moment(box, handler, each):
 
 
 @pytest.mark.parametrize(
-    "first", ["", "signal.signal(15, lambda *_: 0), mark('up0'), signal.pause()"]
+    "first", ["", "signal.signal(15, lambda *_: mark('told')), mark('up0'), await_file('told')"]
 )
 def test_term_does_not_wait_for_a_rank_that_it_has_stranded_in_mpi_finalize(mpi, first):
     source = f"""
