@@ -191,8 +191,11 @@ def test_hosts_with_extra_interfaces_and_loopback_names_need_no_set_up(box, lab)
     argv = ["srun", "-N3", *wrapper, "rankguard", "--each"]
     lab.spawn(box, *argv, "python", script).finish().expect(0)
     lab.spawn(box, *argv, "--interface", "eth0", "true").finish().expect(0)
-    wrong = lab.spawn(box, *argv, "--interface", "br0", "--startup-timeout", "3", "true")
-    assert "--interface" in wrong.finish().expect(124, "deadline").err
+    # The others go on trying after rank 0 has given up and withdrawn its ticket.
+    line = "exec rankguard --each --interface br0 --startup-timeout $((SLURM_PROCID ? 12 : 5)) true"
+    wrong = lab.spawn(box, "srun", "-N3", *wrapper, "sh", "-c", line).finish()
+    assert wrong.expect(124, "deadline").err.count("--interface") == 2
+    assert "--state-dir" not in wrong.err
 
 
 def test_a_state_folder_that_is_not_shared_warns_and_ends(box, lab):

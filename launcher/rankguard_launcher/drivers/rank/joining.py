@@ -71,12 +71,19 @@ async def _find_hub(
 ) -> tuple[socket.socket, bool]:
     """A ticket from a file may be stale, so it is read anew."""
     loop, pause, patience = runtime.loop, 0.002, 2.0
-    started, code, problem = loop.now, codes.TIMED_OUT, ""
+    started, code, problem, ticket = loop.now, codes.TIMED_OUT, "", ""
     deadline = started + timeout
     while loop.now < deadline:
         try:
             with loop.blocking():
-                return _dial(runtime, place, fetch(), min(patience, deadline - loop.now))
+                ticket = fetch()
+                return _dial(runtime, place, ticket, min(patience, deadline - loop.now))
+        except FileNotFoundError:
+            # A hub that gives up withdraws its ticket. Why we did not get through still holds.
+            problem = problem if ticket and problem else os.strerror(errno.ENOENT)
+            if advice and not ticket and loop.now > started + _NOT_SHARED_AFTER:
+                runtime.say(advice)
+                advice = ""
         except OSError as error:
             problem = error.strerror or str(error)
             if isinstance(error, TimeoutError):
@@ -84,10 +91,6 @@ async def _find_hub(
             elif inherited and isinstance(error, ConnectionRefusedError):
                 code = codes.CANNOT_START
                 break
-            elif isinstance(error, FileNotFoundError) and loop.now > started + _NOT_SHARED_AFTER:
-                if advice:
-                    runtime.say(advice)
-                advice = ""
         # Spread out, so that thousands of ranks do not ask the file server in step.
         pause = min(pause * 1.3, 1.0)
         await loop.sleep(pause * (0.5 + os.urandom(1)[0] / 255))
