@@ -94,9 +94,9 @@ def test_a_peer_that_fails_of_the_broken_connection_is_not_blamed(box, fault, re
 def test_a_rank_that_closes_its_connections_before_it_fails_is_still_the_cause(box):
     source = """
         if me() == 0:
-            mark("broken")
+            await_file("up"), mark("broken")
             raise RuntimeError("Connection closed by peer")
-        await_file("broken"), time.sleep(0.2), 1 / 0
+        mark("up"), await_file("broken"), time.sleep(0.2), 1 / 0
         """
     box.run(source, "--each", *LONG).expect(1, "task-failed", rank=1)
 
