@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import pytest
 
@@ -14,6 +15,7 @@ USE = """
         os.ftruncate(fd, 4096)
         maps.append(mmap.mmap(fd, 4096))
         maps[-1][:4] = b"data"
+        os.close(fd)
     maps = []
     """
 USERS = [
@@ -85,6 +87,27 @@ def test_libfabrics_files_go_after_a_kill(box, shm):
     assert box.run(source, "--each", env=env).expect(137, "task-failed").out.count("True") == 2
 
 
+@pytest.mark.parametrize(("victim", "code"), [("pid", 137), ("worker", 122)])
+def test_a_file_goes_though_it_is_still_in_use_at_the_first_look(box, shm, victim, code):
+    """As when `ps` reads of a dying rank. Here our look breaks a lease, which ends its holder."""
+    source = f"""{USE}
+    use("mpich_shm_1f_0"), barrier()
+    maps.clear(), mark("up"), hang()
+    """
+    holding = """
+        import fcntl
+        file = open("/dev/shm/mpich_shm_1f_0")
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK), mark("held"), hang()
+        """
+    job = box.start(source, "--each", n=1, form="inside")
+    rank = box.marked("up")
+    holder = box.spawn(["python", box.write(holding, "holder.py")])
+    box.marked("held")
+    os.kill(rank[victim], signal.SIGKILL)
+    assert holder.process.wait(PATIENCE) == -signal.SIGIO
+    assert job.finish().code == code
+
+
 def test_another_jobs_files_stay_while_it_runs(mpi, shm):
     failing = mpi.start('mark("up"), await_file("fail"), os._exit(3)', "--each", form="alone")
     mpi.marked("up")
@@ -109,7 +132,7 @@ def test_what_may_not_be_ours_is_left_and_named(box, shm, cut_short):
     use("nccl-uNSeen"), use("mpich_shm_1f_0"), use("data")
     open("/dev/shm/mpich_shm_2f_0", "w").close()
     os.symlink("data", "/dev/shm/mpich_shm_3f_0"), os.mkfifo("/dev/shm/mpich_shm_4f_0")
-    maps.clear(), os.closerange(3, 64), use("mpich_shm_5f_0")
+    maps.clear(), use("mpich_shm_5f_0")
     print(json.dumps(shm.remove(seen, {cut_short})))
     """
     job = box.spawn(["python", box.write(source)])

@@ -127,7 +127,7 @@ def sweep(
     """End all that is left of a launch. `done` gets what KILL did not end."""
 
     def swept(left: list[Process]) -> None:
-        shm.remove(files, cut_short=not is_whole)
+        shm.remove_once_free(files, cut_short=not is_whole)
         done(list(map(str, left)))
 
     children = runtime.children

@@ -169,4 +169,4 @@ def _mop_up(bystanders: set[tuple[int, int]], notes: dict[str, Any]) -> None:
             for process in processes:
                 process.send(signal.SIGKILL)
         signal.sigtimedwait([signal.SIGCHLD], 0.1)
-    shm.remove(files)
+    shm.remove_once_free(files)

@@ -11,9 +11,13 @@ import re
 import signal
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from rankguard_launcher.system import procfs
+
+# Whatever reads a rank's /proc files as it dies, as `ps` does, keeps its memory mapped a moment
+# longer. So a file that is still in use when its ranks are gone gets this long to come free.
+LINGER, LOOK_EVERY = 0.5, 0.005
 
 _FOLDER = "/dev/shm/"
 _TURN_WAIT = 0.5
@@ -59,6 +63,25 @@ def files_of(processes: Iterable[procfs.Process]) -> set[str]:
         for rest in procfs.read(process.pid, "maps").split(" " + _FOLDER)[1:]
         if "/" not in (name := rest.partition("\n")[0]) and re.fullmatch(_OF_ANY_LIBRARY, name)
     }
+
+
+def any_in_use(paths: Iterable[str]) -> bool:
+    for path in filter(os.path.isfile, paths):
+        with _our_turn(), contextlib.suppress(OSError):
+            try:
+                with _to_ourselves(path):
+                    pass
+            except BlockingIOError:
+                return True
+    return False
+
+
+def remove_once_free(paths: Collection[str], cut_short: bool = True) -> None:
+    """For a caller that has nothing else to attend to."""
+    give_up_at = time.monotonic() + LINGER
+    while time.monotonic() < give_up_at and any_in_use(paths):
+        time.sleep(LOOK_EVERY)
+    remove(paths, cut_short)
 
 
 def remove(paths: Iterable[str], cut_short: bool = True) -> list[str]:

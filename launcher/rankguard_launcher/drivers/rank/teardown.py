@@ -10,9 +10,9 @@ from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.system import shm
 from rankguard_launcher.system.ending import Ending
 from rankguard_launcher.system.inflight import Leftovers
-from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
 
@@ -36,10 +36,7 @@ class Teardown:
         self._output = output
         self._waiting: Waiting | None = None
         self._stuck_at = inf
-        self._reader_timer = Timer()
-        self._left: list[str] = []
-        self._in_doubt: list[str] = []
-        self._has_asked = self._is_over = False
+        self._has_asked = self._is_read = False
 
     def start(self, order: p.Terminate) -> None:
         runtime, now = self._runtime, self._runtime.loop.now
@@ -61,7 +58,7 @@ class Teardown:
         if output:
             self._ending.before_term = output.rescue
         self._ending.on_spare, self._ending.on_cut = self._ask_for_time, self._cut
-        self._ending.on_empty = self._await_reader
+        self._ending.on_empty = lambda left: runtime.loop.start(self._finish(left))
         self.look()
 
     def look(self) -> None:
@@ -70,8 +67,6 @@ class Teardown:
     def kill(self) -> None:
         self._reader_has_until = 0
         self._ending.kill()
-        if self._reader_timer.callback:
-            self._finish(output_lost=True)
 
     def _leaving(self) -> list[int]:
         """Not a program that waits for its peers, since those will not come."""
@@ -101,21 +96,24 @@ class Teardown:
         names = ", ".join(dict.fromkeys(process.name for process in processes))
         self._runtime.say(f"ending what was still at work when --stop-timeout ran out: {names}")
 
-    def _await_reader(self, left: list[Process]) -> None:
-        runtime = self._runtime
-        self._left = [str(process) for process in left]
+    async def _finish(self, left: list[Process]) -> None:
+        """The reader's time and the shared memory's run side by side, within the hub's wait."""
+        loop, emptied_at = self._runtime.loop, self._runtime.loop.now
         if self._waiting:
             self._waiting.stop()
-        self._in_doubt = self._world.rank_is_gone()
-        wait = max(self._reader_has_until - runtime.loop.now, _SHORTEST_READER_WAIT)
-        self._reader_timer = runtime.loop.later(wait, lambda: self._finish(output_lost=True))
-        flush = self._output.flush if self._output else runtime.stderr.when_idle
-        flush(lambda: self._finish(output_lost=False))
-        if not self._is_over:
+        self._world.rank_is_gone()
+        flush = self._output.flush if self._output else self._runtime.stderr.when_idle
+        flush(self._note_read)
+        patience = 0 if left else shm.LINGER
+        in_doubt = await self._world.remove_shared_memory(patience, self._ask_for_time)
+        if not self._is_read:
             self._ask_for_time()
+        await loop.until(lambda: self._is_read, emptied_at + _SHORTEST_READER_WAIT - loop.now)
+        await loop.until(
+            lambda: self._is_read or self._reader_has_until <= loop.now,  # `kill` takes it away
+            self._reader_has_until - loop.now,
+        )
+        self._send(p.Clean(list(map(str, left)), not self._is_read, tuple(in_doubt)))
 
-    def _finish(self, output_lost: bool) -> None:
-        if not self._is_over:
-            self._is_over = True
-            self._reader_timer.cancel()
-            self._send(p.Clean(self._left, output_lost, tuple(self._in_doubt)))
+    def _note_read(self) -> None:
+        self._is_read = True

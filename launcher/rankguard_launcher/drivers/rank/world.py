@@ -99,10 +99,17 @@ class World:
         has_line = "PMI_FD" in os.environ or "PMIX_RANK" in os.environ
         self._died_in_init |= not has_line or self._runtime.loop.now < self._talked_at + _INIT_TAKES
 
-    def rank_is_gone(self) -> list[str]:
-        """Returns the files that may be the rank's, and are left in doubt."""
+    def rank_is_gone(self) -> None:
         for relay in self._relays:
             relay.rank_is_gone()
+
+    async def remove_shared_memory(self, patience: float, on_wait: Callable[[], None]) -> list[str]:
+        """Returns the files that may be the rank's, and are left in doubt."""
+        loop = self._runtime.loop
+        give_up_at = loop.now + patience
+        while loop.now < give_up_at and shm.any_in_use(self._files):
+            on_wait()
+            await loop.sleep(shm.LOOK_EVERY)
         return shm.remove(self._files, cut_short=self._died_in_init)
 
     def _talked(self) -> None:
