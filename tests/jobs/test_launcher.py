@@ -39,9 +39,7 @@ def test_a_failed_stop_helper_is_reported_at_once(mpi, status, code, kind):
 def test_a_starting_server_ends_at_once_though_a_native_thread_takes_its_term(box):
     """MPI_Init blocks signals for a moment whenever it makes a thread. This one stays there."""
     library = """
-        import ctypes
-        libc = ctypes.CDLL(None)
-        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+        native_threads(1)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
         mark("starting"), time.sleep(999)
         """

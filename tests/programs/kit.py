@@ -7,7 +7,7 @@ import time
 
 import rankguard
 
-__all__ = ["await_file", "barrier", "hang", "hold_gil", "log", "mark", "me"]
+__all__ = ["await_file", "barrier", "hang", "hold_gil", "log", "mark", "me", "native_threads"]
 
 
 def me():
@@ -42,6 +42,13 @@ def hang():
 def hold_gil():
     while True:
         ctypes.PyDLL(None).sleep(1000)
+
+
+def native_threads(count):
+    """Python knows nothing of these, and they block no signal."""
+    libc = ctypes.CDLL(None)
+    for _ in range(count):
+        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
 
 
 def barrier():

@@ -32,7 +32,7 @@ class Ending:
     ) -> None:
         """`doomed` run the job. `leaving` gives the pids that are on their way out just now."""
         self.on_spare: Callable[[], object] = lambda: None
-        self.before_term: Callable[[Process], object] = lambda _: None
+        self.send_term: Callable[[Process], object] = lambda process: process.send(signal.SIGTERM)
         self.on_cut: Callable[[list[Process]], object] = lambda _: None
         self.on_empty: Callable[[list[Process]], object] = lambda _: None  # with what KILL left
         self._runtime, self._grace, self._deadline = runtime, grace, deadline
@@ -89,8 +89,8 @@ class Ending:
                 told[process.pid] = self._kill_at[process.key] = told[process.parent]
             else:
                 self._kill_at[process.key] = self._last_kill = now + self._grace
-                self.before_term(process)
-                process.send(signal.SIGTERM, signal.SIGCONT)  # a stopped process handles nothing
+                self.send_term(process)
+                process.send(signal.SIGCONT)  # a stopped process handles nothing
             if self._kill_at[process.key] <= now:
                 process.send(signal.SIGKILL)
 

@@ -381,16 +381,15 @@ class Processes:
         self._activity.decide(None)
         self._hear_everything()
         self._hook.stop_holding()
-        parts = self.children, self._world, self._hook, self._output
+        server = self.children.get("rank") if self._has_own_server else None
+        parts = self.children, self._world, self._hook, self._output, server
         self._teardown = Teardown(self._runtime, self.settings, *parts, self._send)
         self._teardown.start(order)
-        self._kill_starting_server()
+        if server and not self._server_is_ready:
+            self._kill_starting(server)
         return self._teardown
 
-    def _kill_starting_server(self) -> None:
+    def _kill_starting(self, server: Child) -> None:
         """It has nothing to save, and would not report a TERM that a thread of MPI_Init's took."""
-        server = self.children.get("rank")
-        if not server or not self._has_own_server or self._server_is_ready:
-            return
         if server.status is None and (process := procfs.find(server.pid)):
             process.send(signal.SIGKILL)

@@ -7,7 +7,7 @@ from typing import Any
 from rankguard._wire import board
 from rankguard_launcher.drivers.rank.activity import Program
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.system import procfs
+from rankguard_launcher.system import mainthread, procfs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Loop
 
@@ -97,7 +97,7 @@ class Serving:
         server, program = self._server, self._program
         program.board[board.INTERRUPT] = code = board.code(order.client, order.number)
         if self._is_ready and (process := procfs.find(program.pid)):
-            process.send(board.INTERRUPTING)
+            mainthread.send(process, board.INTERRUPTING)
             self._loop.later(_INTERRUPT_WAIT, check)
 
     def name_unyielding(self, order: p.Unyielding) -> None:

@@ -1,5 +1,6 @@
 """A rank's end, from the hub's order to the word that nothing is left: processes, then output."""
 
+import signal
 from collections.abc import Callable
 from math import inf
 
@@ -10,7 +11,7 @@ from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.system import shm
+from rankguard_launcher.system import mainthread, shm
 from rankguard_launcher.system.ending import Ending
 from rankguard_launcher.system.inflight import Leftovers
 from rankguard_launcher.system.procfs import Process
@@ -29,11 +30,13 @@ class Teardown:
         world: World,
         hook: HookReports,
         output: Output | None,
+        server: Child | None,
         send: Callable[[p.Message], object],
     ) -> None:
+        """`server` is the one among the children that is our built-in server."""
         self._runtime, self._settings, self._children = runtime, settings, children
         self._world, self._hook, self._send = world, hook, send
-        self._output = output
+        self._output, self._server = output, server
         self._waiting: Waiting | None = None
         self._stuck_at = inf
         self._has_asked = self._is_read = False
@@ -55,8 +58,7 @@ class Teardown:
         awaited = output.is_held_by if output and succeeded else lambda _: False
         leftovers = Leftovers(now, deadline, may_compute=succeeded, awaited=awaited)
         self._ending = Ending(runtime, grace, deadline, doomed, self._leaving, leftovers)
-        if output:
-            self._ending.before_term = output.rescue
+        self._ending.send_term = self._send_term
         self._ending.on_spare, self._ending.on_cut = self._ask_for_time, self._cut
         self._ending.on_empty = lambda left: runtime.loop.start(self._finish(left))
         self.look()
@@ -67,6 +69,14 @@ class Teardown:
     def kill(self) -> None:
         self._reader_has_until = 0
         self._ending.kill()
+
+    def _send_term(self, process: Process) -> None:
+        if self._output:
+            self._output.rescue(process)
+        if self._server and self._server.status is None and process.pid == self._server.pid:
+            mainthread.send(process, signal.SIGTERM)
+        else:
+            process.send(signal.SIGTERM)
 
     def _leaving(self) -> list[int]:
         """Not a program that waits for its peers, since those will not come."""

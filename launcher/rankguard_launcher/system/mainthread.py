@@ -1,0 +1,18 @@
+"""A signal for a process's main thread, the only one in which Python is sure to act on it.
+
+The kernel prefers that thread too, unless it is stopped or traced just then.
+"""
+
+import ctypes
+
+from rankguard_launcher.system.procfs import Process
+
+_tgkill = getattr(ctypes.CDLL(None), "tgkill", None)  # since glibc 2.30
+
+
+def send(child: Process, signum: int) -> None:
+    """Only to a child that we have yet to reap, so that the number is still its own."""
+    if _tgkill and not child.has("SigBlk", signum):
+        _tgkill(child.pid, child.pid, signum)
+    else:  # another thread may be waiting for it
+        child.send(signum)
