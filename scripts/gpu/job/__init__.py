@@ -1,0 +1,1 @@
+"""The training job that every case runs. It knows nothing of its launcher."""
