@@ -6,7 +6,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "lab", "recipes")
 
-from harness import BUILDS, Sandbox, mpirun  # noqa: E402
+from harness import BUILDS, Sandbox  # noqa: E402
+from lab import Labs  # noqa: E402
 
 # Under nohup or in a script's background these are ignored, which jobs would inherit.
 for signum in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
@@ -37,10 +38,26 @@ def box(tmp_path):
 @pytest.fixture(params=BUILDS)
 def mpi(request, box):
     """A sandbox for each MPI build in turn."""
-    if not os.path.exists(mpirun(request.param)[0]):
-        pytest.skip("the system's Open MPI is not installed (openmpi-bin on Debian)")
     box.build = request.param
     return box
+
+
+@pytest.fixture(scope="session")
+def all_labs():
+    with Labs() as labs:
+        yield labs
+
+
+@pytest.fixture
+def labs(all_labs):
+    """Call it, with the arguments of `Lab`, to borrow a cluster for this test."""
+    yield all_labs.borrow
+    all_labs.take_back()
+
+
+@pytest.fixture
+def lab(labs):
+    return labs()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,16 +3,17 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
-import tempfile
+import sys
 import textwrap
 import time
 import uuid
 from pathlib import Path
 
 import psutil
+
+import shm
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
@@ -25,7 +26,8 @@ PRELUDE = "import os, signal, subprocess, sys, time\nimport rankguard\nfrom kit 
 
 
 def venv(build):
-    return ROOT / ".venvs" / build / "bin"
+    """MPICH is in the environment that runs the tests."""
+    return Path(sys.prefix if build == "mpich" else ROOT / ".venvs" / build) / "bin"
 
 
 def mpirun(build):
@@ -49,9 +51,8 @@ class Sandbox:
     def __init__(self, folder, build="mpich"):
         self.dir, self.build, self.jobs = Path(folder), build, []
         (self.dir / "tmp").mkdir()
-        self.shm = None
-        if os.geteuid() == 0:
-            self.shm = Path(tempfile.mkdtemp(prefix="rankguard-test-", dir="/dev/shm"))
+        self.shared_memory = shm.for_one_test()
+        self.shm = self.shared_memory.path  # None if it is the machine's own
 
     @property
     def env(self):
@@ -132,17 +133,13 @@ class Sandbox:
     def close(self):
         for job in self.jobs:
             job.destroy()
-        if self.shm:
-            shutil.rmtree(self.shm)
+        self.shared_memory.close()
 
 
 class Job:
     def __init__(self, box, argv, env, stdin=subprocess.DEVNULL, **options):
         self.box, self.mark, self.argv = box, uuid.uuid4().hex, argv
         self._files = [box.dir / f".{self.mark}.{stream}" for stream in ("out", "err")]
-        if box.shm:
-            script = 'mount --bind "$0" /dev/shm && exec "$@"'
-            argv = ["unshare", "--mount", "sh", "-c", script, str(box.shm), *argv]
         self.started = time.monotonic()
         with open(self._files[0], "w") as out, open(self._files[1], "w") as err:
             self.process = subprocess.Popen(
@@ -150,6 +147,7 @@ class Job:
                 env=box.env | env | {"TEST_JOB_MARK": self.mark},
                 cwd=box.dir,
                 stdin=stdin,
+                preexec_fn=box.shared_memory.enter,
                 **{"stdout": out, "stderr": err, "start_new_session": True, **options},
             )
 
@@ -174,9 +172,11 @@ class Job:
 
     def survivors(self):
         found = []
-        for process in psutil.process_iter(["name"]):
-            with contextlib.suppress(psutil.Error):
-                if process.environ().get("TEST_JOB_MARK") == self.mark:
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                if self.mark.encode() in Path(f"/proc/{pid}/environ").read_bytes():
+                    process = psutil.Process(pid)
+                    process.info = {"name": process.name()}
                     found.append(process)
         return found
 
@@ -192,7 +192,7 @@ class Job:
             time.sleep(0.02)
         assert not left, f"left running: {left}\n{self.err}"
         if all(job.process.poll() is not None for job in self.box.jobs):
-            files = list(self.box.shm.iterdir()) if self.box.shm else []
+            files = self.box.shared_memory.left()
             files += [path for path in (self.box.dir / "tmp").rglob("*") if path.is_socket()]
             assert not files, f"left behind: {files}\n{self.err}"
         assert "internal error" not in self.err, self.err

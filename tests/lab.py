@@ -20,18 +20,30 @@ def is_possible():
 class Lab:
     def __init__(self, proctrack="pgid", nodes=3, conf=""):
         self.dir = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
+        self.kind, self._is_changed = (proctrack, nodes, conf), False
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         env = os.environ | {"SLURM_LAB_PROCTRACK": proctrack, "SLURM_LAB_CONF": conf}
         subprocess.run([SCRIPT, "up", self.dir, str(nodes)], env=env, check=True, stdout=-3)
+        self._hosts = (self.dir / "hosts").read_text()
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self.do("down")
         shutil.rmtree(self.dir)
 
+    def is_as_new(self):
+        if self._is_changed or (self.dir / "hosts").read_text() != self._hosts:
+            return False
+        is_busy = self.do("run", "squeue", "--noheader")
+        return not (is_busy or any(map(self._shared_memory, self.nodes)))
+
     def do(self, verb, *arguments):
+        self._is_changed |= verb != "run"
         argv = [SCRIPT, verb, self.dir, *map(str, arguments)]
         return subprocess.run(argv, check=True, stdout=subprocess.PIPE, text=True, cwd="/").stdout
 
@@ -71,10 +83,40 @@ class Lab:
 
     def clear_shared_memory(self):
         for node in self.nodes:
-            self.do("on", node, "find", "/dev/shm", "-mindepth", "1", "-delete")
+            for path in self._shared_memory(node):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def assert_no_shared_memory(self):
-        left = {
-            node: names for node in self.nodes if (names := self.do("on", node, "ls", "/dev/shm"))
-        }
+        left = {node: paths for node in self.nodes if (paths := self._shared_memory(node))}
         assert not left, f"left in /dev/shm: {left}"
+
+    def _shared_memory(self, node):
+        holder = int((self.dir / f"run/{node}.pid").read_text())
+        return list(Path(f"/proc/{holder}/root/dev/shm").iterdir())
+
+
+class Labs:
+    """One worker's clusters. The next test gets the same one, if the last has left it as new."""
+
+    def __init__(self):
+        self._idle, self._lent = {}, []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for lab in [*self._idle.values(), *self._lent]:
+            lab.close()
+
+    def borrow(self, proctrack="pgid", nodes=3, conf=""):
+        kind = proctrack, nodes, conf
+        self._lent.append(self._idle.pop(kind, None) or Lab(*kind))
+        return self._lent[-1]
+
+    def take_back(self):
+        while self._lent:
+            lab = self._lent.pop()
+            if lab.is_as_new() and lab.kind not in self._idle:
+                self._idle[lab.kind] = lab
+            else:
+                lab.close()

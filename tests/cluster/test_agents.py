@@ -9,21 +9,15 @@ import psutil
 import pytest
 
 from harness import LONG, until
-from lab import Lab, is_possible
 
-pytestmark = [
-    pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm"),
-    pytest.mark.xdist_group("agents"),
-]
 forms = pytest.mark.parametrize("form", ["inside", "front"])
 SRUN = ("-N2", "--ntasks-per-node=2")
 WAIT = "subprocess.Popen(['setsid', 'sleep', '999']), mark(f'up{me()}'), await_file('go')"
 
 
-@pytest.fixture(scope="module")
-def lab():
-    with Lab("linuxproc", nodes=2) as cluster:
-        yield cluster
+@pytest.fixture
+def lab(labs):
+    return labs("linuxproc", nodes=2)
 
 
 def started(box, lab, form, source=WAIT, flags=LONG, **options):

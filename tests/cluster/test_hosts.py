@@ -10,9 +10,8 @@ import pytest
 
 from each_host import ENDPOINT, FAULTS, STEPPER, Hosts
 from harness import ROOT, until
-from lab import SCRIPT, Lab, is_possible
+from lab import SCRIPT
 
-pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 NUMBERED = "--nnodes 3 --node-rank {number}"
 SUM = """
     import torch, torch.distributed as dist
@@ -21,12 +20,6 @@ SUM = """
     os.write(1, f"{total} {os.environ['MASTER_PORT']} {'RANKGUARD_KEY' in os.environ}\\n".encode())
     dist.destroy_process_group()
     """
-
-
-@pytest.fixture
-def lab():
-    with Lab() as cluster:
-        yield cluster
 
 
 def start_proxy(box, lab):

@@ -5,12 +5,7 @@ import shutil
 import pytest
 
 from harness import until
-from lab import Lab, is_possible
 
-pytestmark = [
-    pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm"),
-    pytest.mark.xdist_group("requeue"),
-]
 POLL = """
     rankguard.should_stop(), mark("up" + os.environ.get("NAME", ""))
     while not rankguard.should_stop(): time.sleep(0.02)
@@ -19,10 +14,9 @@ LEAVES = "rankguard --each --requeue 1 --exit-after 0.1s"
 
 
 @pytest.fixture
-def lab():
+def lab(labs):
     # Only the backfill scheduler starts heterogeneous jobs.
-    with Lab(nodes=2, conf="SchedulerParameters=batch_sched_delay=0,bf_interval=1") as cluster:
-        yield cluster
+    return labs(nodes=2, conf="SchedulerParameters=batch_sched_delay=0,bf_interval=1")
 
 
 def output(box):

@@ -7,7 +7,6 @@ import psutil
 import pytest
 
 import crowd
-from lab import Lab, is_possible
 from rankguard._wire import net
 
 FAULT = """
@@ -22,12 +21,11 @@ def test_64_real_ranks(box):
     box.start(FAULT, n=64).finish(patience=400).expect(137, "rank-died", rank=63)
 
 
-@pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 @pytest.mark.parametrize("form", ["inside", "front"])
-def test_8_nodes(box, form):
-    with Lab(nodes=8) as lab:
-        job = lab.start(box, FAULT, form=form, srun=("-N8", "-n8")).finish()
-        assert job.expect(137, "rank-died", rank=7).record["cause"]["host"] == "node8"
+def test_8_nodes(box, labs, form):
+    lab = labs(nodes=8)
+    job = lab.start(box, FAULT, form=form, srun=("-N8", "-n8")).finish()
+    assert job.expect(137, "rank-died", rank=7).record["cause"]["host"] == "node8"
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -10,11 +10,10 @@ import time
 import pytest
 
 from harness import LONG, ROOT, mpirun, until
-from lab import PMI, Lab, is_possible
+from lab import PMI
 
-pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 forms = pytest.mark.parametrize("form", ["inside", "front"])
-tracking = pytest.mark.parametrize("lab", ["pgid", "linuxproc"], indirect=True)
+tracking = pytest.mark.parametrize("proctrack", ["pgid", "linuxproc"])
 EXAMPLES = ROOT / "scripts/examples"
 UP = "world = rankguard.connect(); world.run(lambda: mark(f'rank{me()}')); mark('up')\n"
 PREEMPTION = """PreemptType=preempt/partition_prio
@@ -31,9 +30,13 @@ SAVER = """
 
 
 @pytest.fixture
-def lab(request):
-    with Lab(getattr(request, "param", "pgid"), conf=PREEMPTION) as cluster:
-        yield cluster
+def proctrack():
+    return "pgid"
+
+
+@pytest.fixture
+def lab(labs, proctrack):
+    return labs(proctrack, conf=PREEMPTION)
 
 
 def batch_line(form, *flags, command="python task.py"):
@@ -213,7 +216,7 @@ def test_a_stale_file_from_an_earlier_step_is_not_trusted(box, lab):
     first.finish()
     launches = box.dir / "state/rankguard/launches"
     launches.mkdir()
-    (launches / "slurm-lab-2-0-0").write_text(stale)
+    (launches / f"slurm-lab-{int(first.record['slurm_job']) + 1}-0-0").write_text(stale)
     late = ["sh", "-c", '[ $SLURM_PROCID = 0 ] && sleep 2; exec "$@"', "sh"]
     lab.spawn(box, "srun", "-N2", *late, "rankguard", "--each", "true").finish().expect(0)
     assert not list(launches.iterdir())
@@ -224,9 +227,9 @@ def test_a_stale_file_from_an_earlier_step_is_not_trusted(box, lab):
 def test_suspension_longer_than_the_peer_timeout(box, lab, form):
     job = lab.start(box, UP + "world.run(await_file, 'go')", "--peer-timeout", "4", form=form)
     box.marked("up")
-    lab.do("run", "scontrol", "suspend", "1")
+    lab.do("run", "scontrol", "suspend", job.record["slurm_job"])
     time.sleep(8)
-    lab.do("run", "scontrol", "resume", "1")
+    lab.do("run", "scontrol", "resume", job.record["slurm_job"])
     (box.dir / "go").touch()
     job.finish().expect(0)
 
@@ -409,7 +412,7 @@ def test_a_hung_training_job_can_be_looked_into_and_ends_with_the_stack(box, lab
         return live and [rank.get("step") for rank in live["ranks"]]
 
     until(lambda: steps() == [20] * 3, "the hang")
-    stacks = lab.spawn(box, "rankguard", "stacks", "1").finish().out
+    stacks = lab.spawn(box, "rankguard", "stacks", job.record["slurm_job"]).finish().out
     assert stacks.startswith("== rank 1 ==") and "== ranks 0,2 ==" in stacks
     job.finish().expect(123, "stall", rank=1)
     assert re.search(r'train.py", line \d+ in main', job.err)

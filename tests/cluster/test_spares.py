@@ -3,9 +3,7 @@
 import pytest
 
 from harness import ROOT, mpirun, until
-from lab import Lab, is_possible
 
-pytestmark = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 FLAGS = "--each --max-restarts 3 --peer-timeout 3 --term-grace 1"
 # Once every rank has printed, the first attempt writes until it is ended.
 WRITER = """
@@ -17,12 +15,6 @@ WRITER = """
         if attempt != "1": break
         time.sleep(0.02)
     """
-
-
-@pytest.fixture
-def lab(request):
-    with Lab(nodes=getattr(request, "param", 3)) as cluster:
-        yield cluster
 
 
 def submit(box, lab, line, nodes=3):
@@ -109,8 +101,8 @@ def test_a_node_that_is_first_twice_running_is_left(box, lab, warm):
     assert code == 0 and [excluded for _, excluded in attempts] == [[], [], ["node2"]]
 
 
-@pytest.mark.parametrize("lab", [4], indirect=True)
-def test_a_requeue_keeps_off_the_bad_node(box, lab):
+def test_a_requeue_keeps_off_the_bad_node(box, labs):
+    lab = labs(nodes=4)
     source = """
         os.uname().nodename == "node2" and sys.exit(1)
         os.uname().nodename == "node3" and mark("up")

@@ -66,7 +66,7 @@ def test_a_file_that_cannot_be_read_is_named(read):
             read(text, **flags)
 
 
-@pytest.mark.parametrize("build", ["mpich", "oldest"])
+@pytest.mark.parametrize("build", ["mpich", pytest.param("oldest", marks=pytest.mark.tools)])
 def test_a_job_its_subcommands_and_doctor_go_by_the_file(box, build):
     box.build, given = build, ("--config", "job.toml")
     box.write('each = true\nnproc-per-node = 2\nlabel = true\nstate-dir = "kept"', "job.toml")

@@ -18,6 +18,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.tools
 def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source):
     def run(*argv):
         subprocess.run(argv, check=True, cwd=box.dir)
@@ -40,6 +41,7 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
     assert job.said[:-1] == shown.splitlines()
 
 
+@pytest.mark.tools
 def test_the_demo(box):
     (box.dir / "my files").mkdir()
     for number in range(5):

@@ -5,12 +5,12 @@ TEST_CPYTHON names. With TEST_EXHAUSTIVE=1 all are run, and not just a spread.
 """
 
 import os
-import subprocess
 from xml.etree import ElementTree
 
 import pytest
 from compare import Way, observe
 
+pytestmark = pytest.mark.tools
 PYTHON = os.environ.get("TEST_CPYTHON", "/usr/bin/python3")
 PROCESSES = ("*ProcessesTestProcess", "*TestSubclassingProcess", "*TestSharedMemory")
 # regrtest's options that pick the spread. It leaves out repeats, and tests that sleep or race.
@@ -45,8 +45,6 @@ def results(outcome):
 
 @pytest.mark.parametrize("module", SPREAD)
 def test_what_passes_bare_passes(module, tmp_path_factory):
-    if subprocess.run([PYTHON, "-c", "import test.test_atexit"], capture_output=True).returncode:
-        pytest.skip(f"{PYTHON} has no test suite")
     way, seed = Way("mpich", "local"), tmp_path_factory.mktemp("c") / "seed"
     seed.mkdir()
     options = [] if os.environ.get("TEST_EXHAUSTIVE") else SPREAD[module]

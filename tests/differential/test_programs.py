@@ -13,9 +13,9 @@ To add a case, put a healthy program in programs/. It runs on two ranks as task.
     varies  a pattern for output that is not the same from one bare run to the next
     leaves  what it leaves running for ever when bare, which is then not waited for
 
-Each program runs in its first way, and on the oldest and newest Python if it uses Python. Those
-that use MPI or Slurm, and a quarter of the rest, also run in one other way, which the name picks.
-With TEST_EXHAUSTIVE=1 each runs in every way that suits it.
+In CI each program runs in one way, which its name picks. `scripts/test --all` runs it in its first
+way too, and on the oldest and newest Python if it uses Python. With TEST_EXHAUSTIVE=1 it runs in
+every way that suits it.
 """
 
 import os
@@ -30,7 +30,6 @@ import pytest
 from compare import Way, observe
 
 from harness import venv
-from lab import Lab, is_possible
 
 PYTHONS = ("oldest", "newest")
 COMMANDS = {".py": "python task.py", ".sh": "bash task.sh", ".c": "./task"}
@@ -98,30 +97,19 @@ class Program:
 
 
 def cases():
-    # One group, so that only one worker starts a lab.
-    slurm = [
-        pytest.mark.xdist_group("differential-lab"),
-        pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm"),
-    ]
-    root = pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
     for path in sorted(Path(__file__).with_name("programs").glob("*.*")):
         program = Program(path)
-        marks = [root] if re.search("as_user|unshare|/dev/shm", program.source) else []
-        for way in program.ways():
-            more = slurm if way.on_slurm else []
-            yield pytest.param(program, way, id=f"{path.stem}-{way}", marks=marks + more)
-
-
-@pytest.fixture(scope="module")
-def lab():
-    with Lab(nodes=2) as cluster:
-        yield cluster
+        ways = program.ways()
+        in_ci = ways[zlib.crc32(path.stem.encode()) % len(ways)]
+        for way in ways:
+            marks = [pytest.mark.repeat] * (way != in_ci)
+            yield pytest.param(program, way, id=f"{path.stem}-{way}", marks=marks)
 
 
 @pytest.mark.parametrize(("program", "way"), list(cases()))
-def test_as_bare(program, way, request, tmp_path_factory):
+def test_as_bare(program, way, labs, tmp_path_factory):
     header = program.header
-    lab = request.getfixturevalue("lab") if way.on_slurm else None
+    lab = labs(nodes=2) if way.on_slurm else None
     seed = tmp_path_factory.mktemp("d") / "seed"  # short, for the sake of sockets in TMPDIR
     program.install(seed, way.build)
 

@@ -54,6 +54,7 @@ def test_a_failed_rank_still_runs_its_exit_handlers_and_flushes(box):
 @pytest.mark.parametrize(
     ("fault", "code"), [("none", 0), ("exit", 7), ("abort", 9), ("crash", 139), ("forget", 1)]
 )
+@pytest.mark.tools
 def test_a_c_program(mpi, form, fault, code):
     compiler = shutil.which("mpicc", path=f"{venv(mpi.build)}:/usr/bin")
     subprocess.run([compiler, PROGRAMS / "ring.c", "-o", mpi.dir / "ring"], check=True)

@@ -16,7 +16,6 @@ from harness import ROOT, until
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import KEPT, MAX_NAMES, Timeline
 
-pytestmark = pytest.mark.xdist_group("mlflow")
 LOOP = "[time.sleep(0.01) for _ in itertools.takewhile(lambda s: not rankguard.should_stop(s), itertools.count())]"  # noqa: E501
 
 
@@ -87,6 +86,7 @@ def test_every_ending(box, tracker, ending):
 
 
 @pytest.mark.alone
+@pytest.mark.torch
 def test_the_task_attaches_to_the_run_through_a_real_server_and_cannot_finish_it(box, tracker):
     env, client = tracker
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -120,6 +120,7 @@ def test_a_tracker_that_hangs_leaves_the_job_untracked(box):
     assert "untracked" in job.expect(0).err and job.seconds < 30
 
 
+@pytest.mark.tools
 def test_mlflow_that_is_not_installed(box):
     box.build = "openmpi"
     job = box.run("", "--mlflow")

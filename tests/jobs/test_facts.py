@@ -10,6 +10,7 @@ from harness import LONG, until, venv
 FAULT = "barrier()\nif me() == 1: {}\nbarrier()"
 
 
+@pytest.mark.torch
 def test_a_child_with_a_torch_group_of_its_own_may_fail(box):
     child = """
         import torch.distributed as dist
@@ -153,6 +154,7 @@ def test_a_failed_rank_that_never_exits_meets_the_stop_timeout(box, block, fault
 
 
 @pytest.mark.parametrize("fault", ["raise ValueError('boom')", "os.kill(os.getpid(), 9)"])
+@pytest.mark.torch
 def test_the_final_failure_under_an_inner_torchrun_names_the_trainer(box, fault):
     script = box.write(f"if os.environ['RANK'] == '1': {fault}\nhang()")
     command = ["torchrun", "--standalone", "--nproc-per-node", "2", script]
@@ -204,7 +206,7 @@ def test_a_supervisor_that_hears_of_the_end_late_still_cleans_up(box):
     job.finish().expect(3, "task-failed", rank=0)
 
 
-@pytest.mark.skipif(os.geteuid(), reason="a mount needs root")
+@pytest.mark.root
 def test_a_stall_file_on_a_file_system_that_hangs_blocks_nothing(box):
     """The mount's server never answers, and is gone with the job's last process."""
     (box.dir / "dead").mkdir()

@@ -7,9 +7,7 @@ import pytest
 
 import recipes
 from harness import FORMS, LONG, ROOT, mpirun, until
-from lab import Lab, is_possible
 
-on_slurm = pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
 TORCH = """
         import json, socket, psutil, torch, torch.distributed as dist
         address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
@@ -36,6 +34,7 @@ LIGHTNING = """
 
 
 @pytest.mark.parametrize("leave", ["pass", "dist.destroy_process_group()", "os._exit(0)"])
+@pytest.mark.torch
 def test_the_default_store_outlives_rank_0(box, leave):
     source = f"""{TORCH}
         dist.init_process_group("gloo")
@@ -54,12 +53,14 @@ def test_the_default_store_outlives_rank_0(box, leave):
     assert (job.out, job.err) == ("kept\n", "")
 
 
+@pytest.mark.torch
 def test_a_peer_in_a_collective_still_learns_that_rank_0_has_left(box):
     source = f"{TORCH}\n        dist.init_process_group('gloo'), total(), me() and total()"
     job = box.run(source, "--each", *LONG).expect(1, "task-failed", rank=1)
     assert "by peer" in job.err
 
 
+@pytest.mark.torch
 def test_the_store_ends_with_a_rank_0_whose_failure_a_wrapper_handles(box):
     box.write(f"""{TORCH}
         dist.init_process_group("gloo"), total()
@@ -71,6 +72,7 @@ def test_the_store_ends_with_a_rank_0_whose_failure_a_wrapper_handles(box):
     assert box.run(None, "--each", *LONG, command=command).expect(0).out == "broken\n"
 
 
+@pytest.mark.torch
 def test_the_port_and_the_store_are_the_jobs_to_use_again(box):
     box.write(f"""{TORCH}
         dist.init_process_group("gloo")
@@ -92,6 +94,7 @@ def test_the_port_and_the_store_are_the_jobs_to_use_again(box):
     assert (box.dir / "log0").read_text() == (box.dir / "log1").read_text() == "2\n2\n"
 
 
+@pytest.mark.torch
 def test_a_store_that_cannot_start_fails_with_pytorchs_own_words(box):
     source = f"""{TORCH}
         import datetime
@@ -107,6 +110,7 @@ def test_a_store_that_cannot_start_fails_with_pytorchs_own_words(box):
     assert lonely.startswith("DistStoreError") and "1/2 clients joined" in lonely
 
 
+@pytest.mark.torch
 def test_the_store_survives_a_signal_to_every_process(box):
     source = f"""{TORCH}
         for signum in signal.SIGTERM, signal.SIGUSR1: signal.signal(signum, lambda *_: None)
@@ -122,6 +126,7 @@ def test_the_store_survives_a_signal_to_every_process(box):
     assert box.has("log0") and box.has("log1")
 
 
+@pytest.mark.torch
 def test_an_exit_handler_keeps_the_store_though_a_peer_has_failed(box):
     source = f"""{TORCH}
         import atexit
@@ -136,6 +141,7 @@ def test_an_exit_handler_keeps_the_store_though_a_peer_has_failed(box):
     assert (box.dir / "log0").read_text() == "1\n"
 
 
+@pytest.mark.torch
 def test_an_inner_torchrun_restarts_its_trainers(box):
     box.write(f"""{TORCH}
         assert os.environ["TORCHELASTIC_RUN_ID"] != os.environ["RANKGUARD_JOB_ID"]
@@ -150,9 +156,8 @@ def test_an_inner_torchrun_restarts_its_trainers(box):
     assert sorted((box.dir / "log0").read_text().splitlines()) == ["('1', 0, 2)", "('1', 1, 2)"]
 
 
-@on_slurm
 @pytest.mark.parametrize(("form", "proctrack"), [("inside", "linuxproc"), ("front", "pgid")])
-def test_lightning_saves_and_requeues_itself_under_srun(box, form, proctrack):
+def test_lightning_saves_and_requeues_itself_under_srun(box, labs, form, proctrack):
     box.write(
         f"""{LIGHTNING}
         class Wait(lightning.Callback):
@@ -165,18 +170,19 @@ def test_lightning_saves_and_requeues_itself_under_srun(box, form, proctrack):
     script = recipes.documented("Lightning's own requeue", "bash")
     if form == "inside":
         script = script.replace("exec rankguard --each srun", "srun rankguard --each")
-    with Lab(proctrack, nodes=2) as lab:
-        job, number = lab.submit(box, script)
-        box.marked("up0"), box.marked("up1")
-        lab.do("run", "scancel", "--signal=USR1", number)  # to the steps, as --signal sends it
-        until(lambda: lab.field(number, "Restarts") == "1", "the requeue")
-        lab.do("run", "scancel", number)
-        job.finish(linger=60)
+    lab = labs(proctrack, nodes=2)
+    job, number = lab.submit(box, script)
+    box.marked("up0"), box.marked("up1")
+    lab.do("run", "scancel", "--signal=USR1", number)  # to the steps, as --signal sends it
+    until(lambda: lab.field(number, "Restarts") == "1", "the requeue")
+    lab.do("run", "scancel", number)
+    job.finish(linger=60)
     assert [path.name for path in box.dir.glob("*.ckpt")] == ["hpc_ckpt_1.ckpt"]
     assert (box.dir / "log1").read_text() == box.records()[0]["id"] + "\n"
 
 
 @pytest.mark.parametrize("form", ["local", "alone"])
+@pytest.mark.torch
 def test_lightning_starts_ranks_of_its_own_only_where_we_started_one(box, form):
     source = f"""{LIGHTNING}
         (fit := trainer(devices=2, max_steps=1)).fit(Model(), data)
@@ -185,19 +191,18 @@ def test_lightning_starts_ranks_of_its_own_only_where_we_started_one(box, form):
     assert sorted(box.run(source, "--each", form=form).expect(0).out.split()) == ["0/2", "1/2"]
 
 
-@on_slurm
-def test_what_frameworks_read_of_slurm_is_as_without_us(box):
+def test_what_frameworks_read_of_slurm_is_as_without_us(box, labs):
     source = """
         import submitit
         submitit.helpers.TorchDistributedEnvironment().export()
         log(os.environ["RANK"] + "/" + os.environ["WORLD_SIZE"])
         """
-    with Lab(nodes=2) as lab:
-        env = {"SUBMITIT_EXECUTOR": "slurm"}
-        lab.start(box, source, "--each", srun=["-N2"], env=env).finish().expect(0)
-        assert (box.dir / "log1").read_text() == "1/2\n"
-        task = lab.start(box, "print(os.environ['SLURM_PROCID'])", srun=["-n1"])
-        assert task.finish().expect(0).out == "0\n"
+    lab = labs(nodes=2)
+    env = {"SUBMITIT_EXECUTOR": "slurm"}
+    lab.start(box, source, "--each", srun=["-N2"], env=env).finish().expect(0)
+    assert (box.dir / "log1").read_text() == "1/2\n"
+    task = lab.start(box, "print(os.environ['SLURM_PROCID'])", srun=["-n1"])
+    assert task.finish().expect(0).out == "0\n"
 
 
 @pytest.mark.parametrize("form", FORMS)

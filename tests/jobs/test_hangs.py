@@ -53,6 +53,7 @@ def status(box):
         ("subgroup", "rank 2 did not arrive at all_reduce #6 of group 2, where rank 3", "in stuck"),
     ],
 )
+@pytest.mark.torch
 def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, shows):
     env = {"TMPDIR": "."}  # multiprocessing leaves its sockets there if it gets TERM
     job = box.run(None, *WATCH, n=4, command=trainer(fault), env=env)
@@ -72,6 +73,7 @@ def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, 
         ("RANK == 1 and time.sleep(999)\n    dist.irecv(torch.ones(1), 1).wait()", 1),
     ],
 )
+@pytest.mark.torch
 def test_sends_and_receives_are_followed_to_the_rank_that_is_awaited(box, then, blamed):
     command = plain(box, f"join(), meet()\n    {then}\n")
     box.run(None, *WATCH, n=3, command=command).expect(123, "stall", rank=blamed)
@@ -84,17 +86,20 @@ def test_a_python_rank_that_waits_in_mpi_is_cleared(mpi, size, asleep, blamed):
     mpi.run(source, *WATCH, n=size).expect(123, "stall", rank=blamed)
 
 
+@pytest.mark.torch
 def test_nobody_is_blamed_when_nobody_waits(box):
     job = box.run(None, *WATCH, n=3, command=trainer("all")).expect(123, "stall", rank=None)
     assert job.record["cause"]["message"].endswith("no rank stands out")
 
 
+@pytest.mark.torch
 def test_with_no_flight_recorder_the_counts_name_the_rank_of_a_ddp_job(box):
     env = {"TORCH_FR_BUFFER_SIZE": "0"}
     job = box.run(None, *WATCH, n=2, command=trainer("sleep", 0, "--ddp"), env=env)
     assert "flight_recorder" not in job.expect(123, "stall", rank=0).record
 
 
+@pytest.mark.torch
 def test_the_trainers_of_an_inner_torchrun_are_told_apart(box):
     torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "3"]
     command = [*torchrun, *trainer("sleep")[1:]]
@@ -105,6 +110,7 @@ def test_the_trainers_of_an_inner_torchrun_are_told_apart(box):
 
 
 @pytest.mark.parametrize("form", ["local", "inside"])
+@pytest.mark.torch
 def test_a_collectives_timeout_blames_the_rank_that_did_not_arrive(box, form):
     source = """
     def stuck(): time.sleep(999)
@@ -121,6 +127,7 @@ def test_a_collectives_timeout_blames_the_rank_that_did_not_arrive(box, form):
 
 
 @pytest.mark.parametrize(("absent", "blamed"), [((1,), 1), ((1, 2), None)])
+@pytest.mark.torch
 def test_a_stores_timeout_blames_the_one_that_did_not_come_or_nobody(box, absent, blamed):
     source = f"""
     join()
@@ -133,6 +140,7 @@ def test_a_stores_timeout_blames_the_one_that_did_not_come_or_nobody(box, absent
     assert "did not arrive" in job.expect(1, "task-failed", blamed).record["cause"]["message"]
 
 
+@pytest.mark.torch
 def test_a_rank_that_never_joins_the_group_is_named(box):
     source = """
     open(f"up{RANK}", "w")
@@ -143,6 +151,7 @@ def test_a_rank_that_never_joins_the_group_is_named(box):
     assert "init_process_group" in job.record["cause"]["message"]
 
 
+@pytest.mark.torch
 def test_nccls_watchdog_is_taken_for_a_victim(box):
     """Its words and its abort, as in ProcessGroupNCCL.cpp, on a group of Gloo's."""
     source = """
@@ -156,6 +165,7 @@ def test_nccls_watchdog_is_taken_for_a_victim(box):
     box.run(None, "--each", command=plain(box, source)).expect(134, "task-failed", rank=1)
 
 
+@pytest.mark.torch
 def test_a_timeout_that_the_program_handles_ends_nothing(box):
     source = """
     join()
@@ -168,6 +178,7 @@ def test_a_timeout_that_the_program_handles_ends_nothing(box):
     assert "Timed out" in job.err and not job.said
 
 
+@pytest.mark.torch
 def test_output_counts_again_once_a_rank_is_left_to_itself(box):
     source = """
     join()
@@ -178,6 +189,7 @@ def test_output_counts_again_once_a_rank_is_left_to_itself(box):
     box.run(None, *WATCH, command=plain(box, source)).expect(0)
 
 
+@pytest.mark.torch
 def test_a_pytorch_that_differs_falls_back_to_output_and_status_says_so(box):
     source = """
     del dist.ProcessGroup._get_sequence_number_for_group
@@ -192,6 +204,7 @@ def test_a_pytorch_that_differs_falls_back_to_output_and_status_says_so(box):
     assert "going by output" in job.finish().expect(123, "stall").err
 
 
+@pytest.mark.torch
 def test_with_no_flag_a_stall_gets_one_warning_and_the_job_goes_on(box):
     source = """
     def held_up():
@@ -218,6 +231,7 @@ def test_auto_ends_a_job_by_the_learnt_rule(box):
 
 
 @pytest.mark.alone
+@pytest.mark.torch
 def test_a_slow_rank_is_named_while_it_runs_and_in_the_record(box):
     command = trainer("slow", 1, "--steps", "100000", "--pause", "0.05")
     job = box.start(None, "--each", n=3, command=command)
@@ -228,6 +242,7 @@ def test_a_slow_rank_is_named_while_it_runs_and_in_the_record(box):
     assert [each["rank"] for each in job.finish().expect(143, "signal").record["slow_ranks"]] == [1]
 
 
+@pytest.mark.torch
 def test_no_rank_of_a_balanced_job_is_slow_on_a_busy_machine(box):
     source = """
     torch.set_num_threads(1), join()

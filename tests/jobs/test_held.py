@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from harness import until
-from lab import PMI, SCRIPT, Lab, is_possible
+from lab import PMI, SCRIPT
 
 STUCK = """
     def stuck():
@@ -167,8 +167,7 @@ def test_only_a_held_world_takes_clients(box):
     job.signal(signal.SIGTERM), job.finish()
 
 
-@pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
-def test_across_hosts_a_client_attaches_from_anywhere_and_a_value_travels_once_to_each(mpi):
+def test_across_hosts_a_client_attaches_from_anywhere_and_a_value_travels_once_to_each(mpi, labs):
     counting = """
         import numpy
         def received(): return int(open("/sys/class/net/eth0/statistics/rx_bytes").read())
@@ -182,36 +181,34 @@ def test_across_hosts_a_client_attaches_from_anywhere_and_a_value_travels_once_t
             assert world.on([5, 1]).scatter(check, shares[:2], common) == [4 << 20, 1 + (4 << 20)]
         """
     srun = "srun", PMI[mpi.build], "-N3", "-n6"
-    with Lab() as lab:
-        lab.spawn(mpi, "python", mpi.write(counting), *srun).finish().expect(0)
-        world = lab.spawn(mpi, "rankguard", "--hold", *srun)
-        argv = SCRIPT, "on", lab.dir, "node3", "python", mpi.write(CLIENT), held(world)
-        client = mpi.call(*argv)
-        assert (client.code, client.out.split("\n")[6]) == (0, "after"), client.err
-        world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
-        lab.assert_no_shared_memory()
+    lab = labs()
+    lab.spawn(mpi, "python", mpi.write(counting), *srun).finish().expect(0)
+    world = lab.spawn(mpi, "rankguard", "--hold", *srun)
+    argv = SCRIPT, "on", lab.dir, "node3", "python", mpi.write(CLIENT), held(world)
+    client = mpi.call(*argv)
+    assert (client.code, client.out.split("\n")[6]) == (0, "after"), client.err
+    world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
+    lab.assert_no_shared_memory()
 
 
-@pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
-def test_a_client_that_is_cut_off_loses_the_world_and_does_not_hold_it_up(box):
+def test_a_client_that_is_cut_off_loses_the_world_and_does_not_hold_it_up(box, labs):
     source = """
         def large(): return mark("running"), await_file("cut"), bytes(64 << 20)
         try: rankguard.connect(sys.argv[1]).run(large)
         except rankguard.WorldLost as error: print(error)
         """
-    with Lab() as lab:
-        launcher = "srun", PMI[box.build], "-N2", "-wnode[1-2]"
-        world = lab.spawn(box, "rankguard", "--hold", "--peer-timeout", "5", *launcher)
-        client = box.spawn(
-            [SCRIPT, "on", lab.dir, "node3", "python", box.write(source), held(world)]
-        )
-        box.marked("running"), lab.do("partition", "node3"), (box.dir / "cut").touch()
-        assert "is cut off" in client.finish().out
-        box.write("print(rankguard.connect(sys.argv[1]).run(me))")
-        assert lab.spawn(box, "python", "task.py", held(world)).finish().out == "[0, 1]\n"
-        world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
+    lab = labs()
+    launcher = "srun", PMI[box.build], "-N2", "-wnode[1-2]"
+    world = lab.spawn(box, "rankguard", "--hold", "--peer-timeout", "5", *launcher)
+    client = box.spawn([SCRIPT, "on", lab.dir, "node3", "python", box.write(source), held(world)])
+    box.marked("running"), lab.do("partition", "node3"), (box.dir / "cut").touch()
+    assert "is cut off" in client.finish().out
+    box.write("print(rankguard.connect(sys.argv[1]).run(me))")
+    assert lab.spawn(box, "python", "task.py", held(world)).finish().out == "[0, 1]\n"
+    world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
 
 
+@pytest.mark.torch
 def test_in_a_jupyter_kernel_output_comes_to_its_cell_and_an_interrupt_spares_the_world(box):
     source = """
     from jupyter_client.manager import start_new_kernel

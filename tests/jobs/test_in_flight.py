@@ -95,6 +95,7 @@ def test_a_line_in_a_peers_buffer(box, form):
 
 
 @pytest.mark.parametrize("stderr", [{}, {"stderr": subprocess.STDOUT}])
+@pytest.mark.tools
 def test_a_line_in_the_buffer_of_a_peer_in_c(box, stderr):
     source = r"""
         #include <stdio.h>

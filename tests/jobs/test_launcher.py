@@ -164,7 +164,7 @@ def test_our_own_mpiexec_can_be_told_to_bind(box):
     assert sorted(ours.out.splitlines()) == sorted(bare.out.splitlines()) != []
 
 
-@pytest.mark.skipif(os.geteuid(), reason="a mount namespace needs root")
+@pytest.mark.root
 def test_a_shells_idle_timeout_does_not_end_the_job(box):
     script = "mount --bind /bin/bash /bin/sh && TMOUT=1 exec rankguard -n 2 --each sleep 4"
     box.call("unshare", "--mount", "bash", "-c", script).expect(0)
@@ -305,6 +305,7 @@ def test_a_missing_mpi_library_gives_the_install_command(box, form):
     assert job.code == 125 and "pip install mpich" in job.err and "Traceback" not in job.err
 
 
+@pytest.mark.tools
 def test_another_librarys_mpirun_is_named_as_the_problem(box):
     job = box.call(*mpirun("openmpi"), "-n", "2", "rankguard", "python", box.write("hang()"))
     assert "does not belong to MPICH" in job.expect(125, "setup-failed").err
@@ -352,6 +353,7 @@ def test_strangers_and_garbage_change_nothing(box):
 
 
 @pytest.mark.parametrize("build", ["openmpi", "mpich"])
+@pytest.mark.tools
 def test_ranks_keep_their_cores_and_the_task_is_not_squeezed(box, build):
     box.build = build
     cores = len(os.sched_getaffinity(0))
@@ -462,7 +464,7 @@ def test_a_rank_that_dies_while_ucx_fills_its_segment_leaves_no_file(box):
 
 def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     if not box.shm:
-        pytest.skip("a private /dev/shm needs root")
+        pytest.skip("a private /dev/shm needs root, or user namespaces")
     older, in_use, own = (box.shm / name for name in ("mpich_shm_a_0", "mpich_shm_b_0", "data"))
     older.write_text("from before the job")
     source = """

@@ -115,7 +115,7 @@ def test_so_do_those_of_a_rank_that_stalls(box):
     assert "words of 1" in box.run(source, *flags).expect(123, "stall", rank=1).err
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="it mounts a file system")
+@pytest.mark.root
 def test_a_full_disk_costs_one_warning(box):
     script = 'mkdir logs && mount -t tmpfs -o size=64k none logs && exec "$@"'
     job = box.call("sh", "-c", script, "-", "rankguard", "-n3", *LOGS, "seq", "100000").expect(0)

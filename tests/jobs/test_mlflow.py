@@ -9,8 +9,6 @@ import pytest
 import recipes
 from harness import PROGRAMS, until
 
-pytestmark = pytest.mark.xdist_group("mlflow")
-
 
 @pytest.fixture(scope="module")
 def empty_store(tmp_path_factory):
@@ -92,6 +90,7 @@ def test_runs_in_the_programs_own_experiment_get_the_ending_unless_it_ended_them
     store.run_of(job.record)
 
 
+@pytest.mark.torch
 def test_the_first_of_several_runs_keeps_its_status_though_it_was_the_jobs(box, store):
     source = """
         import mlflow, sklearn.dummy
@@ -152,6 +151,7 @@ def test_the_users_own_run_id_is_resumed(box, store):
     assert not store.run_of(record).data.metrics
 
 
+@pytest.mark.torch
 def test_lightnings_recipe_saves_on_term_and_its_loggers_run_gets_the_ending(box, store):
     store.run_of(recipes.stop_and_resume(box, "Lightning", RANKGUARD_MLFLOW="1", **store.env))
     (run,) = store.runs("tiny").values()

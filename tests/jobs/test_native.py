@@ -11,6 +11,7 @@ import pytest
 
 from harness import PROGRAMS, until, venv
 
+pytestmark = pytest.mark.tools
 WATCH = ("--each", "--stall-timeout", "3", "--stall-start-timeout", "80")
 SOURCES = {
     "c.c": ("gcc", "#include <unistd.h>\nvoid relax(void) { pause(); }\nint main() { relax(); }"),

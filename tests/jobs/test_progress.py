@@ -126,6 +126,7 @@ def test_faulthandler_stays_the_programs_own_and_children_crash_in_silence(box):
     assert "Fatal" not in job.err and "Segmentation fault" in (box.dir / "mine").read_text()
 
 
+@pytest.mark.tools
 def test_status_watch_shows_rates_and_gpus_until_the_job_ends(box):
     """A library of NVML's name and calls stands in for a GPU."""
     library = """

@@ -4,6 +4,8 @@ import pytest
 
 import recipes
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.mark.parametrize("title", ["Hugging Face Trainer", "accelerate", "JAX"])
 def test_term_saves_at_one_step_and_the_next_run_goes_on_from_it(box, title):

@@ -28,14 +28,14 @@ LIBRARIES = [
     *("mpich_shm_ea1d3abc_0", "mpich_vci_ea1d3abc_0", "mpich_shar_tmpRW40aI", "Intel_MPI_pPjbqK"),
     *("sm_segment.n1.site.0.edfa0001.1", "vader_segment.n1.0.257f0001.0", "osc_sm.n1.257f0001.0.3"),
     *("osc_rdma.n1.257f0001.3", "ucx_shm_posix_302f236d", "psm2_shm.00000000000030b020"),
-    *("nccl-vzIpS6", "nccl-shm-recv-5d1c9e-0-1-0", "4121:0:0"),
+    *("nccl-vzIpS6", "nccl-shm-recv-5d1c9e-0-1-0", f"4121:{os.getuid()}:0"),
 ]
 
 
 @pytest.fixture
 def shm(box):
     if not box.shm:
-        pytest.skip("a private /dev/shm needs root")
+        pytest.skip("a private /dev/shm needs root, or user namespaces")
     return box.shm
 
 
@@ -80,7 +80,7 @@ def test_libfabrics_files_go_after_a_kill(box, shm):
     source = """
         from mpi4py import MPI
         barrier()
-        print(f"{os.getpid()}:0:0" in os.listdir("/dev/shm"), flush=True), barrier()
+        print(f"{os.getpid()}:{os.getuid()}:0" in os.listdir("/dev/shm"), flush=True), barrier()
         hang() if me() else os.kill(os.getpid(), 9)
         """
     env = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "shm", "MPIR_CVAR_NOLOCAL": "1"}
@@ -122,6 +122,7 @@ def test_another_jobs_files_stay_while_it_runs(mpi, shm):
 
 
 @pytest.mark.parametrize("cut_short", [True, False])
+@pytest.mark.root
 def test_what_may_not_be_ours_is_left_and_named(box, shm, cut_short):
     source = f"""{USE}
     import json

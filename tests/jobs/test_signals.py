@@ -191,7 +191,7 @@ def test_suspended_time_counts_towards_nothing(box, how):
     job.finish().expect(0)
 
 
-@pytest.mark.skipif(os.geteuid(), reason="a pid namespace needs root")
+@pytest.mark.root
 def test_as_pid_1_term_gives_143_and_no_zombie_stays(box):
     source = """
         subprocess.run("sleep 0.1 & exit", shell=True)

@@ -64,10 +64,10 @@ CHURN = """
     """
 
 
-@pytest.fixture(params=PYTHONS)
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.tools] * (name != "usual")) for name in PYTHONS]
+)
 def python(request):
-    if not os.path.exists(PYTHONS[request.param]):
-        pytest.skip(f"there is no {PYTHONS[request.param]}")
     return PYTHONS[request.param]
 
 
@@ -159,6 +159,7 @@ def test_a_deep_stack_and_a_crowd_of_threads_are_cut_short(box):
     end(job)
 
 
+@pytest.mark.torch
 def test_the_trainers_of_an_inner_launcher_are_shown_by_their_own_ranks(box):
     source = """
         def odd_one_out(): await_file("go")

@@ -55,6 +55,7 @@ def logs(folder):
         ),
     ],
 )
+@pytest.mark.torch
 def test_ranks_get_torchruns_arguments_variables_and_logs(box, line, env, chosen):
     box.write(VIEW, "view.py")
     chosen = [("TORCHELASTIC_" if "_" in end else "MASTER_") + end for end in chosen.split()]
@@ -72,6 +73,7 @@ def test_ranks_get_torchruns_arguments_variables_and_logs(box, line, env, chosen
     assert "WHO" not in line or logs(box.dir / "ours") == logs(box.dir / "theirs") != {}
 
 
+@pytest.mark.torch
 def test_every_flag_of_torchruns_is_known_and_in_the_manual(box):
     from torch.distributed.run import get_args_parser
 
@@ -83,6 +85,7 @@ def test_every_flag_of_torchruns_is_known_and_in_the_manual(box):
     ] == []
 
 
+@pytest.mark.torch
 def test_error_files_and_a_store_that_outlives_rank_0(box):
     source = """
         import torch.distributed as dist

@@ -10,7 +10,6 @@ import termios
 import pytest
 
 from harness import FORMS
-from lab import Lab, is_possible
 
 LOOK = """
 import os, pickle, signal, sys
@@ -78,17 +77,14 @@ def test_megabytes_of_input_in_front_of_mpirun(mpi):
     assert sorted(job.expect(0).out.split()) == ["0", str(12 << 20)]
 
 
-@pytest.mark.skipif(not is_possible(), reason="the Slurm lab needs root and slurm-wlm")
-def test_input_across_hosts(box):
+def test_input_across_hosts(box, labs):
     source = "log(len(open('/dev/stdin').read()))"
-    with Lab() as lab:
-        for flags, size in ((), 1000), (("--stdin-rank", "1"), 12 << 20):
-            (box.dir / "input").write_bytes(bytes(size))
-            with open(box.dir / "input") as data:
-                job = lab.start(
-                    box, source, "--each", *flags, form="front", srun=["-N2"], stdin=data
-                )
-                job.finish().expect(0)
+    lab = labs()
+    for flags, size in ((), 1000), (("--stdin-rank", "1"), 12 << 20):
+        (box.dir / "input").write_bytes(bytes(size))
+        with open(box.dir / "input") as data:
+            job = lab.start(box, source, "--each", *flags, form="front", srun=["-N2"], stdin=data)
+            job.finish().expect(0)
     counts = [(box.dir / f"log{rank}").read_text().split() for rank in (0, 1)]
     assert counts == [["1000", "0"], ["1000", str(12 << 20)]]  # srun gives it to every task
 
@@ -107,7 +103,7 @@ def test_many_programs_under_a_low_limit_on_open_files(box, at_once):
     assert box.call("bash", "-c", script).expect(0).err == ""
 
 
-@pytest.mark.skipif(os.geteuid(), reason="another user's limit needs root")
+@pytest.mark.root
 @pytest.mark.parametrize("room", range(1, 10))
 def test_a_limit_on_processes_gives_success_or_one_clear_refusal(box, room):
     user = str(40_000 + os.getpid() % 20_000)  # who has no other process

@@ -134,6 +134,7 @@ def test_a_maps_failure_is_raised_and_one_that_it_never_comes_to_does_no_harm(bo
     box.run(source, "--shutdown-grace", "1").expect(0)
 
 
+@pytest.mark.torch
 def test_the_executor_is_good_for_asyncio_and_dask_and_keeps_its_order_among_batches(box):
     source = """
         import asyncio, concurrent.futures, dask.array
@@ -205,6 +206,7 @@ def test_ranks_share_one_copy_and_may_write_to_it(mpi):
     mpi.run(SHARING + source).expect(0)
 
 
+@pytest.mark.torch
 def test_cpu_tensors_take_that_way_and_others_arrive_as_ever(box):
     source = """
     import torch

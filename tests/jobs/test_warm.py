@@ -73,6 +73,7 @@ def test_the_standby_is_the_next_rank_with_its_variables_output_and_priority(mpi
 
 
 @pytest.mark.parametrize("build", ["oldest", "newest"])
+@pytest.mark.tools
 def test_on_other_pythons_and_with_input(box, build):
     box.build = build
     job = run(box, "import lib\nFAIL_ONCE\nimport sys; print(repr(sys.stdin.read()))", lib="")
@@ -186,6 +187,7 @@ def test_a_victim_keeps_its_files_and_its_exit_handlers(box):
 
 
 @pytest.mark.alone
+@pytest.mark.torch
 def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box):
     def trainer():
         lines = (box.dir / "steps.1").read_text().split("\n")[:-1] if box.has("steps.1") else []

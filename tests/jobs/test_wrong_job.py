@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from harness import BUILDS, LONG, PROGRAMS, mpirun, until, venv
-from lab import SCRIPT, Lab, is_possible
+from lab import SCRIPT
 from rankguard_launcher.sites import launchoptions, linkage, placement
 from rankguard_launcher.system import programs
 
@@ -35,20 +35,15 @@ def compiler(build):
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """maybe.c, for each MPI build."""
-    if not os.path.exists(mpirun("system")[0]):
-        pytest.skip("the system's Open MPI is not installed (openmpi-bin on Debian)")
     folder = tmp_path_factory.mktemp("built")
     for build in BUILDS:
         subprocess.run([compiler(build), PROGRAMS / "maybe.c", "-o", folder / build], check=True)
     return {build: str(folder / build) for build in BUILDS}
 
 
-@pytest.fixture(scope="module")
-def lab():
-    if not is_possible():
-        pytest.skip("the Slurm lab needs root and slurm-wlm")
-    with Lab(nodes=2) as cluster:
-        yield cluster
+@pytest.fixture
+def lab(labs):
+    return labs(nodes=2)
 
 
 # The launchers' options
@@ -223,6 +218,7 @@ def test_a_job_within_a_job_is_not_one_of_its_ranks(box):
     assert lines(job) == ["0/1", "0/1"] and job.code == 0
 
 
+@pytest.mark.torch
 def test_torchrun_is_one_program_on_a_pod_and_its_workers_are_ranks(box):
     torchrun = ["torchrun", "--standalone", "--nproc-per-node", "2", "--no-python"]
     command = ["sh", "-c", "rankguard --each touch ran; echo $RANK $?"]
