@@ -4,8 +4,10 @@ import json
 import pickle
 import signal
 import subprocess
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from harness import ROOT, until
@@ -79,11 +81,27 @@ def test_sends_and_receives_are_followed_to_the_rank_that_is_awaited(box, then, 
     box.run(None, *WATCH, n=3, command=command).expect(123, "stall", rank=blamed)
 
 
-@pytest.mark.alone
 @pytest.mark.parametrize(("size", "asleep", "blamed"), [(2, [1], 1), (3, [1, 2], None)])
 def test_a_python_rank_that_waits_in_mpi_is_cleared(mpi, size, asleep, blamed):
     source = f"barrier(), rankguard.heartbeat()\nif me() in {asleep}: hang()\nbarrier()"
     mpi.run(source, *WATCH, n=size).expect(123, "stall", rank=blamed)
+
+
+@pytest.mark.slow
+def test_a_rank_that_is_frozen_as_the_stall_is_found_is_still_seen_to_wait_in_mpi(box):
+    source = """
+        barrier(), mark(f"up{me()}"), rankguard.heartbeat()
+        while me() and not os.path.exists("frozen"):
+            with rankguard.phase("which restarts the stall clock"): time.sleep(0.1)
+        hang() if me() else barrier()
+        """
+    job = box.start(source, *WATCH, n=2)
+    waiter = psutil.Process(box.marked("up0")["pid"])
+    until(lambda: "in barrier" in box.call("rankguard", "stacks").out.partition("== rank 0")[2])
+    waiter.suspend(), (box.dir / "frozen").touch()
+    until(lambda: job.record["cause"], "the stall"), time.sleep(1)
+    waiter.resume()
+    assert "is outside MPI" in job.finish().expect(123, "stall", rank=1).err
 
 
 @pytest.mark.torch

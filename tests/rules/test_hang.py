@@ -34,6 +34,15 @@ def test_one_that_is_behind_is_named_with_the_collective():
     assert found(WAITS, BEHIND, WAITS) == (1, why)
 
 
+def test_a_rank_that_could_not_be_looked_at_is_not_taken_to_be_outside_mpi():
+    def mpi_rank(in_mpi, stack=OWN):
+        return {"running": True, "stopped": False, "beats": 0, "stack": stack, "in_mpi": in_mpi}
+
+    waits = mpi_rank(True)
+    assert found(waits, mpi_rank(False, OWN + "2"), waits)[0] == 1
+    assert found(waits, mpi_rank(None, OWN + "2"), waits)[0] is None
+
+
 def test_two_that_are_behind_are_listed_and_nobody_is_blamed():
     blamed, why = found(WAITS, BEHIND, BEHIND)
     assert blamed is None and why.startswith("ranks 1-2 did not arrive")

@@ -33,6 +33,7 @@ class Waiting:
         on_change: Callable[[str], object],
     ) -> None:
         self.state = ""
+        self.looks = 0  # in a row, at none of which a process was stopped
         self._runtime, self._pid, self._world, self._on_change = runtime, pid, world, on_change
         self._hits: deque[bool] = deque(maxlen=_LOOKS)
         self._denied = self._stopped = False
@@ -54,6 +55,7 @@ class Waiting:
         if moved != self._moved or abs(seconds - self._seconds) > _IDLE_FOR * _IDLE_SHARE:
             self._active_at, self._seconds, self._moved = now, seconds, moved
         self._denied = False
+        self.looks = 0 if any(process.state == "T" for process in family) else self.looks + 1
         self._examine([] if self._world.at_barrier else self._spinning(family), found=False)
 
     def _spinning(self, family: list[Process]) -> list[tuple[int, int]]:

@@ -35,7 +35,9 @@ def _odd_one_out(facts: Facts) -> tuple[int | None, str]:
     }
     groups = stacks.grouped(facts)
     # A stack that could not be read differs from the others for no fault of the rank's.
-    if len({stacks.has_frames(stack) for _, stack in groups}) == 1:
+    # And a rank that could not be looked at may be waiting in MPI.
+    all_were_seen = all(known.get("in_mpi", False) is not None for known in facts.values())
+    if all_were_seen and len({stacks.has_frames(stack) for _, stack in groups}) == 1:
         outside = [rank for rank in facts if in_mpi and not calls[rank]]
         clues[f"is outside MPI, and the others wait in {in_mpi}"] = outside
         if len(groups) == 2 and len(groups[1][0]) > 1 and not outside:

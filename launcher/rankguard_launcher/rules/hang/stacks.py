@@ -47,4 +47,4 @@ def torch_call(stack: str) -> str:
 def mpi_call(known: Mapping[str, Any]) -> str:
     """The same for MPI. Only a native stack has its name."""
     found = re.search(r"\n  (\S+) .*\[in MPI\]$", main(known.get("stack", "")))
-    return found[1].removeprefix("P") if found else "MPI" * known.get("in_mpi", False)
+    return found[1].removeprefix("P") if found else "MPI" * bool(known.get("in_mpi"))

@@ -15,7 +15,8 @@ from rankguard_launcher.system.worker import Worker
 
 _MUTE_AFTER = 1.5
 _RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
-_MPI_WAIT, _SOURCE_WAIT, _DISK_WAIT = 0.6, 0.2, 1.0
+_SOURCE_WAIT, _DISK_WAIT = 0.2, 1.0
+_LOOKS_OUTSIDE_MPI = 12  # that many show that a rank does not wait there
 
 
 async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> Facts:
@@ -37,7 +38,7 @@ async def gather(of: Subject, stacks: Stacks, purpose: str, deadline: float) -> 
     )
     facts = await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
     if of.world.dialled and purpose != p.TIMEOUT and innermost(texts["stack"]):
-        facts["in_mpi"] = await _waits_in_mpi(of)
+        facts["in_mpi"] = await _waits_in_mpi(of, deadline - _DISK_WAIT)
     if members and (place := innermost(main(texts["stack"]))):
         facts["line"] = await _source(of, *place)
     facts |= of.state() | {name: texts[name] for name in ("stack", "task_stack")}
@@ -63,14 +64,22 @@ async def _of_command(of: Subject, until: float) -> Facts:
     return {"gave_up": child.gave_up, "unseen_lines": unseen}
 
 
-async def _waits_in_mpi(of: Subject) -> bool:
-    """A Python stack does not show that."""
+async def _waits_in_mpi(of: Subject, deadline: float) -> bool | None:
+    """A Python stack does not show that. None if the rank could not be looked at by the deadline.
+
+    It counts looks and not seconds, since a rank that is frozen or starved shows nothing.
+    """
+
+    def waits() -> bool:
+        return waiting.state in (p.IN_MPI, p.AT_BARRIER)
+
+    loop = of.runtime.loop
     waiting = Waiting(of.runtime, of.children["rank"].pid, of.world, lambda _: None)
-    waits = await of.runtime.loop.until(
-        lambda: waiting.state in (p.IN_MPI, p.AT_BARRIER), _MPI_WAIT
+    is_seen = await loop.until(
+        lambda: waits() or waiting.looks > _LOOKS_OUTSIDE_MPI, deadline - loop.now
     )
     waiting.stop()
-    return waits
+    return waits() if is_seen else None
 
 
 async def _source(of: Subject, file: str, number: str) -> str:
