@@ -26,7 +26,8 @@ def tables(seeds=10_000):
         mock.patch.object(job.State, "__setattr__", watch),
         mock.patch.object(rank.State, "__setattr__", watch),
     ):
-        survey(range(seeds))
+        _, first_seeds = survey(range(seeds))
+    assert not any(ending.startswith("BROKEN") for ending in first_seeds), first_seeds
     for title, party in PARTIES.items():
         stages = get_args(party.stages.Stage)
         lines = [f"| {title} | In which | Leads to |", "|---|---|---|"]

@@ -18,6 +18,14 @@ class Muster:
     def come(self):
         caller = len(self.hosts)
         self.hosts[caller] = f"host{caller}"
+        self._call(caller)
+
+    def _call(self, caller):
+        """A call does not cross a partition, so the host calls again once that has healed."""
+        cut = self.kernel.cut_until
+        if (healed_at := max(cut.get("host0", 0), cut.get(f"host{caller}", 0))) > self.kernel.now:
+            self.kernel.at(healed_at, self._call, caller)
+            return
         self.seats.arrive(self.kernel.now, caller, self._arrival(self.hosts[caller]))
         self._step()
 

@@ -1,4 +1,4 @@
-"""About a minute of the simulator, and proof that it would notice rules that are wrong."""
+"""The simulator's promises, and proof that it would notice rules that are wrong."""
 
 import draw
 import pytest
@@ -15,12 +15,19 @@ ENDINGS = {"finished", "notice", "signal", "task-failed", "rank-died", "batch-fa
 ENDINGS |= {"node-lost", "probe-failed", "deadline", "setup-failed", "hub killed"}
 
 
-@pytest.mark.parametrize("first", range(0, 16_000, 2000))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.repeat) for n in range(10_000, 24_000, 2000))]
+)
 def test_every_promise_holds(first):
     _, seeds = survey(range(first, first + 2000))
     for ending, seed in seeds.items():
         assert ending in ENDINGS, story_of(seed)
     assert seeds.keys() == ENDINGS
+
+
+def test_no_host_arrives_across_a_partition():
+    story = story_of(433037)
+    assert "FAULT          host_comes" in story and "host2" not in story and "BROKEN" not in story
 
 
 def test_a_seed_fixes_its_story():
@@ -54,6 +61,7 @@ def test_a_wrong_rule_is_found(monkeypatch, table, row, wrong_rule, breach):
     assert any(breach in outcome(seed) for seed in range(5000))
 
 
-def test_the_design_page_has_todays_stages():
+@pytest.mark.slow
+def test_10000_seeds_keep_the_promises_and_give_the_design_pages_stages():
     page = (ROOT / "docs/design.md").read_text()
     assert [table for table in draw.tables() if table not in page] == []
