@@ -47,7 +47,8 @@ def pytest_collection_modifyitems(config, items):
         chosen -= {*quick(cases)} if config.option.without_quick else set()
     config.hook.pytest_deselected(items=[case for case in items if case not in chosen])
     items[:] = [case for case in items if case in chosen]
-    items.sort(key=lambda case: bool(case.get_closest_marker("alone")))  # last, to hold nobody up
+    # Mixed, so that tests that compute run beside tests that wait. Those that run alone come last.
+    items.sort(key=lambda case: (bool(case.get_closest_marker("alone")), _checksum(case)))
 
 
 def quick(cases):
@@ -78,7 +79,7 @@ def for_ci(cases):
             key=lambda case: (
                 met["form", _ways(case).get("form")],
                 sum(met[way] for way in _ways(case).items()),
-                zlib.crc32(case.name.encode()),
+                _checksum(case),
             ),
         )
 
@@ -93,6 +94,10 @@ def for_ci(cases):
         if not set(of_one_form) & set(chosen):
             chosen.append(choose(of_one_form))
     return chosen
+
+
+def _checksum(case):
+    return zlib.crc32(case.name.encode())
 
 
 def _starts_jobs(cases):

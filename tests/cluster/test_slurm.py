@@ -194,11 +194,17 @@ def test_hosts_with_extra_interfaces_and_loopback_names_need_no_set_up(box, lab)
     argv = ["srun", "-N3", *wrapper, "rankguard", "--each"]
     lab.spawn(box, *argv, "python", script).finish().expect(0)
     lab.spawn(box, *argv, "--interface", "eth0", "true").finish().expect(0)
-    # The others go on trying after rank 0 has given up and withdrawn its ticket.
-    line = "exec rankguard --each --interface br0 --startup-timeout $((SLURM_PROCID ? 12 : 5)) true"
-    wrong = lab.spawn(box, "srun", "-N3", *wrapper, "sh", "-c", line).finish()
-    assert wrong.expect(124, "deadline").err.count("--interface") == 2
-    assert "--state-dir" not in wrong.err
+    # However late the others start, they find rank 0's ticket, and give up before rank 0 does.
+    script = """
+        test $SLURM_PROCID = 0 && exec "$@" --startup-timeout off true
+        until test -e state/rankguard/launches/slurm-*; do sleep 0.05; done
+        "$@" --startup-timeout 2 true; echo $?
+        """
+    line = ["sh", "-c", script, "sh", "rankguard", "--each", "--interface", "br0"]
+    wrong = lab.spawn(box, "srun", "-N3", *wrapper, *line)
+    until(lambda: wrong.out == "124\n" * 2, "the others to give up")
+    lab.do("run", "scancel", "--signal=TERM", wrong.record["slurm_job"])
+    assert wrong.finish().err.count("--interface") == 2 and "--state-dir" not in wrong.err
 
 
 def test_a_state_folder_that_is_not_shared_warns_and_ends(box, lab):

@@ -9,7 +9,7 @@ FLAGS = "--each --max-restarts 3 --peer-timeout 3 --term-grace 1"
 WRITER = """
     attempt, host = os.environ["RANKGUARD_ATTEMPT"], os.uname().nodename
     print("try", attempt, "of", os.environ["WORLD_SIZE"], flush=True)
-    mark(f"up{me()}"), await_file(*(f"up{rank}" for rank in range(rankguard.size())))
+    meet()
     while True:
         with open("writes", "a") as file: file.write(f"{attempt} {host}\\n")
         if attempt != "1": break

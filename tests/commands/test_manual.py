@@ -10,14 +10,14 @@ import pytest
 
 from harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.repeat)])
 @pytest.mark.tools
 def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source):
     def run(*argv):
@@ -59,6 +59,7 @@ def test_the_api_pages_examples(box, number):
     box.run("", n=4, command=["python", "example.py"]).expect(0)
 
 
+@pytest.mark.slow
 def test_the_lines_for_moving_from_mpirun(box):
     for name in ("solver", "a", "b"):
         (box.dir / box.write(f"#!/bin/sh\necho {name}\n", name)).chmod(0o755)

@@ -209,6 +209,7 @@ def test_what_cannot_be_pickled_fails_only_its_own_call(mpi, n):
 
 
 @pytest.mark.xdist_group("memory")
+@pytest.mark.slow
 def test_values_over_2_gib_arrive_whole(mpi):
     source = """
         import numpy
@@ -224,6 +225,7 @@ def test_values_over_2_gib_arrive_whole(mpi):
     )
 
 
+@pytest.mark.slow
 def test_large_values_of_every_shape_arrive_as_they_were_when_submitted(box):
     source = """
         import numpy
@@ -273,6 +275,7 @@ def test_a_callback_that_waits_is_refused_instead_of_hanging(box, wait):
     box.run(source).expect(0)
 
 
+@pytest.mark.slow
 def test_a_task_that_submits_too_fast_is_slowed(box):
     source = """
         import resource, threading
@@ -341,6 +344,7 @@ def test_a_callback_that_exits_does_not_stop_later_results(box):
     assert "cannot end the task" in box.run(source).expect(0).err
 
 
+@pytest.mark.slow
 def test_a_long_queue_of_every_size_comes_back_in_order_through_two_levels_of_ranks(box):
     source = """
         world, sizes = rankguard.connect(), [0] * 150 + [9_000, 17_000, 70_000, 200_000]

@@ -147,6 +147,7 @@ def test_an_uncaught_keyboard_interrupt_still_dies_of_sigint(box):
 
 
 @pytest.mark.parametrize("form", ["inside", "local"])
+@pytest.mark.slow
 def test_ranks_left_waiting_in_finalize_do_not_upset_the_launcher(mpi, form):
     source = """
         from mpi4py import MPI

@@ -19,7 +19,7 @@ from rankguard_launcher.sinks.timeline import KEPT, MAX_NAMES, Timeline
 LOOP = "[time.sleep(0.01) for _ in itertools.takewhile(lambda s: not rankguard.should_stop(s), itertools.count())]"  # noqa: E501
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def tracker(tmp_path_factory):
     """The environment for a real SQLite store, and MLflow's own client for it."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -54,14 +54,36 @@ ENDINGS = {
 # fmt: on
 
 
+# MLflow is slow to load. These give it each of its statuses, and from each process that writes one.
+TRACKED_IN_CI = ("normal", "kill", "usr1", "term", "rankguard killed")
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_every_ending(box, tracker, ending):
-    work, flags, action, code, kind = ENDINGS[ending]
+def test_every_ending(box, ending):
+    end_as(box, ending)
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [pytest.param(e, marks=[pytest.mark.repeat] * (e not in TRACKED_IN_CI)) for e in ENDINGS],
+)
+def test_mlflow_has_every_ending(box, tracker, ending):
     env, client = tracker
+    record, (*_, code, kind) = end_as(box, ending, "--mlflow", env=env), ENDINGS[ending]
+    run = client.get_run(record["mlflow_run"])
+    assert run.info.status == record["status"] and run.info.end_time
+    tags = run.data.tags
+    assert (tags["rankguard.exit_code"], tags.get("rankguard.cause.kind")) == (str(code), kind)
+    assert tags["rankguard.finished_at"] == record["finished_at"]
+
+
+def end_as(box, ending, *more, env=None):
+    """Returns the record, once it is checked."""
+    work, flags, action, code, kind = ENDINGS[ending]
     source = (
         f"import itertools\nwith rankguard.phase('train'):\n mark('up'), time.sleep(0.2)\n {work}"
     )
-    job = box.start(source, "--mlflow", "--report", "out/report.json", *flags, env=env)
+    job = box.start(source, *more, "--report", "out/report.json", *flags, env=env)
     box.marked("up")
     if action:
         until(lambda: job.record["phases"], "the phase")
@@ -78,11 +100,7 @@ def test_every_ending(box, tracker, ending):
     wall = seconds_between(record["started_at"], record["finished_at"])
     assert sum(record["seconds"].values()) == pytest.approx(wall, abs=0.01)
     assert record["seconds"]["train"] > 0 and "PATH" not in json.dumps(record)
-    run = client.get_run(record["mlflow_run"])
-    assert run.info.status == record["status"] and run.info.end_time
-    tags = run.data.tags
-    assert (tags["rankguard.exit_code"], tags.get("rankguard.cause.kind")) == (str(code), kind)
-    assert tags["rankguard.finished_at"] == record["finished_at"]
+    return record
 
 
 @pytest.mark.alone
@@ -113,6 +131,7 @@ def test_the_task_attaches_to_the_run_through_a_real_server_and_cannot_finish_it
     assert client.get_experiment(run.info.experiment_id).name == "ours"
 
 
+@pytest.mark.slow
 def test_a_tracker_that_hangs_leaves_the_job_untracked(box):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         env = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{silent.getsockname()[1]}"}
@@ -152,6 +171,7 @@ def test_track_mlflow(box, tracker, ending, code, status, launcher):
     assert code != 1 or (box.dir / "log0").read_text() == "hook\n"
 
 
+@pytest.mark.slow
 def test_a_run_that_someone_else_started_is_not_touched(box, tracker):
     env, client = tracker
     run_id = client.create_run("0").info.run_id
@@ -194,6 +214,7 @@ def test_a_timeline_is_bounded():
     )
 
 
+@pytest.mark.slow
 def test_a_flood_of_odd_phases_grows_neither_record_nor_supervisor(box):
     source = r"""
         import psutil

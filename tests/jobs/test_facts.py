@@ -41,6 +41,7 @@ def test_a_term_from_the_scripts_own_timeout_is_not_the_jobs(box):
     assert box.run(None, "--each", command=["sh", "-c", script]).expect(0).out == "done\n" * 2
 
 
+@pytest.mark.slow
 def test_a_wrapper_may_handle_the_failure_of_an_mpi_program(mpi):
     """Rank 1 waits in MPI_Finalize for longer than the stop timeout, but nobody waits for it."""
     source = """
@@ -85,6 +86,7 @@ def test_a_watchdog_does_not_wait_for_work_after_mpi_finalize(box):
     box.run(source, "--each", "--straggler-timeout", "0.5", *LONG).expect(123, "stall", rank=1)
 
 
+@pytest.mark.slow
 def test_a_peer_that_only_sleeps_does_not_keep_a_failed_job(box):
     job = box.run("barrier()\nif me() == 1: 1 / 0\nhang()", "--each", *LONG)
     job.expect(1, "task-failed", rank=1)

@@ -14,6 +14,8 @@ import psutil
 import pytest
 
 from harness import FORMS, LONG, PATIENCE, mpirun, until, venv
+from rankguard._wire import net
+from rankguard_launcher.sites import tickets
 
 SERVERS = ("--leader", "sleep 1000", "--follower", "sleep 1000")
 SERVE = "world = rankguard.connect(); world.run(lambda: mark(f'rank{me()}')); mark('task')\n"
@@ -87,6 +89,7 @@ def test_a_rank_that_never_reaches_mpi_init_is_named(mpi, fault, code, kind):
 @pytest.mark.parametrize(
     ("rank", "said"), [(0, "could not reach rank 0"), (1, "rank 1 did not connect")]
 )
+@pytest.mark.slow
 def test_mpirun_does_not_wait_for_a_rank_that_never_joins(mpi, rank, said):
     script = f'test $PMI_RANK$OMPI_COMM_WORLD_RANK = {rank} && exec sleep 999; exec "$@"'
     launch = [*mpirun(mpi.build), "-n", "3", "sh", "-c", script, "sh"]
@@ -247,6 +250,7 @@ def test_a_terminal_gives_input_in_the_foreground_and_none_in_the_background(
     os.close(master), os.close(terminal)
 
 
+@pytest.mark.slow
 def test_twenty_jobs_at_once_under_a_long_tmpdir_do_not_cross(box):
     folder = box.dir / ("t" * (199 - len(str(box.dir))))
     folder.mkdir()
@@ -483,6 +487,7 @@ def test_a_segment_that_a_dead_rank_never_shared_goes_and_one_in_use_stays(box):
     job.finish().expect(137, "task-failed")
 
 
+@pytest.mark.slow
 def test_no_server_goes_past_mpi_init_before_all_have_come_out_of_it(box):
     box.write(
         """
@@ -496,3 +501,16 @@ def test_no_server_goes_past_mpi_init_before_all_have_come_out_of_it(box):
     env = {"PYTHONPATH": f"{box.dir}:{box.env['PYTHONPATH']}"}
     job = box.run("hang()", "--startup-timeout", "8", n=3, env=env).expect(124, "deadline", rank=1)
     assert "rank 1 did not finish MPI_Init" in job.err
+
+
+def test_why_rank_0_was_not_reached_is_kept_once_its_ticket_is_withdrawn(box):
+    gate, ticket = net.Gate(key := bytes(32)), box.dir / "state/rankguard/launches/slurm-0-0-0-0"
+    gate.close()
+    ticket.parent.mkdir(parents=True)
+    ticket.write_text(tickets.issue(gate.address, key))
+    env = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1"}
+    os.utime(ticket, (0, time.time()))
+    job = box.spawn(["rankguard", "--each", "--startup-timeout", "3", "true"], env)
+    until(lambda: ticket.stat().st_atime or job.process.poll(), "the ticket to be read")
+    ticket.unlink()
+    assert job.finish().code == 124 and "--interface" in job.err and "--state-dir" not in job.err

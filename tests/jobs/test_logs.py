@@ -62,6 +62,7 @@ def test_a_bar_shows_at_once_and_another_ranks_line_does_not_run_into_it(box):
     assert shown == b"[0] \r[0] 10%\n[1] news\n[0] \r[0] 99%\r\n"
 
 
+@pytest.mark.slow
 def test_a_line_of_a_gibibyte_passes_in_bounded_memory(box):
     script = "head -c 1G /dev/zero; grep VmHWM /proc/$PPID/status >peak"
     flags = ("-n1", "--each", "--label", "--progress-pattern", "x")

@@ -10,7 +10,7 @@ import recipes
 from harness import PROGRAMS, until
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     import mlflow
@@ -51,6 +51,7 @@ def start(box, store, source, *flags, form="alone", **env):
     return box.start(source, "--each", "--mlflow", *flags, form=form, env=store.env | env)
 
 
+@pytest.mark.slow
 def test_ranks_share_the_jobs_run_though_their_parameters_differ(box, store):
     source = """
         from mlflow import log_param, log_params, start_run
@@ -64,6 +65,7 @@ def test_ranks_share_the_jobs_run_though_their_parameters_differ(box, store):
     assert run.data.tags["rankguard.param.1.rank"] == run.data.tags["rankguard.param.1.seed"] == "1"
 
 
+@pytest.mark.slow
 def test_runs_in_the_programs_own_experiment_get_the_ending_unless_it_ended_them(box, store):
     mine = store.client.create_experiment("mine")
     store.client.create_run(mine, run_name="stranger's")
@@ -105,6 +107,7 @@ def test_the_first_of_several_runs_keeps_its_status_though_it_was_the_jobs(box, 
     assert not store.run_of(record).data.params
 
 
+@pytest.mark.slow
 def test_a_run_that_was_ended_long_before_the_failure_keeps_its_status(box, store):
     source = """
         import mlflow
@@ -115,6 +118,7 @@ def test_a_run_that_was_ended_long_before_the_failure_keeps_its_status(box, stor
     assert store.statuses("mine") == {"a": "FINISHED"}
 
 
+@pytest.mark.slow
 def test_each_attempts_run_gets_that_attempts_ending(box, store):
     source = """
         import mlflow
@@ -131,6 +135,7 @@ def test_each_attempts_run_gets_that_attempts_ending(box, store):
     assert store.statuses("mine") == {"1": "FAILED", "2": "KILLED"}
 
 
+@pytest.mark.slow
 def test_a_run_in_the_programs_own_tracker_gets_the_ending(box, store, empty_store):
     other = Store(box.dir / "other.db", empty_store)
     source = """
@@ -143,6 +148,7 @@ def test_a_run_in_the_programs_own_tracker_gets_the_ending(box, store, empty_sto
     assert not list(box.dir.glob("state/rankguard/jobs/*.trackers"))
 
 
+@pytest.mark.slow
 def test_the_users_own_run_id_is_resumed(box, store):
     own = store.client.create_run("0").info.run_id
     source = "import mlflow; mlflow.log_metric('loss', 2)"
@@ -170,17 +176,20 @@ def slow_import(box, condition="True"):
     return {"PYTHONPATH": f"{box.dir}/slow:{PROGRAMS}"}
 
 
+@pytest.mark.slow
 def test_a_slow_import_is_not_held_against_the_tracker(box, store):
     job = start(box, store, "", form="local", **slow_import(box)).finish().expect(0)
     assert store.run_of(job.record) and job.err == ""
 
 
+@pytest.mark.slow
 def test_nor_is_it_when_the_guard_ends_the_run(box, store):
     job = start(box, store, "mark('up'), hang()", **slow_import(box, "os.path.exists('up')"))
     box.marked("up"), psutil.Process(job.process.pid).children()[0].kill()
     store.run_of(job.finish().expect(122, "node-lost").record)
 
 
+@pytest.mark.slow
 def test_a_signal_does_not_wait_for_the_import(box, store):
     job = start(box, store, "hang()", **slow_import(box))
     until(lambda: box.has("importing")), job.signal(signal.SIGTERM)

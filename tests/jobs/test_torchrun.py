@@ -15,7 +15,7 @@ VIEW = """
     with open("/proc/self/cmdline") as file: words = file.read().split("\\0")
     with open(f"{os.environ['WHO']}.{os.environ['RANK']}", "w") as file:
         __import__("json").dump([words, dict(os.environ)], file)
-    print("out", os.environ["RANK"], flush=True); print("err", file=sys.stderr)
+    os.write(1, f"out {os.environ['RANK']}\\n".encode()), os.write(2, b"err\\n")
     """
 OURS = r"_?RANKGUARD_.*|PYTHONPATH|WHO|TEST_JOB_MARK|TORCHELASTIC_(USE_AGENT_STORE|ERROR_FILE)|_"
 

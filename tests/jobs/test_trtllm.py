@@ -62,10 +62,12 @@ def test_old_and_new_servers_stop_cleanly_and_get_their_environment(mpi, ack):
         assert env["TRTLLM_FLASHINFER_WORKSPACE_MANAGED"] == "1"
 
 
+@pytest.mark.slow
 def test_a_server_that_is_slow_to_import_is_waited_for(box):
     start(box, "a", IMPORT_TIME="6").finish().expect(0)
 
 
+@pytest.mark.slow
 def test_workspaces_are_locked_and_reused(box):
     first = start(box, "a", "await_file('enva0', 'enva1'); mark('up'); await_file('go')")
     box.marked("up")

@@ -90,6 +90,7 @@ def test_input_across_hosts(box, labs):
 
 
 @pytest.mark.parametrize("at_once", [False, True])
+@pytest.mark.slow
 def test_many_programs_under_a_low_limit_on_open_files(box, at_once):
     source = f"""
         (done, tell), (stay, dismiss) = os.pipe(), os.pipe()

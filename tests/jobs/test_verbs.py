@@ -29,6 +29,7 @@ def test_scatter_and_views_reach_only_their_ranks(mpi):
     assert {p.name: p.read_text() for p in mpi.dir.glob("log?")} == {"log3": "a\n", "log1": "b\n"}
 
 
+@pytest.mark.slow
 def test_items_find_their_ranks_through_two_levels(box):
     source = """
         items = [bytes([rank]) * (200_000 if rank % 3 else 1) for rank in range(19)]
@@ -84,6 +85,7 @@ def test_map_is_ordered_lazy_and_bounded_and_leaves_room_for_other_calls(mpi):
     assert "50/50" in mpi.run(source, n=3).expect(0).err
 
 
+@pytest.mark.slow
 def test_map_sends_a_short_input_at_once_and_holds_few_bytes_when_results_grow(box):
     source = """
         import resource

@@ -66,6 +66,7 @@ def test_a_killed_ranks_cause_reaches_every_ranks_run_and_nothing_else_changes(b
     }
 
 
+@pytest.mark.slow
 def test_a_success_leaves_a_finished_run_alone_and_ends_an_abandoned_one(box, server):
     source = """
         wandb.init(id="ended").finish(), wandb.init(mode="disabled").finish()
@@ -77,6 +78,7 @@ def test_a_success_leaves_a_finished_run_alone_and_ends_an_abandoned_one(box, se
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
+@pytest.mark.slow
 def test_each_attempts_run_gets_that_attempts_ending(box, server, mode):
     source = """
         attempt = os.environ["RANKGUARD_ATTEMPT"]
@@ -99,6 +101,7 @@ def test_each_attempts_run_gets_that_attempts_ending(box, server, mode):
     assert first["loss"] == second["loss"] == 2
 
 
+@pytest.mark.slow
 def test_offline_runs_that_were_killed_in_mid_write_sync_as_failed(box, server):
     source = """
         for size in 10_000_000, 100_000, 0:
@@ -130,11 +133,13 @@ def test_an_offline_run_with_no_room_for_its_ending_stays_as_it_was(box, server)
         except OSError: sys.exit(path.read_bytes() != before)
         sys.exit("there was room")
         """
-    job = box.call("python", box.write(WANDB + source), env=server.env)
+    job = box.spawn(["python", box.write(WANDB + source)], server.env)
+    job.finish(linger=30)  # with no rankguard, W&B's own service takes its time to exit
     assert job.code == 0, job.err
 
 
 @pytest.mark.parametrize("mode", ["online", "offline"])
+@pytest.mark.slow
 def test_the_run_ends_once_though_the_hub_is_killed(box, server, mode):
     source = "me() or wandb.init(id='a'), mark(f'up{me()}'), hang()"
     job = start(box, server, source, form="local", WANDB_MODE=mode)
@@ -156,6 +161,7 @@ def test_a_job_that_makes_no_run_gets_one(box, server):
     assert server.runs[job.record["id"]]["project"] == "mine"
 
 
+@pytest.mark.slow
 def test_a_tracker_that_hangs_costs_one_timeout_and_one_line(box, server):
     server.is_up.clear()
     job = box.call("rankguard", "--each", "--wandb", "true", env=server.env).expect(0)
@@ -163,6 +169,7 @@ def test_a_tracker_that_hangs_costs_one_timeout_and_one_line(box, server):
     assert not list((box.dir / "tmp").iterdir())
 
 
+@pytest.mark.tools
 def test_what_it_needs_is_asked_for_before_anything_starts(box):
     job = box.call("rankguard", "--each", "--wandb", "--state-dir", "off", "touch", "ran")
     assert job.code == 2 and "--state-dir" in job.err

@@ -32,7 +32,7 @@ def compiler(build):
     return shutil.which("mpicc", path=f"{venv(build)}:/usr/bin")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def built(tmp_path_factory):
     """maybe.c, for each MPI build."""
     folder = tmp_path_factory.mktemp("built")
@@ -150,6 +150,7 @@ def test_a_launchers_name_as_an_argument_is_only_a_word(box):
     assert box.call("rankguard", "--each", "env", "echo", "mpirun").expect(0).out == "mpirun\n"
 
 
+@pytest.mark.tools
 def test_a_program_in_the_working_folder_is_found_as_the_launcher_finds_it(box):
     box.build = "openmpi"
     script(box, "solver", "echo solved")

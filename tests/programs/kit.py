@@ -7,7 +7,8 @@ import time
 
 import rankguard
 
-__all__ = ["await_file", "barrier", "hang", "hold_gil", "log", "mark", "me", "native_threads"]
+__all__ = ["await_file", "barrier", "hang", "hold_gil", "log", "mark", "me", "meet"]
+__all__ += ["native_threads"]
 
 
 def me():
@@ -27,6 +28,15 @@ def mark(name):
 def await_file(*names):
     """On one line and in C, so that ranks that wait here have equal stacks."""
     while not all(map(os.access, names, [os.F_OK] * len(names))): time.sleep(0.01)  # noqa: E701  # fmt: skip
+
+
+def meet(patience=60):
+    """A barrier of this attempt's ranks that needs no MPI. It names those that do not come."""
+    attempt, deadline = os.environ["RANKGUARD_ATTEMPT"], time.monotonic() + patience
+    mark(f"met{me()}.{attempt}")
+    while late := [r for r in range(rankguard.size()) if not os.path.exists(f"met{r}.{attempt}")]:
+        assert time.monotonic() < deadline, f"ranks {late} did not come"
+        time.sleep(0.01)
 
 
 def log(text):
