@@ -139,8 +139,8 @@ both_forms() {
     python=$(command -v python) rankguard=$(command -v rankguard)
     endings ${submit:-} "$rankguard" --each "$@" "$python" "$work/ring.py"
     endings ${submit:-} "$@" ${inside:-} "$rankguard" --each "$python" "$work/ring.py"
-    expect 0 '^sum 6$' ${submit:-} "$rankguard" "$@" "$python" "$work/task.py"
-    expect 0 '^sum 6$' ${submit:-} "$@" ${inside:-} "$rankguard" "$python" "$work/task.py"
+    expect 0 '^sum 6$' ${submit:-} "$rankguard" --serve "$@" "$python" "$work/task.py"
+    expect 0 '^sum 6$' ${submit:-} "$@" ${inside:-} "$rankguard" --serve "$python" "$work/task.py"
 }
 
 # library NAME: print the version that `doctor` gives to the library, which must have this name.

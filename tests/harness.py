@@ -22,6 +22,7 @@ FORMS = ("local", "inside", "front")
 PATIENCE = float(os.environ.get("TEST_PATIENCE", 90))
 # Far enough off that a test which passes within PATIENCE has not waited for any of them.
 LONG = ("--stop-timeout", "1h", "--shutdown-grace", "1h", "--term-grace", "1h")
+AS_TYPED = {"RANKGUARD_SERVE": ""}  # for a job that goes by its flags alone
 PRELUDE = "import os, signal, subprocess, sys, time\nimport rankguard\nfrom kit import *\n"
 
 
@@ -72,6 +73,7 @@ class Sandbox:
         return env | {
             "PATH": f"{venv(self.build)}:{env['PATH']}",
             "PYTHONPATH": str(PROGRAMS),
+            "RANKGUARD_SERVE": "1",  # so a job is served unless it has --each, or AS_TYPED
             "XDG_STATE_HOME": str(self.dir / "state"),
             "TMPDIR": str(self.dir / "tmp"),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",

@@ -59,12 +59,13 @@ class Lab:
         )
         return self.spawn(box, *words, "python", box.write(source), **options)
 
-    def submit(self, box, script, *options):
+    def submit(self, box, script, *options, env=None):
         """Returns the finished sbatch, whose mark the job's processes carry, and the job's id."""
         (box.dir / "job.sh").write_text(
             script if script.startswith("#!") else f"#!/bin/bash\n{script}"
         )
-        job = self.spawn(box, "sbatch", "--parsable", "--output=output", *options, "job.sh")
+        argv = "sbatch", "--parsable", "--output=output", *options, "job.sh"
+        job = self.spawn(box, *argv, env=env)
         assert job.process.wait() == 0, job.err
         return job, job.out.strip()
 

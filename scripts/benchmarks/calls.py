@@ -15,7 +15,7 @@ from jobs import HERE, Job, spread
 RANKS, ME = 4, ("python", __file__, "--as")
 POOL = "python", "-m", "mpi4py.futures"
 TOOLS = {
-    "rankguard": ("rankguard", "-n", str(RANKS), *ME, "ours"),
+    "rankguard": ("rankguard", "-n", str(RANKS), "--serve", *ME, "ours"),
     "mpi4py.futures": ("mpiexec", "-n", str(RANKS + 1), *POOL, *ME[1:], "futures"),
     "ipyparallel": (*ME, "ipyparallel"),
     "executorlib": (*ME, "executorlib"),

@@ -108,23 +108,23 @@ class Bench:
 
     def round(self):
         python, mpiexec, ours = self.python, [*self.mpiexec, "-n", "4"], ["rankguard", "-n", "4"]
-        self.time("served", *ours, python, "-c", EMPTY_TASK)
+        self.time("served", *ours, "--serve", python, "-c", EMPTY_TASK)
         self.time("init", *mpiexec, python, "-c", INIT)
         self.time("each", *ours, "--each", python, "-c", "")
         self.time("torchrun", *self.torchrun, "--no-python", python, "-c", "")
-        self.kill("kill", *ours, python, PROGRAMS, "served_victim")
+        self.kill("kill", *ours, "--serve", python, PROGRAMS, "served_victim")
         self.kill("kill mpiexec", *mpiexec, python, PROGRAMS, "mpi_victim")
         self.kill("kill each", *ours, "--each", python, PROGRAMS, "plain_victim")
         self.kill("kill torchrun", *self.torchrun, PROGRAMS, "plain_victim")
         second = f"{EMPTY_TASK}; import os; exit(os.environ['RANKGUARD_ATTEMPT'] == '1')"
-        self.time("restart", *ours, "--max-restarts", "1", python, "-c", second)
+        self.time("restart", *ours, "--serve", "--max-restarts=1", python, "-c", second)
         self.samples["restart"][-1] -= self.samples["served"][-1]
         pin = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]  # so that we compete with it
         self.read("compute", *pin, "rankguard", "-n", "1", "--each", python, PROGRAMS, "compute")
         self.read("alone", *pin, python, PROGRAMS, "compute")
 
     def once(self):
-        ours = ["rankguard", "-n", "4", self.python, PROGRAMS]
+        ours = ["rankguard", "-n", "4", "--serve", self.python, PROGRAMS]
         self.read("memory", *ours, "memory")
         self.read("footprint", *ours, "footprint")
         self.weigh("sleepers")

@@ -1,6 +1,6 @@
 """Four ranks each index a share of some files once, and then answer queries from memory.
 
-rankguard -n 4 python search.py [FOLDER] [--word WORD]... [--fault raise|kill]
+rankguard -n 4 --serve python search.py [FOLDER] [--word WORD]... [--fault raise|kill]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Serve a language model: each rank loads it once, and answers its share of every batch of prompts.
 
-    rankguard -n 2 --max-restarts 1 python serve.py prompts.txt answers.jsonl
+    rankguard -n 2 --serve --max-restarts 1 python serve.py prompts.txt answers.jsonl
 
 Answers are appended as they come, so after a restart the task goes on where it was.
 """

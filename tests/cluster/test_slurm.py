@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import LONG, ROOT, mpirun, until
+from harness import AS_TYPED, LONG, ROOT, mpirun, until
 from lab import PMI
 
 forms = pytest.mark.parametrize("form", ["inside", "front"])
@@ -378,7 +378,7 @@ def test_exit_margin_asks_slurm_for_the_time_limit(box, lab):
 @pytest.mark.parametrize("name", ["search", "inside"])
 def test_the_manuals_batch_scripts(box, lab, name):
     shutil.copy(EXAMPLES / "search.py", box.dir)
-    job, job_id = lab.submit(box, documented(name))
+    job, job_id = lab.submit(box, documented(name), env=AS_TYPED)
     assert lab.await_end(job_id) == "COMPLETED"
     assert json.loads((box.dir / f"{name}.json").read_text())["status"] == "FINISHED"
     job.finish()

@@ -242,4 +242,4 @@ def test_a_tilde_that_no_shell_expanded_is_the_home_folder(box):
 
 def test_a_rank_for_standard_input_is_refused_in_a_served_job(box):
     job = box.call("rankguard", "--stdin-rank=1", "touch", "ran")
-    assert job.code == 2 and "needs --each" in job.err and not box.has("ran")
+    assert job.code == 2 and "not for a served job" in job.err and not box.has("ran")

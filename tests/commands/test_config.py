@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness import AS_TYPED
 from rankguard_launcher.commands import config, options
 from rankguard_launcher.model.text import Refusal
 
@@ -70,7 +71,7 @@ def test_a_file_that_cannot_be_read_is_named(read):
 def test_a_job_its_subcommands_and_doctor_go_by_the_file(box, build):
     box.build, given = build, ("--config", "job.toml")
     box.write('each = true\nnproc-per-node = 2\nlabel = true\nstate-dir = "kept"', "job.toml")
-    job = box.call("rankguard", *given, "echo", "hi")
+    job = box.call("rankguard", *given, "echo", "hi", env=AS_TYPED)
     assert sorted(job.out.splitlines()) == ["[0] hi", "[1] hi"]
     assert json.loads(box.call("rankguard", "report", "--json", *given).out)["ranks"] == 2
     doctor = box.call("rankguard", "doctor", "--json", env={"RANKGUARD_CONFIG": "job.toml"})

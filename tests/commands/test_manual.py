@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import ROOT
+from harness import AS_TYPED, ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,7 +23,7 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
     def run(*argv):
         subprocess.run(argv, check=True, cwd=box.dir)
 
-    install, served, failing = blocks("README.md", "bash")[0].splitlines()
+    install, failing, served = blocks("README.md", "bash")[0].splitlines()
     assert shlex.split(install, comments=True) == ["pip", "install", ".[mpich]"]
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
@@ -34,7 +34,7 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
     run("venv/bin/pip", "install", "--quiet", f"rankguard[mpich] @ {url}")
     assert list(box.dir.glob("venv/lib/*/site-packages/rankguard/py.typed"))
     shutil.copytree(ROOT / "scripts/examples", box.dir / "scripts/examples")
-    env = {"PATH": f"{box.dir}/venv/bin:/usr/bin:/bin"}
+    env = AS_TYPED | {"PATH": f"{box.dir}/venv/bin:/usr/bin:/bin"}
     assert "by one process" in box.call("sh", "-c", served, env=env).expect(0).out
     job = box.call("sh", "-c", failing, env=env).expect(7, "task-failed", rank=2)
     shown = blocks("README.md", "text")[0].replace("node1", job.record["host"])
@@ -46,7 +46,7 @@ def test_the_demo(box):
     (box.dir / "my files").mkdir()
     for number in range(5):
         (box.dir / f"my files/{number}.txt").write_text("the signal, the end")
-    job = box.spawn([ROOT / "scripts/demo", "my files"], env={"PYTHON": sys.executable})
+    job = box.spawn([ROOT / "scripts/demo", "my files"], env=AS_TYPED | {"PYTHON": sys.executable})
     assert job.finish(patience=600).code == 0, job.err
     assert "'the': 10 by the ranks, 10 by one process" in job.out
     assert re.findall(r"^exit code (\d+)", job.out, re.M) == ["0", "1", "137", "123"]
@@ -68,7 +68,8 @@ def test_the_lines_for_moving_from_mpirun(box):
     pairs = re.findall(r"^\| `(mpirun .*)` \| `(.*)` \|$", page, re.M)
     assert len(pairs) == 3
     for before, after in pairs:
-        theirs, ours = box.call("sh", "-c", before), box.call("sh", "-c", after).expect(0)
+        theirs, ours = box.call("sh", "-c", before), box.call("sh", "-c", after, env=AS_TYPED)
+        ours.expect(0)
         assert sorted(ours.out.split()) == sorted(theirs.out.split()) != []
 
 

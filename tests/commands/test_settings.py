@@ -50,6 +50,24 @@ def test_a_flag_beats_the_variable_which_beats_the_alias():
     assert read(environ, stop_timeout="1").settings.stop_timeout == 1
 
 
+@pytest.mark.parametrize(
+    ("environ", "flags", "serve", "each"),
+    [
+        ({}, {}, False, False),
+        ({"RANKGUARD_SERVE": "1"}, {}, True, False),
+        ({"RANKGUARD_SERVE": "1"}, {"each": "on"}, False, True),
+        ({"RANKGUARD_SERVE": "1", "RANKGUARD_EACH": "1"}, {}, False, True),
+        ({"RANKGUARD_EACH": "1"}, {"serve": "on"}, True, False),
+        *(({}, {name: "x"}, True, False) for name in ("leader", "follower", "stop_helper")),
+        ({}, {"hold": "on"}, True, False),
+        ({}, {"server": "trtllm"}, True, False),
+    ],
+)
+def test_which_kind_of_job_is_asked_for(environ, flags, serve, each):
+    settings = read(environ, **flags).settings
+    assert (settings.serve, settings.each) == (serve, each)
+
+
 def test_a_bad_shutdown_grace_is_forgiven_only_in_the_environment():
     reading = read({"TLLM_MGMN_SHUTDOWN_GRACE_SECONDS": "soon"})
     assert reading.settings.shutdown_grace == 60 and "soon" in reading.warnings[0]
@@ -78,7 +96,8 @@ def test_the_reference_lists_every_setting():
         ("--progress-pattern (loss touch ran", "regular expression"),
         ("--show-ranks 7-4 touch ran", "0,4-7"),
         ("--show-ranks 0,,1 touch ran", "0,4-7"),
-        ("--nproc-per-node 2 touch ran", "needs --each"),
+        ("--serve --nproc-per-node 2 touch ran", "a served job needs MPI"),
+        ("--serve --each touch ran", "drop one"),
         ("--each --nnodes 2 touch ran", "need --rdzv-endpoint"),
         ("--each --nnodes 2 --node-rank 2 touch ran", "below 2"),
         ("--each --nproc-per-node 2 srun touch ran", "and so does srun"),

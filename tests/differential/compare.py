@@ -38,7 +38,7 @@ class Way:
         return [*self.mpirun(), "-n", str(ranks)]
 
     def guarded(self, ranks, flags=()):
-        rankguard = ["rankguard", "--each", *flags]
+        rankguard = ["rankguard", *flags]
         if self.form in ("local", "torchrun"):
             return [*rankguard, "-n", str(ranks)]
         if self.form.endswith("inside"):
@@ -80,7 +80,7 @@ def observe(seed, way, argv, lab=None, settle=False, patience=PATIENCE):
             box.shm.chmod(0o1777)
         with open(seed.with_name("out"), "w+b") as out, open(seed.with_name("err"), "w+b") as err:
             # torchrun would set the second, and say so.
-            argv = ["env", "-u", "PYTHONPATH", "OMP_NUM_THREADS=1", *argv]
+            argv = ["env", "-uPYTHONPATH", "-uRANKGUARD_SERVE", "OMP_NUM_THREADS=1", *argv]
             options = {"stdout": out, "stderr": err}
             job = lab.spawn(box, *argv, **options) if lab else box.spawn(argv, **options)
             code = job.process.wait(patience)

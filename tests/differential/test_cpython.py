@@ -1,4 +1,4 @@
-"""CPython's own tests, as an --each job: each that passes bare passes under rankguard.
+"""CPython's own tests, as a job of ours: each that passes bare passes under rankguard.
 
 They are the system Python's (libpython3.X-testsuite on Debian), or those of the interpreter that
 TEST_CPYTHON names. With TEST_EXHAUSTIVE=1 all are run, and not just a spread.

@@ -45,7 +45,7 @@ def test_one_rank_needs_no_launcher(mpi):
 
 @sizes
 def test_a_task_that_never_connects_keeps_its_status(mpi, n):
-    assert "--each" in mpi.run("sys.exit(3)", *LONG, n=n).expect(3, "task-failed").err
+    assert "drop --serve" in mpi.run("sys.exit(3)", *LONG, n=n).expect(3, "task-failed").err
 
 
 @sizes
@@ -308,7 +308,7 @@ def test_a_forked_child_connects_by_itself(box):
 
 def test_connecting_without_a_job_says_how_to_start_one(box):
     job = box.call("python", box.write("rankguard.connect()"))
-    assert job.code == 1 and "rankguard -n 4 python task.py" in job.err
+    assert job.code == 1 and "rankguard -n 4 --serve python task.py" in job.err
 
 
 def test_importing_the_package_loads_nothing_heavy(box):

@@ -131,7 +131,7 @@ def test_the_users_own_sitecustomize_still_runs(box):
 
 def test_a_rank_cannot_connect(box):
     job = box.run("rankguard.connect()", "--each", form="alone")
-    assert "only the task of a served job" in job.expect(1, "task-failed").err
+    assert "the flag --serve" in job.expect(1, "task-failed").err
 
 
 @pytest.mark.parametrize("code", [1, 3])

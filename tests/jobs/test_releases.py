@@ -33,7 +33,7 @@ def test_a_supervisor_of_the_first_release_is_told_in_its_own_words(box):
     job = box.spawn(["rankguard", "--each", "sleep", "999"], env=STEP | {"SLURM_PROCID": "0"})
     (file,) = until(lambda: list(box.dir.glob("state/rankguard/launches/*-0")))
     with tickets.dial(file.read_text(), PATIENCE) as sock, sock.makefile() as lines:
-        sock.sendall(b'["Joined", 1, 2, "old", "old", true, 0, null]\n')
+        sock.sendall(b'["Joined", 1, 2, "old", "old", false, 0, null]\n')
         welcome, last = json.loads(next(lines)), json.loads(next(lines))
     assert (welcome[0], len(welcome), last) == ("Welcome", 2, ["Exit", 125])
     assert f"0.1.0, which cannot talk to the job's rankguard {__version__}" in job.finish().err

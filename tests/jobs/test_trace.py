@@ -45,7 +45,7 @@ def test_a_replay_notices_rules_that_differ(box):
     box.run("sys.exit(3)", "--each", form="inside").expect(3, "task-failed")
     document = trace_of(box)
     assert not replay(document)[1]
-    document["settings"]["each"] = False
+    document["settings"]["serve"] = True
     assert replay(document)[1]
 
 

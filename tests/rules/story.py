@@ -16,7 +16,8 @@ def member(rank, size, **more):
 
 
 def joining(size=3, in_front=False, **settings):
-    return Job(Settings(**settings), size, "here", in_front, 0)
+    """A served job, unless the settings say otherwise."""
+    return Job(Settings(**{"serve": True} | settings), size, "here", in_front, 0)
 
 
 def starting(size=3, **settings):

@@ -49,7 +49,7 @@ def test_any_order_of_events_gives_one_true_verdict_in_time(seeds):
 def check_random_job(rng):
     size, each = rng.randint(1, 4), rng.random() < 0.4
     stall = rng.choice([math.inf, 100])
-    job = running(size, each=each, stall_timeout=stall, stop_timeout=rng.choice([20, 120]))
+    job = running(size, serve=not each, stall_timeout=stall, stop_timeout=rng.choice([20, 120]))
     settings, now, limit, failed, first = job.settings, 0.0, math.inf, False, None
     ended, terminates = set(), 0
     for _ in range(rng.randint(1, 25)):
@@ -144,13 +144,13 @@ def test_a_batch_that_drains_and_is_seen_is_forgotten_whatever_the_order():
 
 
 def test_a_process_that_kill_cannot_end_is_named():
-    job = running(1, each=True)
+    job = running(1, serve=False)
     job.step(1, [(0, p.Ended("rank", 0)), (0, p.Clean(["pid 7 (python)"]))])
     assert job.verdict().left == ("pid 7 (python) on host0",)
 
 
 def test_the_agreed_step_is_past_every_ranks():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(0, p.Noticed("asked")), (0, p.Frozen(41, True)), (1, p.Frozen(None, False))])
     assert job.step(1, [(2, p.Frozen(42, True))]) == [(HUB, p.StopAt(43))]
 
@@ -159,13 +159,13 @@ def test_the_agreed_step_is_past_every_ranks():
 def test_a_stall_is_acted_on_within_a_tenth_of_its_timeout(timeout):
     assert (
         timeout
-        < running(each=True, stall_timeout=timeout).deadline
+        < running(serve=False, stall_timeout=timeout).deadline
         < timeout + max(timeout / 20, 0.25)
     )
 
 
 def test_stall_timeouts_for_the_start_for_phases_and_for_saving():
-    job = running(each=True, stall_timeout=10, stall_start_timeout=100)
+    job = running(serve=False, stall_timeout=10, stall_start_timeout=100)
     assert round(job.deadline, -1) == 100
     for event, timeout in [
         ((0, p.Progress(True, False)), 10),
@@ -179,7 +179,7 @@ def test_stall_timeouts_for_the_start_for_phases_and_for_saving():
 
 
 def test_a_warning_is_given_once_for_each_stall():
-    job = running(each=True, stall_timeout=10, stall_action="warn")
+    job = running(serve=False, stall_timeout=10, stall_action="warn")
     assert [type(action) for _, action in job.step(11)] == [Diagnose]
     nobody = p.Diagnosed(None, "", "", purpose=p.WARNING)
     assert [type(action) for _, action in job.step(11, [(HUB, nobody)])] == [Say]

@@ -94,11 +94,11 @@ def test_who_held_up_the_start(events, rank, message):
     assert job.is_done
 
 
-@pytest.mark.parametrize("odd", [member(1, 4), member(1, 3, each=True)])
+@pytest.mark.parametrize("odd", [member(1, 4), member(1, 3, serve=False)])
 def test_ranks_that_disagree(odd):
     job = joining()
-    job.step(1, [member(0, 3, each=False), odd])
-    message = "disagrees with the others on --each or on the number of ranks"
+    job.step(1, [member(0, 3, serve=True), odd])
+    message = "disagrees with the others on --serve or on the number of ranks"
     assert causes(job) == [("setup-failed", 125, 1, message)]
     assert job.step(2, [member(2, 3), (0, p.Failed("setup-failed", 127, "no"))]) == [
         (2, p.Terminate())
@@ -132,7 +132,7 @@ def test_a_notice_before_the_start_is_kept():
 
 
 def test_a_roll_call_comes_before_any_term():
-    job = running(each=True)
+    job = running(serve=False)
     assert (
         job.step(1, [(1, ended(7, detail="words"))]) == to_all(p.RollCall()) and job.deadline == 1.5
     )
@@ -146,7 +146,7 @@ def test_a_roll_call_comes_before_any_term():
 
 
 def test_an_echo_waits_for_the_real_failure():
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(0, ended(1, echo=True))]) == [] and job.deadline == 2
     job.step(1.5, [(1, ended(3)), (2, ended(137)), *PRESENT])
     assert [(code, rank) for _, code, rank, _ in causes(job)] == [(137, 2), (3, 1)]
@@ -154,31 +154,31 @@ def test_an_echo_waits_for_the_real_failure():
 
 
 def test_an_echo_with_no_cause_is_the_cause():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(0, ended(1, echo=True))])
     assert job.step(2) == to_all(p.RollCall()) and job.step(2, PRESENT) == to_all(p.Terminate(119))
     assert causes(job) == [("task-failed", 1, 0, "exited with 1")]
 
 
 def test_an_inner_launchers_rank_is_named():
-    job = running(1, each=True)
+    job = running(1, serve=False)
     job.step(1, [(0, ended(1, inner_rank=5))])
     assert (first(job).rank, first(job).host) == (5, "host0")
 
 
 def test_mpi_abort_with_0_is_a_success():
-    job = running(each=True)
+    job = running(serve=False)
     said = p.Say("rank 2 called MPI_Abort with 0, so the job ends")
     assert job.step(1, [(2, p.Concluded())]) == to_all(said, p.Terminate(120)) and not kinds(job)
 
 
 def test_stragglers():
-    job = running(each=True, straggler_timeout=10)
+    job = running(serve=False, straggler_timeout=10)
     job.step(1, [(0, ended(0))]), job.step(5, [(2, p.Heeded())])
     assert job.deadline == 11 and job.step(11) == to_all(p.Terminate(120, stalled=True))
     assert causes(job) == [("stall", 123, 1, "ranks 1-2 still ran 10 s after another had finished")]
     assert "--straggler-timeout" in first(job).hint and job.verdict().fates[0] == ("exited 0", [0])
-    job = running(each=True, straggler_timeout=10)
+    job = running(serve=False, straggler_timeout=10)
     job.step(
         1, [(0, ended(0)), (0, p.Noticed("asked")), (1, ended(0)), *from_all(p.Frozen(1, True))]
     )
@@ -189,13 +189,13 @@ def test_stragglers():
 
 
 def hinted(hint, **settings):
-    job = running(each=True, **settings)
+    job = running(serve=False, **settings)
     job.step(1, [(1, hint), *HINT_PRESENT])
     return job
 
 
 def test_a_failing_rank_is_held_until_it_is_known_to_be_first():
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, RAISES)]) == to_all(p.RollCall(for_hint=True), p.Watch(True))
     assert job.deadline == 1.5 and job.step(1, [(2, RAISES), *HINT_PRESENT[:2]]) == []
     assert job.step(1.5) == to_all(p.Release())
@@ -208,14 +208,14 @@ def test_a_failing_rank_is_held_until_it_is_known_to_be_first():
 
 
 def test_a_rank_that_died_before_the_hint_is_first():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(1, RAISES), (0, ended(3)), *HINT_PRESENT, *PRESENT])
     assert [cause.rank for cause in job.verdict().causes] == [0, 1]
 
 
 def test_a_later_hint_is_released_at_once():
     assert hinted(RAISES).step(2, [(2, RAISES)]) == [(2, p.Release())]
-    assert running(each=True).step(1, [(1, GUESSED)])[0] == (1, p.Release())
+    assert running(serve=False).step(1, [(1, GUESSED)])[0] == (1, p.Release())
 
 
 @pytest.mark.parametrize(
@@ -286,7 +286,7 @@ def test_no_word_about_another_program_takes_back_the_commands_failure():
 
 
 def test_a_rank_that_left_without_finalize():
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, ended(0, unfinalized=True))]) == to_all(p.Watch(True))
     job.step(2, [(2, ended(0, unfinalized=True))])
     assert job.deadline == inf and job.step(3, [(0, IDLE)]) == [] and job.deadline == 61
@@ -297,7 +297,7 @@ def test_a_rank_that_left_without_finalize():
 
 @pytest.mark.parametrize(("other", "who"), [(IDLE, "rank 0 waits"), (AT_BARRIER, "ranks 0,2 wait")])
 def test_a_rank_that_left_without_init(other, who):
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, ended(0, absent=True))]) == []
     assert job.step(2, [(0, p.Dialled())]) == to_all(p.Watch(True))
     assert job.step(2, [(0, UNSEEN), (2, IDLE)]) == [] and job.deadline == inf
@@ -307,12 +307,12 @@ def test_a_rank_that_left_without_init(other, who):
 
 
 def test_all_are_on_their_way_out_once_a_failed_rank_has_finalized():
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, ended(7, finalized=True)), *PRESENT])[1] == (
         HUB,
         p.Terminate(120, True),
     )
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, ended(0, finalized=True)), (0, PROBE)]) == to_all(p.Terminate(120))
 
 
@@ -320,7 +320,7 @@ def test_all_are_on_their_way_out_once_a_failed_rank_has_finalized():
 
 
 def test_the_task_drains_and_the_servers_stop():
-    job, hint = running(), p.Say("the task never connected; to run it on every rank, use --each")
+    job, hint = running(), p.Say("the task never connected; to run it on every rank, drop --serve")
     assert (
         job.step(1, [(0, ended(0, "task"))]) == [(HUB, hint), (0, p.Drain())] and job.deadline == 61
     )
@@ -442,7 +442,7 @@ def test_a_batch_that_failed_well_before_a_death_comes_first():
 
 
 def test_a_signal_begins_a_save_and_only_the_first_counts():
-    job = running(each=True)
+    job = running(serve=False)
     said = p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once.")
     assert job.step(1, [(1, INT), (2, TERM)]) == to_all(said, p.Freeze(), p.Deliver(2))
     assert (
@@ -464,7 +464,7 @@ def test_stop_with_kill(make):
 
 
 def test_a_signal_after_a_failure_starts_no_save():
-    job = running(each=True)
+    job = running(serve=False)
     assert job.step(1, [(1, ended(7)), (0, TERM)])[1:] == to_all(p.Terminate(120))
     assert kinds(job) == ["task-failed"]
     job = running()
@@ -484,21 +484,21 @@ def test_a_signal_after_a_failure_starts_no_save():
     ],
 )
 def test_nothing_shortens_a_save(each, trouble):
-    job = starting(each=each)
+    job = starting(serve=not each)
     job.step(1, [(0, TERM), *trouble]), job.step(600)
     assert stage(job) == "Saving" and len(kinds(job)) == 2 and job.deadline == 601
 
 
 def test_a_save_restarts_the_stall_clock_unless_the_stall_came_first():
-    job = running(each=True, stall_timeout=1000)
+    job = running(serve=False, stall_timeout=1000)
     job.step(900, to_all(TERM)), job.step(1499)
     assert (stage(job), kinds(job)) == ("Saving", ["signal"])
-    job = running(each=True, stall_timeout=10)
+    job = running(serve=False, stall_timeout=10)
     assert job.step(11, to_all(TERM)) == to_all(p.Diagnose()) and kinds(job) == ["stall"]
 
 
 def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
-    job = running(each=True, checkpoint_timeout=8)
+    job = running(serve=False, checkpoint_timeout=8)
     assert job.step(1, [(0, p.Noticed("USR1 came", 10))]) == to_all(p.Relay(10), p.Freeze())
     assert (
         job.step(2, [(1, p.Noticed("again", 10)), (0, p.Frozen(4, False)), (1, p.Frozen(3, False))])
@@ -514,7 +514,7 @@ def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
 
 
 def test_only_a_notice_that_was_heeded_is_a_cause():
-    job = running(each=True, early_exit_code=3, notice_signal=12)
+    job = running(serve=False, early_exit_code=3, notice_signal=12)
     assert (
         job.step(1, [(0, p.Noticed("asked"))]) == to_all(p.Relay(12), p.Freeze())
         and job.deadline == 6
@@ -557,7 +557,7 @@ def test_the_loss_of_the_launcher_waits_for_a_signal_that_explains_it(grace, due
 
 
 def test_a_rank_that_aborts_for_a_lost_peer_does_not_choose_the_code():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(0, ended(14)), (2, p.Lost("killed", reachable=True))])
     assert (kinds(job), job.verdict().code) == (["node-lost", "task-failed"], 122)
 
@@ -570,7 +570,7 @@ def test_a_batch_that_waits_for_the_servers_to_start_is_no_stall():
 
 
 def test_a_stall_is_diagnosed_before_the_job_ends():
-    job = running(each=True, stall_timeout=10)
+    job = running(serve=False, stall_timeout=10)
     assert job.deadline == 10.4 and job.step(10.4) == to_all(p.Diagnose()) and job.deadline == 15.9
     assert job.step(11, to_all(p.Diagnosed(2, "why", "stack"))) == to_all(
         p.Terminate(120, stalled=True)
@@ -579,7 +579,7 @@ def test_a_stall_is_diagnosed_before_the_job_ends():
     assert first(job) == p.Cause(
         "stall", 123, "no progress for 10 s, going by output; why", 2, "host2", "stack", hint
     )
-    job = running(each=True, stall_timeout=10, stall_action="warn")
+    job = running(serve=False, stall_timeout=10, stall_action="warn")
     assert job.step(11, to_all(p.Diagnosed(2, "", "stack", purpose=p.WARNING)))[1] == (
         HUB,
         p.Say("no progress for 10 s, going by output. The job goes on.\nstack"),
@@ -599,7 +599,7 @@ def test_only_the_leader_says_whether_a_served_job_is_busy():
 
 
 def test_only_a_rank_that_asks_gets_time_to_end():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(0, PROBE), (0, p.Clean([], in_doubt=("a",))), (1, p.Finishing())])
     assert job.deadline == 6.7 and job.step(6.7) == [] and job.deadline == 126.7
     assert job.verdict().left == ("whatever rank 2 still runs: it did not answer",)
@@ -608,7 +608,7 @@ def test_only_a_rank_that_asks_gets_time_to_end():
 
 
 def test_lost_output_fails_only_a_job_that_had_succeeded():
-    job = running(2, each=True)
+    job = running(2, serve=False)
     job.step(1, [*from_all(ended(0), 2), *from_all(p.Clean([], output_lost=True), 2)])
     assert causes(job) == [
         ("deadline", 124, 0, "its output had not been read by the shutdown deadline")

@@ -14,7 +14,7 @@ GUARD_KILLED = p.Lost("killed", reachable=True)
 
 
 def welcome(in_front=True, **settings):
-    return p.Welcome({"settings": {"each": True} | settings, "in_front": in_front, "host": "h0"})
+    return p.Welcome({"settings": settings, "in_front": in_front, "host": "h0"})
 
 
 def running(host=0, deputy=True, has_hub=False, **settings):
@@ -132,7 +132,7 @@ def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
     ],
 )
 def test_a_served_rank_stays_only_while_the_task_may_need_it(host, in_front, gone, becomes):
-    rank = running(host, each=False, in_front=in_front)
+    rank = running(host, serve=True, in_front=in_front)
     rank.step(1, hub(p.Deliver(15)) + here(*gone) + hub(p.HangUp()))
     assert stage(rank) == becomes
 

@@ -20,7 +20,7 @@ class Story:
             "login", None if launcher else 3, launcher, pool=[f"host{n}" for n in range(pool)]
         )
         self.run, self.now = (
-            Run(Settings(**{"each": True, "max_restarts": 9} | settings), form, 0),
+            Run(Settings(**{"max_restarts": 9} | settings), form, 0),
             0,
         )
         self.tell(*to_all(s.Prepared()))

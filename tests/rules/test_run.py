@@ -27,7 +27,7 @@ def acts(run, now, events=()):
 
 
 def running(form=FRONT, **settings):
-    run = Run(Settings(each=True, **settings), form, 0)
+    run = Run(Settings(**settings), form, 0)
     assert acts(run, 0, to_all(s.Prepared())) == [s.BeginAttempt()]
     step(run, 0, [*(member(rank, 3) for rank in range(3)), *from_all(p.Ready())])
     return run
@@ -67,7 +67,7 @@ def test_each_new_finding_is_shared_once_and_our_own_launcher_sees_no_code(form,
 
 @pytest.mark.parametrize(("joined", "due"), [(0, 1.2), (1, 6)])
 def test_a_signal_during_the_start_leaves_the_launcher_time_for_ranks_on_their_way(joined, due):
-    run = Run(Settings(each=True, peer_timeout=inf), FRONT, 0)
+    run = Run(Settings(peer_timeout=inf), FRONT, 0)
     step(run, 0, to_all(s.Prepared()))
     step(run, 1, [*[member(0, 3)] * joined, (HUB, TERM), *CLEAN[:joined]])
     assert run.deadline == due and acts(run, due) == [s.Sweep(False, 3)]
@@ -142,7 +142,7 @@ def test_the_launcher_is_not_ended_under_a_save_whose_agent_has_died():
 
 
 def test_a_job_that_is_suspended_as_it_starts_stays_so():
-    run = Run(Settings(each=True), FRONT, 0)
+    run = Run(Settings(), FRONT, 0)
     step(run, 0, to_all(p.Paused(True), s.Prepared()))
     (_, start), last = step(run, 0, [member(0, 1)])
     assert isinstance(start, p.Start) and last == (HUB, p.Paused(True))
@@ -212,7 +212,7 @@ def test_ranks_are_expected_only_of_a_launcher_that_cannot_queue(form, due):
 
 
 def test_our_own_notices_count_from_rank_0s_arrival():
-    run = Run(Settings(each=True, exit_after=50, exit_margin=10, peer_timeout=inf), FRONT, 0)
+    run = Run(Settings(exit_after=50, exit_margin=10, peer_timeout=inf), FRONT, 0)
     step(run, 0, to_all(s.Prepared()))
     assert acts(run, 1, [member(1, 2)]) == [] and acts(run, 5, [member(0, 2)]) == [s.AskTimeLeft()]
     unknown = p.Say("--exit-margin does nothing: the time limit is unknown (why)")
@@ -254,7 +254,7 @@ def test_a_silent_rank_is_given_up_and_not_heard_again():
 
 
 def test_the_ranks_of_a_silent_host_are_lost_together():
-    run = Run(Settings(each=True), FRONT, 0)
+    run = Run(Settings(), FRONT, 0)
     step(run, 0, to_all(s.Prepared()))
     step(run, 0, [(r, p.Joined(r, 3, "host", "one")) for r in range(3)])
     assert silence(run, [60, 0, 65])[:2] == (125, [(0, LOSS), (1, LOSS)])

@@ -19,14 +19,14 @@ def counts(job, source, now):
 
 
 def steady(times, **settings):
-    job = running(each=True, **settings)
+    job = running(serve=False, **settings)
     for now in times:
         job.step(now, sign(p.OUTPUT))
     return job
 
 
 def test_each_more_telling_source_puts_the_others_aside():
-    job = running(each=True, stall_timeout=100)
+    job = running(serve=False, stall_timeout=100)
     assert counts(job, p.OUTPUT, 1)
     job.step(1, from_all(p.Grouped(True)))
     assert counts(job, p.OUTPUT, 2), "no collective has been called yet"
@@ -37,17 +37,17 @@ def test_each_more_telling_source_puts_the_others_aside():
 
 
 def test_a_pattern_is_all_that_counts():
-    job = running(each=True, stall_timeout=100, progress_pattern="loss")
+    job = running(serve=False, stall_timeout=100, progress_pattern="loss")
     assert not counts(job, p.HEARTBEATS, 1) and counts(job, p.PATTERN, 2)
 
 
 def test_beside_a_stall_file_output_hides_no_stall():
-    job = running(each=True, stall_timeout=100, stall_file="log")
+    job = running(serve=False, stall_timeout=100, stall_file="log")
     assert not counts(job, p.OUTPUT, 1) and counts(job, "", 2) and counts(job, p.HEARTBEATS, 3)
 
 
 def test_the_clock_starts_anew_when_the_group_is_gone():
-    job = running(each=True, stall_timeout=100)
+    job = running(serve=False, stall_timeout=100)
     job.step(1, [*from_all(p.Grouped(True)), *sign(p.COLLECTIVES)])
     job.step(50, [(2, p.Grouped(False))])
     assert job.deadline == 105
@@ -57,7 +57,7 @@ def test_the_clock_starts_anew_when_the_group_is_gone():
 
 @pytest.mark.parametrize(("imports", "deadline"), [(False, 11.4), (True, 1006)])
 def test_output_ends_the_start_unless_the_program_may_yet_heartbeat(imports, deadline):
-    job = running(each=True, stall_timeout=10, stall_start_timeout=1000)
+    job = running(serve=False, stall_timeout=10, stall_start_timeout=1000)
     job.step(1, [(0, p.Imported())] * imports + sign(p.OUTPUT))
     assert job.deadline == deadline
 
@@ -104,7 +104,7 @@ def test_a_served_job_that_rests_between_batches_learns_no_gap_from_it():
 
 @pytest.mark.parametrize("absent", [2, None])
 def test_a_timeout_puts_the_absent_rank_first_and_keeps_the_code(absent):
-    job = running(each=True)
+    job = running(serve=False)
     orders = job.step(1, [(0, ended(5, timed_out=True)), (1, ended(5, timed_out=True))])
     assert orders.count((p.HUB, p.Diagnose(p.TIMEOUT))) == 1
     job.step(1, to_all(p.Diagnosed(absent, "late" if absent else "", "stack", purpose=p.TIMEOUT)))
@@ -115,7 +115,7 @@ def test_a_timeout_puts_the_absent_rank_first_and_keeps_the_code(absent):
 
 
 def test_a_timeout_behind_another_failure_changes_no_blame():
-    job = running(each=True)
+    job = running(serve=False)
     job.step(1, [(2, ended(3))]), job.step(1.1, [(0, ended(1, timed_out=True))])
     job.step(1.1, to_all(p.Diagnosed(1, "late", "", purpose=p.TIMEOUT)))
     run_out(job)
@@ -123,5 +123,5 @@ def test_a_timeout_behind_another_failure_changes_no_blame():
 
 
 def test_a_trouble_that_all_ranks_have_is_said_once():
-    orders = running(each=True).step(1, from_all(p.Trouble("log", "full")))
+    orders = running(serve=False).step(1, from_all(p.Trouble("log", "full")))
     assert orders == to_all(p.Say("rank 0 on host0: full"))

@@ -17,7 +17,7 @@ def _working(world, victim):
 def _task_that_waits(world, victim):
     """Rank 0's supervisor, if its task could have a batch on the victim."""
     first = victim.attempt.supervisors.get(0)
-    is_ready = not world.settings.each and victim.programs.proceeds == 2 and _working(world, victim)
+    is_ready = world.settings.serve and victim.programs.proceeds == 2 and _working(world, victim)
     return is_ready and first.programs.command.state == "working" and first
 
 
@@ -47,7 +47,7 @@ def brief_cut(world, victim):
 
 
 def stumble(world, victim):
-    return bool(world.settings.each and _working(world, victim)) and victim.programs.stumble()
+    return bool(not world.settings.serve and _working(world, victim)) and victim.programs.stumble()
 
 
 def handled_batch(world, victim):
@@ -110,7 +110,7 @@ def failed_probe(_, victim):
 
 def renew(world, _):
     """A client calls restart()."""
-    return world.form.in_front and not world.settings.each and world.hub.hear(stages.Renew())
+    return world.form.in_front and world.settings.serve and world.hub.hear(stages.Renew())
 
 
 # Against us.

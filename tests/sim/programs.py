@@ -23,7 +23,7 @@ class Programs:
 
     @property
     def command(self):
-        return self.by_role.get("rank" if self.settings.each else "task")
+        return self.by_role.get(self.settings.command_role)
 
     @property
     def alive(self):
@@ -75,7 +75,7 @@ class Programs:
 
     def feel_break(self, in_silence):
         self._report_waiting()
-        if self.settings.each and self.command and not in_silence and self.rng.random() < 0.3:
+        if not self.settings.serve and self.command and not in_silence and self.rng.random() < 0.3:
             self.kernel.after(self.rng.random() / 50, self._die_of_peer)
 
     def kill(self, why):
@@ -88,7 +88,7 @@ class Programs:
 
     def _beat(self):
         if self.command.state == "working" and not (self.attempt.is_broken or self.is_ending):
-            self.say(p.Progress(True, True, p.OUTPUT if self.settings.each else ""))
+            self.say(p.Progress(True, True, "" if self.settings.serve else p.OUTPUT))
             self.kernel.after(self.settings.stall_timeout * 0.4, self._beat)
 
     def _report_waiting(self):
@@ -114,7 +114,7 @@ class Programs:
 
     def on_Start(self, _):
         self.world.promises.rank_starts()
-        each = self.settings.each
+        each = not self.settings.serve
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)
         self.kernel.after(self.rng.random() / 5, self.say, p.Ready() if each else p.Dialled())

@@ -126,7 +126,7 @@ class Promises:
         if verdict.code == 0:
             commands = [each.programs.command for each in attempt.supervisors.values()]
             finished = sum(command.has_finished for command in commands if command)
-            check(finished == (attempt.size if self.settings.each else 1), "a false success")
+            check(finished == (1 if self.settings.serve else attempt.size), "a false success")
             check(verdict.status != "FAILED", "a failure has the code 0")
         check(attempt.busy_at <= self._bound(attempt), "it ended after its stated bound")
         return verdict

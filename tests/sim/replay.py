@@ -17,7 +17,10 @@ from rankguard_launcher.sinks import trace
 
 def replay(document):
     """Returns the rules as the trace leaves them, and the differences."""
-    run = Run(Settings(**document["settings"]), Form(**document["form"]), document["at"])
+    settings = document["settings"]
+    if document["release"] == "0.2.0":  # in which a job was served unless it had --each
+        settings = settings | {"serve": not settings.get("each")}
+    run = Run(Settings(**settings), Form(**document["form"]), document["at"])
     differences = []
     for _, entries in groupby(document["first"] + document["last"], key=lambda e: e["step"]):
         entries = list(entries)

@@ -114,7 +114,7 @@ class World:
             nodes = rng.choice([[count, count], [1, count], [count, count + 1], [1, count + 1]])
             self.form = Form("host0", None, "hosts", nodes=nodes, hosts_may_return=True)
         self.settings = Settings(
-            each=each,
+            serve=not each,
             nnodes=nodes,
             last_call=1.5,
             stop_timeout=rng.choice([8, 60]),

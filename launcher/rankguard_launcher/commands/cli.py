@@ -17,10 +17,10 @@ SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
 _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
 
 \b
-  rankguard -n 4 python task.py             on this machine
-  rankguard srun -N 2 -n 16 python task.py  in front of srun or mpirun
-  srun -n 16 rankguard python task.py       inside srun or mpirun
-  rankguard -n 4 --each python train.py     any program, on every rank
+  rankguard srun -N 2 -n 16 ./solver     in front of srun or mpirun
+  srun -n 16 rankguard ./solver          inside srun or mpirun
+  rankguard -n 4 python train.py         on this machine
+  rankguard -n 4 --serve python task.py  one task, which sends work to the ranks
 
 Subcommands, each with its own --help: doctor, logs, report, stacks, status, stop.
 """

@@ -96,7 +96,13 @@ def _state_dir(folder: str | None) -> Finding:
 
 def _trial(place: placement.Place) -> Finding:
     """A real job. Under a launcher it is made of these very ranks, and so spans every host."""
-    flags = ["--startup-timeout", str(_TRIAL_TIMEOUT), "--stop-timeout", str(_TRIAL_TIMEOUT)]
+    flags = [
+        "--serve",
+        "--startup-timeout",
+        str(_TRIAL_TIMEOUT),
+        "--stop-timeout",
+        str(_TRIAL_TIMEOUT),
+    ]
     environ = {k: v for k, v in os.environ.items() if not k.startswith(("RANKGUARD_", "TLLM_"))}
     environ["RANKGUARD_CONFIG"] = "off"
     environ["RANKGUARD_STATE_DIR"] = os.environ.get("RANKGUARD_STATE_DIR", "")

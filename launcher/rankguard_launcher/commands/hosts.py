@@ -14,8 +14,8 @@ def settle(reading: Reading, place: Place, other_launcher: str) -> Place:
     flag = "--nproc-per-node" if settings.nproc_per_node else "--nnodes"
     if other_launcher:
         raise Refusal(f"{flag} has rankguard start the ranks, and so does {other_launcher}")
-    if not settings.each:
-        raise Refusal(f"{flag} needs --each. A served job needs MPI, and so -n, srun or mpirun.")
+    if settings.serve:
+        raise Refusal(f"a served job needs MPI, so use -n, srun or mpirun in place of {flag}")
     settings.nproc_per_node = settings.nproc_per_node or 1
     settings.nnodes = fewest, most = settings.nnodes or [place.size] * 2
     if (settings.node_rank or 0) >= most:

@@ -158,7 +158,8 @@ def _timeout(name: str, help: str) -> Option:
 # fmt: off
 BY_TASK = {
   "Most jobs": [
-    Option("each", "", _switch, False, "Run the command on every rank, not once as the task."),
+    Option("each", "", _switch, False, "Also give every rank torchrun's variables, such as RANK."),
+    Option("serve", "", _switch, False, "Run the command once, and let it send work to the ranks."),
     Option("stall_timeout", "TIME", _duration_or_auto, math.inf,
            "End a job with no progress for this long; or auto."),
     Option("max_restarts", "N", _integer(0), 0, "Fresh worlds to start after a failure."),
@@ -177,7 +178,7 @@ BY_TASK = {
     Option("bind", "core|numa", _choice(core="core", numa="numa"), None,
            "Give each rank its own cores, or its NUMA node."),
     Option("interface", "NAME", str, None, "The network interface between hosts."),
-    Option("stdin_rank", "N", _integer(0), None, "With --each: the rank that gets standard input."),
+    Option("stdin_rank", "N", _integer(0), None, "The one rank that gets standard input."),
   ],
   "Hangs and health": [
     Option("stall_action", "abort|warn", _choice(abort="abort", warn="warn"), "warn",
@@ -185,7 +186,7 @@ BY_TASK = {
     _timeout("stall_start_timeout", "The stall timeout before the first progress."),
     Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
     Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
-    _timeout("straggler_timeout", "With --each: time for the rest once one rank has exited 0."),
+    _timeout("straggler_timeout", "Time for the rest once one rank has exited 0."),
     Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
     _timeout("probe_interval", "Time between probes, and for each to answer."),
     Option("probe_retries", "N", _integer(1), 1, "Failed probes in a row that fail the job."),
@@ -268,19 +269,20 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
     values: dict[str, Any] = {}
     if os.path.isabs(home):  # a user may have no home
         values["state_dir"] = os.path.join(home, "rankguard")
+    ranking: dict[str, int] = {}  # of each setting's source, where 0 is a flag
     sources, warnings = {}, _unknown_variables(environ)
     others = [*_files(flags.get("config") or environ.get("RANKGUARD_CONFIG", "")), *defaults]
     for option in OPTIONS:
         offers = [(option.flag, flags.get(option.name))]
         offers += [(name, environ.get(name)) for name in (option.variable, option.alias)]
-        offers += [other[option.name] for other in others if option.name in other]
-        source, text = next(((s, t) for s, t in offers if t and t.strip()), ("", ""))
+        offers += [other.get(option.name, ("", "")) for other in others]
+        source, given = next(((s, t) for s, t in offers if t and t.strip()), ("", ""))
         if not source:
             continue
-        text = text if option.parse is _pattern else text.strip()
+        text = given if option.parse is _pattern else given.strip()
         try:
             values[option.name] = _parse(option, text)
-            sources[option.name] = source
+            sources[option.name], ranking[option.name] = source, offers.index((source, given))
             if option.parse is _ranks:
                 values["hosts_may_differ"] = text.isalpha()
         except ValueError as error:
@@ -292,6 +294,7 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
     if values.get("stall_timeout") == _AUTO:
         values |= {"stall_timeout": math.inf, "learns_stall": True}
     settings = Settings(**values)
+    _choose_kind(settings, ranking)
     return Reading(settings, sources, warnings + _check_together(settings))
 
 
@@ -332,18 +335,29 @@ def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
     return warnings
 
 
+def _choose_kind(settings: Settings, ranking: Mapping[str, int]) -> None:
+    """Between --each and --serve, the stronger source wins. Of two variables, --each does."""
+    if settings.each and settings.serve:
+        if ranking["each"] == ranking["serve"] == 0:
+            raise Refusal("--each runs the command on every rank, and --serve once: drop one")
+        settings.each = ranking["each"] <= ranking["serve"]
+        settings.serve = not settings.each
+    servers = settings.leader, settings.follower, settings.stop_helper, settings.server
+    settings.serve |= settings.hold or any(servers)
+
+
 def _check_together(settings: Settings) -> list[str]:
     other_server = settings.leader or settings.server
-    if settings.each and (other_server or settings.follower or settings.stop_helper):
-        raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
     if settings.hold and (settings.each or other_server):
         raise Refusal("--hold is for the built-in servers: drop --each, --server and --leader")
-    if settings.stdin_rank and not settings.each:
-        raise Refusal("--stdin-rank needs --each: without it, the task gets standard input")
+    if settings.each and settings.serve:
+        raise Refusal("--each has no servers: drop --server, --leader, --follower, --stop-helper")
+    if settings.stdin_rank and settings.serve:
+        raise Refusal("--stdin-rank is not for a served job, whose task gets standard input")
     stall = settings.has_stall_timeout
     idle = {
-        "--straggler-timeout does nothing without --each": (
-            settings.straggler_timeout < math.inf and not settings.each
+        "--straggler-timeout does nothing in a served job": (
+            settings.straggler_timeout < math.inf and settings.serve
         ),
         "--node-rank does nothing without --nnodes": (
             settings.node_rank is not None and not settings.nnodes and not settings.nproc_per_node

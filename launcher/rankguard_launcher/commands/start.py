@@ -30,6 +30,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         from rankguard_launcher.commands import hosts
 
         place = hosts.settle(reading, place, "-n" if count else in_front)
+    if (count or on_each_host) and not settings.serve:
+        settings.each = True  # we are the launcher, and ranks need some way to know their places
     if count and in_front:
         raise Refusal(f"-n starts ranks by itself. Give the count to {in_front} instead.")
     if place.size > 1 and (count or in_front):
@@ -39,7 +41,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         )
     if not count and not in_front:
         _check_for_other_launchers(place, command, bool(on_each_host))
-    if place.size > 1 and settings.max_restarts and not settings.each:
+    if place.size > 1 and settings.max_restarts and settings.serve:
         raise Refusal(
             "--max-restarts needs rankguard in front of the launcher, or -n: "
             "a served job uses MPI, whose world cannot be made twice in one launch"
@@ -67,7 +69,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             )
         if not settings.state_dir:
             raise Refusal("--wandb finds the job's runs through --state-dir, which is off")
-    if not (count or in_front or place.launcher or settings.each):
+    if settings.serve and not (count or in_front or place.launcher):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]
     key = None

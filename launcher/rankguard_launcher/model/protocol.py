@@ -11,7 +11,7 @@ from typing import Any
 
 from rankguard_launcher.model.data import Data
 
-VERSION = 2
+VERSION = 3
 WELCOME_WAIT = 60  # seconds, after which a supervisor that has had no answer leaves
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
 HERE = -2  # the driver of the rules that are speaking
@@ -61,7 +61,7 @@ class Joined(Event):
     size: int
     host: str
     machine: str  # differs between hosts, even if their names do not
-    each: bool | None = None  # None if the hub has the command line
+    serve: bool | None = None  # None if the hub has the command line
     free_port: int = 0
     slurm_job: str | None = None
     version: int = 1  # the first release sent neither
@@ -99,7 +99,7 @@ class Failed(Event):
 
 
 class Ended(Event):
-    role: str  # "task", "helper", or "rank": a server or an --each command
+    role: str  # "task", "helper", or "rank": a server or the command itself
     code: int
     how: str = ""
     detail: str = ""

@@ -11,7 +11,8 @@ class Settings:
     """Times are in seconds, and one that is off is infinite."""
 
     config: str | None = None
-    each: bool = False
+    serve: bool = False  # the command is the task; otherwise it runs on every rank
+    each: bool = False  # those ranks get torchrun's variables
     hold: bool = False
     owner: int | None = None  # the descriptor of a line to the process that called start()
     stdin_rank: int | None = None
@@ -72,6 +73,15 @@ class Settings:
 
     def __init__(self, **chosen: Any) -> None:
         vars(self).update(chosen)
+
+    @property
+    def command_role(self) -> str:
+        return "task" if self.serve else "rank"
+
+    @property
+    def is_passive(self) -> bool:
+        """The job is its launcher's own, and gets nothing from us that it has not asked for."""
+        return not (self.serve or self.each)
 
     @property
     def has_stall_timeout(self) -> bool:

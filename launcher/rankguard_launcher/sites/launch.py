@@ -45,7 +45,7 @@ def _supervisor(settings: Settings, *size: int) -> list[str]:
 def local(settings: Settings, count: int, command: list[str]) -> Launch:
     environ = placement.without_world(os.environ, "openmpi", "pmi")
     # Under another library's mpiexec, each of the program's ranks would be a world of one.
-    library = linkage.library_of(command) if settings.each else None
+    library = None if settings.serve else linkage.library_of(command)
     if not library or not (mpiexec := mpi.mpiexec_of(library)):
         library = mpi.library()
         mpiexec = library and mpi.mpiexec_of(library)
@@ -55,7 +55,7 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
         hidden |= {name: environ[name] for name in _SEARCH_PATHS + NO_COMPLAINT if name in environ}
         environ |= dict.fromkeys(NO_COMPLAINT, "1") | mpi.without_ssh(library)
         return Launch("mpiexec", argv, environ, count, hidden)
-    if settings.each or (library and count == 1):
+    if not settings.serve or (library and count == 1):
         return direct(count)
     if library:
         problem = f"mpi4py loads {library.vendor} from {library.path}, but its mpiexec is missing"

@@ -313,13 +313,15 @@ def of_task() -> Connection:
     if not job.supervised:
         raise RuntimeError(
             "there is no rankguard job to connect to. Start this program under one, for example: "
-            "rankguard -n 4 python task.py. Or call rankguard.start(4)."
+            "rankguard -n 4 --serve python task.py. Or call rankguard.start(4)."
+        )
+    if job.role == "each":
+        raise RuntimeError(
+            "this program runs on every rank, so there is no world for it to connect to. "
+            "To run it once, as the task of a served job, give rankguard the flag --serve."
         )
     if job.role != "task":
-        raise RuntimeError(
-            "only the task of a served job can connect; this process is a rank "
-            + ("of an --each job" if job.role == "each" else "or a helper")
-        )
+        raise RuntimeError("only the task of a served job can connect, and not a rank or a helper")
     with _lock:
         _current = _current or Connection(Local(), job.size())
         return _current

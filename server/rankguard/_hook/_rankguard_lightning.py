@@ -33,7 +33,7 @@ def _adapt(module: "Any") -> None:
 
     def _choose_and_init_cluster_environment(self: "Any") -> "Any":
         try:
-            is_ours = os.environ["TORCHELASTIC_RUN_ID"] == job
+            is_ours = os.environ.get("TORCHELASTIC_RUN_ID") == job
             if is_ours and self._cluster_environment_flag is None:
                 devices, nodes = len(self._parallel_devices), self._num_nodes_flag
                 if size == "1" and devices * nodes > 1:  # it means to start the other ranks itself

@@ -5,7 +5,7 @@ import sys
 
 
 def install() -> None:
-    if os.environ["TORCHELASTIC_RUN_ID"] != os.environ["RANKGUARD_JOB_ID"]:
+    if os.environ.get("TORCHELASTIC_RUN_ID") != os.environ["RANKGUARD_JOB_ID"]:
         return
     export = sys.modules["submitit.helpers"].TorchDistributedEnvironment.export
     names = export.__code__.co_varnames[: export.__code__.co_argcount]

@@ -30,8 +30,8 @@ def install() -> None:
     global _is_installed
     _, _, role, _, size = os.environ["_RANKGUARD_JOB"].split()
     ours = os.environ.get("_RANKGUARD_RUN_ID") or os.environ["RANKGUARD_JOB_ID"]
-    under_torchrun = os.environ["TORCHELASTIC_RUN_ID"] != ours
-    if role != "each" or size == "1" or under_torchrun:
+    has_our_variables = os.environ.get("TORCHELASTIC_RUN_ID") == ours
+    if role != "each" or size == "1" or not has_our_variables:
         return
     c10d: Any = sys.modules["torch.distributed.distributed_c10d"]
     kind = sys.modules["torch.distributed"].TCPStore

@@ -37,7 +37,7 @@ class Child:
     def __init__(self, runtime: Runtime, role: str, report: Callable[[Ended], object]) -> None:
         self.role = role
         self.pid = 0
-        self.output: Output | None = None  # of an --each command
+        self.output: Output | None = None  # unless the job is served
         self.status: int | None = None
         self.gone = False  # and so is the program behind it, if that was told to save
         self.ours = False  # we have begun to end it

@@ -28,7 +28,7 @@ _THIS_JOB_ONLY = [
 
 def has_own_server(settings: Settings, rank: int) -> bool:
     other = settings.follower if rank else settings.leader
-    return not (settings.each or settings.server or other)
+    return settings.serve and not (settings.server or other)
 
 
 class Environment:
@@ -38,7 +38,7 @@ class Environment:
         """`at` is the address and token of the supervisor's socket."""
         self._settings, self._place, self._at = settings, place, at
         self._base = {**os.environ, "PYTHONPATH": _with_hook(os.environ.get("PYTHONPATH", ""))}
-        if settings.each and place.launcher == "openmpi" and "OMPI_COMMAND" in self._base:
+        if not settings.serve and place.launcher == "openmpi" and "OMPI_COMMAND" in self._base:
             _name_command(self._base, *job["command"])
         self._shared = {"RANKGUARD_JOB_ID": job["id"], "RANKGUARD_ATTEMPT": str(job["attempt"])}
         if job["run_id"]:
@@ -71,9 +71,9 @@ class Environment:
         return self._helper or python.command("rankguard._servers.stop")
 
     def in_world(self) -> dict[str, str]:
-        """For the rank's server or --each command. Call `seal` once the relays have changed it."""
+        """For the rank's server or command. Call `seal` once the relays have changed it."""
         environ = {**self._base, **self._shared, **self._of_rank}
-        return environ if self._settings.each else environ | self._stop
+        return environ | self._stop if self._settings.serve else environ
 
     def of_next_attempt(self) -> dict[str, str]:
         """Those that change from one attempt to the next, if the supervisors stay."""
@@ -94,6 +94,8 @@ class Environment:
         return environ
 
     def _torch_variables(self, job: dict[str, Any], start: Start) -> dict[str, str]:
+        if self._settings.is_passive:
+            return {}
         rank, size = self._place.rank, self._place.size
         values = {
             "RANK": rank,

@@ -90,7 +90,7 @@ class HookReports:
         link.send(answer)
 
     def _is_command(self, pid: int) -> bool:
-        command = self._children.get("rank" if self._settings.each else "task")
+        command = self._children.get(self._settings.command_role)
         return bool(command and command.pid == pid)
 
     def _note(self, pid: int) -> procfs.Process | None:

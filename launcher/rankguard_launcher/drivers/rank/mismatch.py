@@ -25,7 +25,10 @@ _SLOWEST_INIT = 1.0  # a program that has not called MPI_Init by then is not pre
 
 
 class Mismatch:
-    def __init__(self, runtime: Runtime, place: Place, send: Callable[[p.Message], object]) -> None:
+    def __init__(
+        self, runtime: Runtime, place: Place, send: Callable[[p.Message], object], only_warns: bool
+    ) -> None:
+        self.only_warns = only_warns  # the launcher would have run them, and they may be meant
         self.vendor = ""  # known once a Python rank has loaded its library
         self._runtime, self._place, self._send = runtime, place, send
         self._dialled = self._is_suspicious = False
@@ -36,7 +39,7 @@ class Mismatch:
         self._pending: p.Failed | None = None  # held until the rank exits
 
     def started(self, argv: list[str], pid: int) -> None:
-        """The rank's --each command runs."""
+        """The rank's command runs."""
         if self._place.size > 1 and self._place.launcher in ("", "slurm", "pmi", "openmpi"):
             self._argv, loop = argv, self._runtime.loop
             since = loop.now
@@ -46,6 +49,10 @@ class Mismatch:
         """The rank has opened its connection to the launcher."""
         self._dialled = True
         self._stop_watching()
+
+    def report(self, failure: p.Failed) -> None:
+        warning = p.Trouble("world", f"{failure.message}. {failure.hint}")
+        self._send(warning if self.only_warns else failure)
 
     def wrong_size(self, size: int) -> p.Failed:
         message = f"MPI made a world of {size}, but {self._place.size} ranks were started"
@@ -85,7 +92,7 @@ class Mismatch:
         for process in loaded:
             if failure := self._examine(process, maps[process]):
                 self._stop_watching()
-                self._send(failure)
+                self.report(failure)
                 return
         loop = self._runtime.loop
         pause = min((loop.now - since) * _PAUSE_BY_AGE, _LONGEST_PAUSE)

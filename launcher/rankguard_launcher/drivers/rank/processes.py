@@ -62,7 +62,7 @@ class Processes:
             self._loop, settings, place.rank == 0, activity, collectives, send
         )
         self._signals = Signals(runtime, self._callers, self._activity, send)
-        self._world = World(runtime, place, send, self._aborted)
+        self._world = World(runtime, place, send, self._aborted, settings.is_passive)
         parts = self.children, self._world, activity, self._progress, collectives
         self._surveyor = Surveyor(Subject(runtime, place, *parts, job["flight"]), send)
         self._has_own_server = has_own_server(settings, place.rank)
@@ -96,7 +96,7 @@ class Processes:
     @property
     def command(self) -> Child | None:
         """The process that runs the user's command, if that is on this rank."""
-        return self.children.get("rank" if self.settings.each else "task")
+        return self.children.get(self.settings.command_role)
 
     def obey(self, order: p.Message) -> None:
         match order:
@@ -179,13 +179,13 @@ class Processes:
         if self._warm:
             self._warm.expect(self._world, environment.of_next_attempt)
         environ = environment.in_world()
-        argv = self._job["command"] if settings.each else environment.server_command()
+        argv = environment.server_command() if settings.serve else self._job["command"]
         if torchrun := environment.torchrun:
             argv, attempt = torchrun.command(argv), self._job["attempt"]
             self._streams = self._streams._replace(routes=torchrun.routes(attempt))
             self._tidy = partial(torchrun.tidy, attempt)
-        if settings.each or settings.reads_output:
-            is_native = settings.each and programs.is_native(argv)
+        if not settings.serve or settings.reads_output:
+            is_native = not settings.serve and programs.is_native(argv)
             self._output = Output(
                 self._runtime, settings, place, self._streams, is_native, self._send
             )
@@ -194,13 +194,13 @@ class Processes:
             self._loop.start(self._surveyor.keep_reading_stacks())
         with self._world.joining(environ), self._bound(start):
             started = self._spawn(
-                "rank", argv, environment.seal(environ, "each" if settings.each else "server")
+                "rank", argv, environment.seal(environ, "server" if settings.serve else "each")
             )
-        if started and settings.each:
+        if started and not settings.serve:
             self._world.mismatch.started(argv, self.children["rank"].pid)
         if started and not self._has_own_server:
             self._send(p.Ready())
-        if started and place.rank == 0 and not settings.each:
+        if started and place.rank == 0 and settings.serve:
             cpus = os.sched_getaffinity(0)
             os.sched_setaffinity(0, placement.launchers_cpus(place, os.environ))
             self._spawn("task", self._job["command"], environment.outside_world("task"))
@@ -226,10 +226,10 @@ class Processes:
         os.sched_setaffinity(0, allowed)
 
     def _spawn(self, role: str, argv: list[str], environ: dict[str, str]) -> bool:
-        runtime, settings, each = self._runtime, self.settings, self.settings.each
+        runtime, settings = self._runtime, self.settings
         child = Child(runtime, role, self._send)
-        fds = {} if each or role == "task" else {0: runtime.null}
-        child.output = self._output if each else None
+        fds = {} if role == settings.command_role else {0: runtime.null}
+        child.output = None if settings.serve else self._output
         fds |= self._output.fds if self._output else {}
         environ["_RANKGUARD_PARENT"] = str(os.getpid())  # these two are for the start-up hook
         if self._place.size > 1 or settings.reads_output or settings.has_stall_timeout:
@@ -294,7 +294,7 @@ class Processes:
 
     def _attach_term(self, link: Link, pid: int) -> None:
         def caught(_: bytes) -> None:
-            server = None if self.settings.each else self.children.get("rank")
+            server = self.children.get("rank") if self.settings.serve else None
             if not self.ending:
                 self._signals.term_came_to(pid, any(pid == c.pid for c in self.children.values()))
             elif server and pid == server.pid and (process := procfs.find(pid)):
@@ -305,11 +305,11 @@ class Processes:
     def _aborted(self, code: int) -> None:
         """The rank waits for its launcher to kill it, which we do in the launcher's place."""
         child = self.children["rank"]
-        if code == 0 and self.settings.each:  # as from the first rank of a search with an answer
+        if code == 0 and not self.settings.serve:  # as from a rank whose search has an answer
             self._send(p.Concluded())
         elif not self._world.mismatch.explain(1):
             child.announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
-        if self._signals.signum or not self.settings.each or self._world.mismatch.explain(1):
+        if self._signals.signum or self.settings.serve or self._world.mismatch.explain(1):
             for process in self._runtime.children.family(child.pid):
                 process.send(signal.SIGKILL)
 
@@ -322,7 +322,7 @@ class Processes:
             self._progress.look()  # to know how far this attempt got
         by_itself = child.role == "rank" and not child.ours
         if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
-            self._send(mismatch)
+            self._world.mismatch.report(mismatch)
         for_memory = status in (-9, 137) and self._oom_kills.rose()
         world = self._world
         if child.role != "helper" and status:

@@ -91,7 +91,7 @@ class Supervisor:
         machine = "/".join(filter(None, (net.machine(), place.seat)))
         return p.Joined(
             *(place.rank, place.size, socket.gethostname(), machine),
-            each=own["settings"].get("each", False) if own else None,
+            serve=own["settings"].get("serve", False) if own else None,
             free_port=port,
             slurm_job=slurm.job_id(),
             version=p.VERSION,
@@ -161,7 +161,7 @@ class Supervisor:
                 os.dup2(shared, own)
                 os.close(shared)
         self._streams = Streams(1 in welcome.streams or bool(self._place.seat), floor, None)
-        if (settings := self._rank.settings).warm and settings.max_restarts and settings.each:
+        if (settings := self._rank.settings).warm and settings.max_restarts and not settings.serve:
             from rankguard_launcher.drivers.rank.warm import Warm
 
             self._warm = Warm(self._runtime, self._post)
@@ -182,7 +182,8 @@ class Supervisor:
     def _settle_input(self, feed: str) -> None:
         place, settings = self._place, self._rank.settings
         # srun gives input to every task. MPICH's mpiexec gives the others one that never ends.
-        as_launched = settings.each and settings.stdin_rank is None and place.launcher != "pmi"
+        as_launched = settings.is_passive or (settings.each and place.launcher != "pmi")
+        as_launched &= settings.stdin_rank is None
         if feed:
             with self._loop.blocking():
                 sock = tickets.dial(feed, p.WELCOME_WAIT)

@@ -26,8 +26,9 @@ class World:
         place: Place,
         send: Callable[[p.Message], object],
         on_abort: Callable[[int], object],
+        is_passive: bool,
     ) -> None:
-        self.mismatch = Mismatch(runtime, place, send)
+        self.mismatch = Mismatch(runtime, place, send, only_warns=is_passive)
         self._runtime, self._send, self._on_abort = runtime, send, on_abort
         self._size = place.size
         self._relays: list[Any] = []
@@ -51,11 +52,12 @@ class World:
         return any(relay.at_barrier for relay in self._relays)
 
     def joined(self, size: int, vendor: str, is_command: bool) -> bool:
-        """A Python process has come out of MPI_Init. False if that is into the wrong world."""
+        """A Python process has come out of MPI_Init. False if that ends the job."""
         self.mismatch.vendor = vendor
         if is_command and size != self._size:
-            self._send(self.mismatch.wrong_size(size))
-            return False
+            self.mismatch.report(self.mismatch.wrong_size(size))
+            if not self.mismatch.only_warns:
+                return False
         self.note_shared_memory()  # Open MPI 5 never removes the file of a world of one
         return True
 

@@ -47,12 +47,12 @@ def certain_departures(job: State) -> None:
 
 
 def rank(job: State, number: int, end: p.Ended) -> None:
-    findings, each = job.findings, job.settings.each
-    if each and not _is_victim_of_a_loss(findings, end):
+    findings, serve = job.findings, job.settings.serve
+    if not serve and not _is_victim_of_a_loss(findings, end):
         findings.own_status = findings.own_status or end.code
     how = end.how if end.code else f"{end.how} before it was asked to stop"
     cause = job.cause(
-        v.TASK_FAILED if each else v.RANK_DIED, end.code or 1, how, number, end.detail
+        v.RANK_DIED if serve else v.TASK_FAILED, end.code or 1, how, number, end.detail
     )
     findings.add(cause if end.inner_rank is None else cause.replace(rank=end.inner_rank))
     job.departures.forget(number)

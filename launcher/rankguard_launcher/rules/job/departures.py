@@ -62,7 +62,7 @@ class Departures:
         self._changed_at = now  # those who waited for it may be free, and have yet to say so
         self.by_rank.pop(rank, None)
         kind = Kind.UNFINALIZED if end.unfinalized else Kind.ABSENT if end.absent else None
-        if kind and self._settings.each and kind not in self._silent_kinds:
+        if kind and not self._settings.serve and kind not in self._silent_kinds:
             self._silent_kinds.add(kind)  # one of a kind is enough
             self.by_rank[rank] = Departure(kind, end, now)
 

@@ -20,11 +20,11 @@ def note_end(job: State, rank: int, end: p.Ended, by_us: bool = True) -> None:
 
 
 def rank_ended(job: State, rank: int, end: p.Ended) -> None:
-    each, roster = job.settings.each, job.roster
-    by_us = end.ours or (each and rollcall.has_answered(job, rank))
+    is_command, roster = not job.settings.serve, job.roster
+    by_us = end.ours or (is_command and rollcall.has_answered(job, rank))
     is_new = rank not in roster.fates
     note_end(job, rank, end, by_us)
-    is_expected = not end.code and (each or isinstance(job.stage, stages.Stopping))
+    is_expected = not end.code and (is_command or isinstance(job.stage, stages.Stopping))
     if is_new and not by_us and not is_expected:
         _note_timeout(job, rank, end.timed_out, is_new=False)
         rollcall.suspect(job, rank, end)
@@ -113,7 +113,9 @@ def awaited(job: State) -> list[int]:
 
 def may_strand(job: State) -> bool:
     """A rank has died of the signal, so those that are done will wait in MPI_Finalize for ever."""
-    return isinstance(job.stage, stages.Saving) and job.settings.each and job.roster.one_deserted
+    return (
+        isinstance(job.stage, stages.Saving) and not job.settings.serve and job.roster.one_deserted
+    )
 
 
 def watch_while_awaited(job: State) -> None:

@@ -40,7 +40,7 @@ def _fail(job: State, rank: int, event: p.Lost) -> None:
     job.findings.add(cause)
     if rank != HUB:
         rollcall.tell_task(job)
-    can_save = job.roster.running if job.settings.each else job.task.runs and rank != 0
+    can_save = job.task.runs and rank != 0 if job.settings.serve else job.roster.running
     if isinstance(job.stage, stages.Saving) and can_save:
         rollcall.hear(job, rank)
     elif not (rank == HUB and job.stop.signum):

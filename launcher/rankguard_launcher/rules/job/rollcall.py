@@ -12,7 +12,7 @@ UNINFORMED_WAIT = 2.0  # for a task that we cannot tell of a lost rank, to print
 
 def suspect(job: State, rank: int, end: p.Ended) -> None:
     is_saving = isinstance(job.stage, stages.Saving)
-    if is_saving and job.settings.each:
+    if is_saving and not job.settings.serve:
         # Nobody's time is cut short, so there is nothing to settle first.
         if not end.echo and not blaming.is_of_signal(job, end):
             blaming.rank(job, rank, end)

@@ -34,7 +34,7 @@ def task_ended(job: State, rank: int, end: p.Ended) -> None:
             ending.begin(job)  # which spares its exit handlers; they have no world to use
         return
     if not job.task.has_connected and (job.roster.size or 0) > 1 and job.serves_batches:
-        job.order(p.Say("the task never connected; to run it on every rank, use --each"))
+        job.order(p.Say("the task never connected; to run it on every rank, drop --serve"))
     was_reacting = isinstance(job.stage, stages.Reacting)
     if job.suspects.ends and not was_reacting:
         _await_roll_call(job)

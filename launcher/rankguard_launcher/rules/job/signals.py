@@ -61,7 +61,7 @@ def _begin_saving(job: State) -> None:
     job.stall.restart(job.now)
     job.launcher.orphaned_at = inf
     job.roster.ready_by = max(job.roster.ready_by, job.stop.save_ends)
-    if job.settings.each:
+    if not job.settings.serve:
         blaming.suspects(job)
     if not job.task.end:
         job.shutdown_by = inf

@@ -8,7 +8,7 @@ from rankguard_launcher.model.settings import Settings
 
 class Sources:
     def __init__(self, settings: Settings) -> None:
-        self.may_heartbeat = not settings.each
+        self.may_heartbeat = settings.serve
         self.grouped: set[int] = set()  # ranks whose collectives we can see
         self.heard: Counter[str] = Counter()  # reports, by source
         self.size = 1

@@ -17,7 +17,7 @@ def admit(job: State, _: int, member: p.Joined) -> None:
     roster = job.roster
     expect_ranks(job, job.now)
     roster.add(member)
-    if member.size != roster.size or member.each not in (None, job.settings.each):
+    if member.size != roster.size or member.serve not in (None, job.settings.serve):
         refuse(job, member.rank, member)
     elif (job.settings.stdin_rank or 0) >= member.size:
         message = f"--stdin-rank must be below {member.size}, the number of ranks"
@@ -27,12 +27,12 @@ def admit(job: State, _: int, member: p.Joined) -> None:
 
 
 def _start(job: State) -> None:
-    roster, each = job.roster, job.settings.each
+    roster, serve = job.roster, job.settings.serve
     job.stage = stages.Running()
     roster.running = set(roster.members)
-    if not each:
+    if serve:
         roster.loading, roster.initializing = set(roster.members), set(roster.members)
-    job.task.runs, job.stall.busy = not each, each
+    job.task.runs, job.stall.busy = serve, not serve
     job.stall.restart(job.now)
     job.orders += roster.starts(job.launcher.machine, job.launcher.in_front).items()
     if not any(map(job.settings.shows, roster.members)):
@@ -43,7 +43,7 @@ def _start(job: State) -> None:
 
 def refuse(job: State, _: int, member: p.Joined) -> None:
     job.roster.add(member)
-    message = "disagrees with the others on --each or on the number of ranks"
+    message = "disagrees with the others on --serve or on the number of ranks"
     ending.abort(job, job.cause(v.SETUP_FAILED, codes.CANNOT_START, message, member.rank))
 
 

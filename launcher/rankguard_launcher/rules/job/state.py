@@ -94,12 +94,12 @@ class State:
 
     @property
     def serves_batches(self) -> bool:
-        return not (self.settings.each or self.settings.leader or self.settings.server)
+        return self.settings.serve and not (self.settings.leader or self.settings.server)
 
     @property
     def stalls_at(self) -> float:
         """A batch that waits for the servers to start has the start-up timeout."""
-        return self.stall.deadline if self.settings.each or self.roster.all_ready else inf
+        return self.stall.deadline if not self.settings.serve or self.roster.all_ready else inf
 
     def begin_shutdown(self, since: float) -> None:
         if not self.is_ending:

@@ -20,7 +20,7 @@ def note_progress(job: State, rank: int, event: p.Progress) -> None:
     if event.source:
         stall.sources.heard[event.source] += 1
         _follow_source(job, before)
-    elif rank == 0 and not job.settings.each:
+    elif rank == 0 and job.settings.serve:
         stall.busy = event.busy
     if event.source in ("", stall.sources.current):
         stall.restart(job.now)

@@ -37,8 +37,8 @@ def settle_in(rank: State, welcome: p.Welcome) -> None:
 
 def start(rank: State, order: p.Start) -> None:
     rank.is_deputy, rank.stage = order.deputy, stages.Running()
-    rank.has_command = rank.settings.each or (order.host_rank, order.local_rank) == (0, 0)
-    rank.running = {"rank", _command(rank)} if rank.has_command else {"rank"}
+    rank.has_command = not rank.settings.serve or (order.host_rank, order.local_rank) == (0, 0)
+    rank.running = {"rank", rank.settings.command_role} if rank.has_command else {"rank"}
     rank.do(order)
 
 
@@ -46,10 +46,6 @@ def report_failure(rank: State, event: p.Failed) -> None:
     if event.kind == v.SETUP_FAILED:  # so there is no save to wait for
         rank.running.clear()
     rank.report(event)
-
-
-def _command(rank: State) -> str:
-    return "rank" if rank.settings.each else "task"
 
 
 def report_end(rank: State, end: p.Ended) -> None:
@@ -157,7 +153,7 @@ def give_up_joining(rank: State, _: Message) -> None:
 
 def save_or_clear_alone(rank: State, loss: Message) -> None:
     """In front, a served job's other ranks stay too: the task may need them for its save."""
-    end, role = _cut_off(rank, loss), _command(rank)
+    end, role = _cut_off(rank, loss), rank.settings.command_role
     is_needed = role in rank.running or (
         not rank.has_command and rank.job["in_front"] and "rank" in rank.running
     )
@@ -184,7 +180,7 @@ def leave_alone(rank: State, loss: Message) -> None:
 def end_save_if_over(rank: State, end: p.Ended) -> None:
     if end.gone:
         rank.running.discard(end.role)
-    if _command(rank) not in rank.running:
+    if rank.settings.command_role not in rank.running:
         end_save(rank)
 
 

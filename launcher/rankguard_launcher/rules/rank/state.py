@@ -21,7 +21,7 @@ class State:
         self.so_far: VerdictSoFar | None = None
         self.signum = 0  # the first that was to end the job
         self.running: set[str] = set()  # roles
-        self.has_command = False  # the task, or an --each command, was started here
+        self.has_command = False  # the user's command was started here
         self.heard_at = now
         self.answer_by = self.agree_by = inf
 

@@ -80,7 +80,7 @@ def _is_due(run: State) -> bool:
 
 def _obstacle_to_staying(run: State) -> str:
     roster = run.job.roster
-    if roster.dialled or not run.settings.each:
+    if roster.dialled or run.settings.serve:
         return "the program uses MPI"
     if run.contact.losses or not roster.all_joined:
         return "a supervisor is missing"
