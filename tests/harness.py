@@ -117,6 +117,9 @@ class Sandbox:
     def has(self, name):
         return (self.dir / name).exists()
 
+    def read(self, name):
+        return (self.dir / name).read_text() if self.has(name) else ""
+
     def records(self):
         paths = sorted((self.dir / "state/rankguard/jobs").glob("*.json"))
         return [json.loads(path.read_text()) for path in paths]

@@ -370,12 +370,13 @@ def test_ranks_keep_their_cores_and_the_task_is_not_squeezed(box, build):
     assert box.call(*argv, box.write(source)).expect(0).out == f"{cores} 1\n"
 
 
-def test_children_start_with_clean_signals_and_the_callers_limits(box):
+def test_children_start_with_the_callers_ignored_signals_and_limits(box):
     script = "trap '' CHLD INT; ulimit -Sn 333; exec rankguard --each sh -c \"$0\""
     inner = "ulimit -n; grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -f2; exit 3"
     job = box.call("bash", "-c", script, inner).expect(3, "task-failed")
     limit, *masks = job.out.split()
-    assert limit == "333" and not any(int(mask, 16) & 0x7FFFFFFF for mask in masks)
+    blocked, ignored = (int(mask, 16) & 0x7FFFFFFF for mask in masks)
+    assert (limit, blocked, ignored) == ("333", 0, 1 << signal.SIGINT - 1)
 
 
 def test_a_pmix_server_gets_to_answer_the_greeting_of_a_client_that_has_left(box):

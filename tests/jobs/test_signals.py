@@ -64,9 +64,44 @@ def test_a_program_behind_a_wrapper_gets_one_term_and_all_its_time(box, wrapper)
     command = ["bash", box.write(wrapper, "run.sh")]
     job = box.start(None, "--each", "--stop-timeout", "0.5", command=command, n=1)
     box.marked("up0")
-    job.signal(signal.SIGTERM), job.signal(signal.SIGTERM)
+    job.signal(signal.SIGTERM)
     job.finish().expect(143, "signal")
     assert (box.dir / "log0").read_text() == "saved after 1\n" and not box.has("went-on")
+
+
+@pytest.mark.parametrize("names", ["TERM TERM TERM", "INT TERM", "USR1 USR1 HUP", "USR1 USR2 TERM"])
+@pytest.mark.parametrize("form", ["alone", "local", "front"])
+def test_each_signal_to_rankguard_reaches_each_rank_once(box, form, names):
+    source = f"""
+        for name in {names.split()}:
+            signal.signal(getattr(signal, "SIG" + name), lambda *_, name=name: log(name))
+        log("up"), await_file("go")
+        """
+    job, logs = box.start(source, "--each", form=form), ["log0", "log1"][: 1 + (form != "alone")]
+    expected = ["up"]
+    for name in [*names.split(), None]:
+        until(lambda: all(box.read(log).split() == expected for log in logs), f"{expected}")
+        if name:
+            job.signal(getattr(signal, f"SIG{name}")), expected.append(name)
+    time.sleep(1)
+    (box.dir / "go").touch()
+    assert job.finish().record["cause"]["kind"] == "signal"
+    assert all(box.read(log).split() == expected for log in logs)
+
+
+@pytest.mark.parametrize("name", ["TERM", "INT", "QUIT", "USR1"])
+def test_a_signal_that_was_ignored_when_we_started_stays_ignored(box, name):
+    source = (
+        f"assert signal.getsignal(signal.SIG{name}) == signal.SIG_IGN; mark('up'); await_file('go')"
+    )
+    job = box.spawn(
+        ["bash", "-c", f"trap '' {name}; exec rankguard --each python {box.write(source)}"]
+    )
+    box.marked("up")
+    job.signal(getattr(signal, f"SIG{name}"))
+    time.sleep(1)
+    (box.dir / "go").touch()
+    assert not job.finish().expect(0).said
 
 
 def test_a_served_task_behind_a_wrapper_saves_for_longer_than_the_stop_timeout(box):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -240,3 +241,35 @@ def test_terminating_ones_own_worker_does_not_end_the_job(box, daemon, status):
         assert worker.exitcode == {status} and not rankguard.should_stop()
         """
     box.run(source, "--each", form="alone").expect(0)
+
+
+def test_a_pattern_that_takes_for_ever_costs_a_warning(box):
+    source = """
+        print("it was the best of times and it was the worst of times", flush=True)
+        await_file("go")
+        """
+    flags = "--each", "--stall-timeout", "1h", "--progress-pattern", r"^(\w+\s?)+: loss"
+    job = box.start(source, *flags)
+    until(lambda: "--progress-pattern" in job.err, "the warning")
+    (box.dir / "go").touch()
+    job.finish().expect(0)
+
+
+@pytest.mark.parametrize(
+    "observer",
+    ["drivers.rank.survey.surveyor.Surveyor._facts", "drivers.rank.lines.Lines.look"],
+)
+def test_a_fault_in_our_own_watching_costs_one_warning(box, observer):
+    broken = f"""
+        from unittest import mock
+        from rankguard_launcher.entry import main
+        mock.patch("rankguard_launcher.{observer}", side_effect=KeyError("a bug")).start()
+        main()
+        """
+    flags = "--each", "--stall-timeout", "1", "--stall-action", "warn"
+    task = box.write("await_file('go')")
+    job = box.spawn(["python", box.write(broken, "broken.py"), *flags, "python", task])
+    until(lambda: "a bug" in job.err, "the warning")
+    time.sleep(2)
+    (box.dir / "go").touch()
+    assert job.finish().expect(0).err.count("a bug") == 1

@@ -80,9 +80,12 @@ def check_random_job(rng):
     if limit == math.inf:
         return
     end = run_out(job, now)
-    assert (
-        end <= limit + (settings.checkpoint_timeout if job.stop.signum else 0) and terminates <= 1
-    )
+    # Ranks that heed a notice keep their time to save when rankguard in front is killed.
+    notice_ends = job.stop.noticed_at + settings.checkpoint_timeout
+    if job.stop.is_heeded and job.launcher.front_loss:
+        limit = max(limit, notice_ends + settings.stop_timeout + settings.term_grace + 1)
+    assert end <= limit + (settings.checkpoint_timeout if job.stop.signum else 0)
+    assert terminates <= 1
     verdict = job.verdict()
     assert not failed or (verdict.code != 0 and verdict.status != "FINISHED")
     assert (verdict.status == "FINISHED") == (not verdict.causes)

@@ -169,7 +169,8 @@ def test_an_inner_launchers_rank_is_named():
 def test_mpi_abort_with_0_is_a_success():
     job = running(serve=False)
     said = p.Say("rank 2 called MPI_Abort with 0, so the job ends")
-    assert job.step(1, [(2, p.Concluded())]) == to_all(said, p.Terminate(120)) and not kinds(job)
+    assert job.step(1, [(2, p.Concluded())]) == to_all(said, p.Terminate(120, has_succeeded=True))
+    assert not kinds(job)
 
 
 def test_stragglers():
@@ -227,12 +228,12 @@ def test_a_later_hint_is_released_at_once():
         (RAISES, [IN_MPI, IDLE, IN_MPI], 121),
         (RAISES, [IN_MPI, AT_BARRIER, p.Waiting("")], 121),
         (RAISES, [AT_BARRIER] * 3, 121),
-        (WRAPPED, [IN_MPI, AT_BARRIER, IN_MPI], 23),
-        (WRAPPED, [IN_MPI, IN_MPI, IN_MPI], 23),
+        (WRAPPED, [IN_MPI, AT_BARRIER, IN_MPI], 30),
+        (WRAPPED, [IN_MPI, IN_MPI, IN_MPI], 30),
         (WRAPPED, [IN_MPI, AT_BARRIER, IDLE], 121),
         (WRAPPED, [IN_MPI, AT_BARRIER, p.Waiting("")], inf),
         (WRAPPED, [IN_MPI, p.Waiting(""), IN_MPI], 121),
-        (GUESSED, [IN_MPI, AT_BARRIER, IN_MPI], 23),
+        (GUESSED, [IN_MPI, AT_BARRIER, IN_MPI], 30),
         (GUESSED, [IN_MPI, AT_BARRIER, IDLE], inf),
         (GUESSED, [IN_MPI, IN_MPI, IN_MPI], inf),
     ],
@@ -249,11 +250,11 @@ def test_a_hint_ends_the_job_only_with_a_fact(hint, waits, ends_at):
 def test_only_a_rank_that_works_restarts_the_wait():
     job = hinted(WRAPPED)
     job.step(20, [(0, IN_MPI), (1, AT_BARRIER), (2, IN_MPI)]), job.step(21, [(0, AT_BARRIER)])
-    assert job.deadline == 23
+    assert job.deadline == 30
     job.step(22, [(0, p.Waiting("")), (0, IN_MPI)])
-    assert job.deadline == 25
+    assert job.deadline == 32
     job.step(24, [(0, ended(0))])
-    assert job.deadline == 27
+    assert job.deadline == 34
 
 
 @pytest.mark.parametrize(("at", "blamed"), [(3.9, [1, 0]), (4, [0])])
@@ -441,10 +442,27 @@ def test_a_batch_that_failed_well_before_a_death_comes_first():
 # Signals and notices
 
 
-def test_a_signal_begins_a_save_and_only_the_first_counts():
+@pytest.mark.parametrize(
+    ("arrivals", "times"),
+    [
+        ([(1, 0), (1, 1), (1.5, 2), (1.5, HUB)], 1),
+        ([(1, 0), (1, 1), (1, 0), (1, 1)], 2),
+        ([(1, HUB), (1.1, HUB), (1.2, HUB)], 3),
+        ([(1, 0), (10, 1)], 2),
+    ],
+)
+def test_a_signal_is_passed_on_as_often_as_any_one_of_us_got_it(arrivals, times):
+    job = running(serve=False)
+    orders = [order for at, rank in arrivals for _, order in job.step(at, [(rank, TERM)])]
+    assert orders.count(p.Deliver(15)) == times
+
+
+def test_a_signal_begins_a_save_and_the_first_is_the_cause():
     job = running(serve=False)
     said = p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once.")
-    assert job.step(1, [(1, INT), (2, TERM)]) == to_all(said, p.Freeze(), p.Deliver(2))
+    assert job.step(1, [(1, INT), (2, TERM)]) == to_all(
+        said, p.Freeze(), p.Deliver(2), p.Deliver(15)
+    )
     assert (
         job.step(1, from_all(p.Frozen(None, False))) == to_all(p.StopAt(None))
         and job.deadline == 601

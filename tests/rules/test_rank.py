@@ -111,11 +111,20 @@ def test_a_clean_rank_leaves_with_the_hub():
 @pytest.mark.parametrize("last", [here(ended(0)), []])
 def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
     rank = running()
-    assert rank.step(1, hub(p.Deliver(15), p.Deliver(15))) == here(p.Deliver(15))
+    assert rank.step(1, hub(p.Deliver(2), p.Deliver(15))) == here(p.Deliver(2), p.Deliver(15))
     assert rank.step(2, hub(p.HangUp())) == here(p.HangUp(), p.StopAt(None))
-    assert rank.step(3, here(ended(1, gone=False), TERM)) == [] and rank.deadline == 601
+    assert rank.step(3, here(ended(1, gone=False), TERM)) == here(p.Deliver(15))
+    assert rank.deadline == 601
     assert rank.step(4 if last else 601, last) == here(p.Terminate(120))
-    assert end_of(rank) == stages.End(143, p.Cause("signal", 143, "received SIGTERM"))
+    assert end_of(rank) == stages.End(130, p.Cause("signal", 130, "received SIGINT"))
+
+
+@pytest.mark.parametrize(("lost_at", "becomes"), [(2, "SavingAlone"), (602, "ClearingAlone")])
+def test_a_save_after_a_notice_goes_on_without_the_hub(lost_at, becomes):
+    rank = running(peer_timeout=inf)
+    rank.step(1, hub(p.Relay(10)) + here(p.Heeded()))
+    rank.step(lost_at, hub(p.HangUp()))
+    assert stage(rank) == becomes
 
 
 @pytest.mark.parametrize(

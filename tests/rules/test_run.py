@@ -14,6 +14,7 @@ from rankguard_launcher.rules.run.state import Form
 
 FRONT, OWN, INSIDE = Form("login", None, "srun"), Form("m0", 3, "mpiexec"), Form("m0", 3)
 GONE = to_all(p.LauncherExited("srun", 1), s.LauncherGone())
+WELL_GONE = to_all(p.LauncherExited("srun", 0), s.LauncherGone())
 NOTICE, CLEAN = p.Noticed("asked"), from_all(p.Clean([]))
 FAILURE = [(1, ended(7)), *from_all(p.Present())]
 
@@ -42,7 +43,7 @@ def failed(form=FRONT, **settings):
 def test_in_front_the_ranks_are_dismissed_and_swept_before_the_record():
     run = running()
     assert step(run, 1, from_all(ended(0)) + CLEAN)[-1] == (HUB, p.Exit(0))
-    assert acts(run, 2, GONE) == [s.Sweep(True, 0.4)]
+    assert acts(run, 2, WELL_GONE) == [s.Sweep(True, 0.4)]
     assert acts(run, 2, to_all(s.Swept([]))) == [s.Record(run.job.verdict())]
     assert step(run, 3, to_all(s.Recorded())) == []
     assert (run.stage, run.deadline) == (s.Done(0), inf)
@@ -117,7 +118,7 @@ def test_a_ranks_signal_forbids_a_restart_only_until_it_is_dismissed():
 def test_what_a_restart_cannot_help(events, left):
     run = running(max_restarts=1)
     step(run, 1, events + CLEAN)
-    (_, record) = acts(run, 2, GONE + to_all(s.Swept(left)))
+    (_, record) = acts(run, 2, WELL_GONE + to_all(s.Swept(left)))
     assert record.verdict.left == tuple(left)
 
 
@@ -167,11 +168,31 @@ def test_a_launcher_that_lingers_after_a_failure(form, said, grace, patience):
     assert acts(run, 200) == words * said + [s.Sweep(True, 0.4)] and run.job.verdict().code == 7
 
 
+@pytest.mark.parametrize("clean", [CLEAN, []])
+def test_a_launcher_that_fails_after_its_ranks_succeeded_fails_the_job(clean):
+    run = running()
+    step(run, 1, from_all(ended(0)) + clean)
+    step(run, 2, GONE)
+    message = "srun exited with 1, though every rank had succeeded"
+    assert causes(run.job) == [("output-failed", 1, None, message)]
+
+
+@pytest.mark.parametrize("sign", [s.OutputBlocked(), s.LauncherWorks()])
+def test_after_a_success_a_launcher_that_works_or_has_a_slow_reader_is_waited_for(sign):
+    run = running()
+    step(run, 1, from_all(ended(0)) + CLEAN)
+    for now in range(100, 1000, 100):
+        assert acts(run, now, to_all(sign)) == []
+    assert run.stage.until == 900 + 120
+    step(run, 901, to_all(TERM))
+    assert run.stage.until == 906
+
+
 def test_a_launcher_that_lingers_after_a_success_fails_the_job():
     run = running()
     step(run, 1, from_all(ended(0)) + CLEAN)
     assert run.deadline == pytest.approx(125.8) and acts(run, 126) == [s.Sweep(True, 0.4)]
-    message = "srun had not exited by the shutdown deadline, though all ranks had"
+    message = "srun had not exited in time, though all ranks had"
     assert causes(run.job) == [("deadline", 124, None, message)]
     assert "--stop-timeout" in run.job.verdict().causes[0].hint
 
@@ -243,6 +264,24 @@ def silence(run, heard):
 
 
 LOSS = p.Lost("no word from its supervisor for 2 min", silent=True, alone=True)
+
+
+def test_ranks_that_fall_silent_together_are_paused_while_their_kernels_answer():
+    run = running()
+    run.contact.kernels_answer = True
+    for now in range(5, 1000, 5):
+        run.step(now)
+    assert stage(run) == "Attempting" and not run.job.findings.causes
+    run.contact.kernels_answer = False
+    for now in range(1000, 1130, 5):
+        run.step(now)
+    assert run.job.findings.has("node-lost")
+
+
+def test_one_silent_rank_is_lost_though_its_kernel_answers():
+    run = running()
+    run.contact.kernels_answer = True
+    assert silence(run, [inf, 10, inf])[:2] == (135, [(1, LOSS)])
 
 
 def test_a_silent_rank_is_given_up_and_not_heard_again():

@@ -148,7 +148,9 @@ class Promises:
         if attempt.signalled_at < inf:
             bound += attempt.signalled_at + settings.checkpoint_timeout
         else:
-            bound += attempt.failed_at
+            notice_ends = attempt.hub.run.job.stop.noticed_at + settings.checkpoint_timeout
+            is_orphaned = count(f.kill_guard) or count(f.kill_launcher)
+            bound += max(attempt.failed_at, notice_ends if is_orphaned else 0)
         bound += f.BRIEFLY * (count(f.brief_freeze) + count(f.brief_cut))
         bound += 2 * settings.peer_timeout * sum(map(count, f.LONG))
         if count(f.hang):  # a notice lengthens the stall timeout

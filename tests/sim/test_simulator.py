@@ -13,6 +13,7 @@ from rankguard_launcher.rules.table import nothing
 
 ENDINGS = {"finished", "notice", "signal", "task-failed", "rank-died", "batch-failed", "stall"}
 ENDINGS |= {"node-lost", "probe-failed", "deadline", "setup-failed", "hub killed"}
+RARE_ENDINGS = {"output-failed"}
 
 
 @pytest.mark.parametrize(
@@ -21,8 +22,8 @@ ENDINGS |= {"node-lost", "probe-failed", "deadline", "setup-failed", "hub killed
 def test_every_promise_holds(first):
     _, seeds = survey(range(first, first + 2000))
     for ending, seed in seeds.items():
-        assert ending in ENDINGS, story_of(seed)
-    assert seeds.keys() == ENDINGS
+        assert ending in ENDINGS | RARE_ENDINGS, story_of(seed)
+    assert seeds.keys() >= ENDINGS
 
 
 def test_no_host_arrives_across_a_partition():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rankguard_launcher.commands import config
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.settings import LONG_GRACE, Settings
 from rankguard_launcher.model.text import Refusal
 
 MAX_LOCAL_RANKS = 4096
@@ -229,7 +229,8 @@ BY_TASK = {
     Option("shutdown_grace", "TIME", _duration, _NEVER_OFF,
            "For batches to drain, and for the task to react to a failure.",
            "TLLM_MGMN_SHUTDOWN_GRACE_SECONDS"),
-    Option("term_grace", "TIME", _duration, _NEVER_OFF, "From our TERM to our KILL.",
+    Option("term_grace", "TIME", _duration, _NEVER_OFF,
+           f"From our TERM to our KILL: {LONG_GRACE}s, or in a served job",
            "TLLM_LLMAPI_LAUNCH_TERM_GRACE_SECONDS"),
     _timeout("checkpoint_timeout", "To save and exit after TERM, INT or HUP."),
     _timeout("startup_timeout", "For every rank to join."),
@@ -295,6 +296,8 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
         values |= {"stall_timeout": math.inf, "learns_stall": True}
     settings = Settings(**values)
     _choose_kind(settings, ranking)
+    if not settings.serve and "term_grace" not in values:
+        settings.term_grace = LONG_GRACE
     return Reading(settings, sources, warnings + _check_together(settings))
 
 

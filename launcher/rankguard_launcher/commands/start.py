@@ -73,6 +73,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         os.environ.update(mpi.without_ssh())  # for the server's world of one
     run: Callable[[Runtime], Awaitable[int]]
     key = None
+    ranks_have_terminal = bool(place.launcher) and not os.isatty(0)  # if the launcher left us one
     if settings.rdzv_endpoint and (on_each_host or place.size > 1):
         from rankguard_launcher.commands import hosts
 
@@ -88,6 +89,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         if in_front:
             line = launchline.parse(command)
             plan, command = launch.given(settings, line), launch.command_of(line)
+            ranks_have_terminal = not settings.serve and launch.leaves_terminal(line)
         else:
             plan = launch.local(settings, count, command) if count else launch.direct(1)
         run = partial(front.run, launch=plan, settings=settings, command=command)
@@ -95,7 +97,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         from rankguard_launcher.drivers import launched
 
         run = partial(launched.run, place=place, settings=settings, command=command, key=key)
-    runtime = Runtime(_finish_record)
+    runtime = Runtime(_finish_record, ranks_have_terminal)
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)

@@ -16,7 +16,7 @@ from functools import partial
 from typing import NoReturn
 
 from rankguard._wire import net, peer
-from rankguard_launcher.model import text
+from rankguard_launcher.model import codes, text
 from rankguard_launcher.sites import tickets
 from rankguard_launcher.sites.launch import NO_COMPLAINT, Launch
 from rankguard_launcher.sites.placement import Place
@@ -41,12 +41,12 @@ posix._exit(int(posix.read(0, 9) or 1))
 
 
 def starters(
-    launch: Launch, environ: dict[str, str], timeout: float
+    launch: Launch, environ: dict[str, str], timeout: float, may_do_without: bool
 ) -> list[Callable[[], NoReturn]]:
-    """What to run, each in a fork."""
+    """What to run, each in a fork. A job that `may_do_without` MPI outlives a broken mpiexec."""
     size = launch.size or 1
     if launch.argv:
-        return [partial(_Starter(environ, timeout, size).run, launch.argv)]
+        return [partial(_Starter(environ, timeout, size, may_do_without).run, launch.argv)]
     load_supervisor()
     return [partial(supervise, environ, timeout, Place(rank, size)) for rank in range(size)]
 
@@ -69,7 +69,10 @@ def supervise(
 
 
 class _Starter:
-    def __init__(self, environ: dict[str, str], timeout: float, size: int) -> None:
+    def __init__(
+        self, environ: dict[str, str], timeout: float, size: int, may_do_without: bool
+    ) -> None:
+        self._size, self._may_do_without = size, may_do_without
         self._environ, self._timeout, self._to_come = environ, timeout, size
         self._stand_ins: dict[int, socket.socket] = {}  # by the pid of the supervisor's guard
 
@@ -81,7 +84,12 @@ class _Starter:
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         argv = [*argv, sys.executable, "-IS", "-c", _STAND_IN, name]
-        mpiexec = os.posix_spawn(argv[0], argv, self._environ, setsigmask=(), setsigdef=forks.RESET)
+        try:
+            mpiexec = os.posix_spawn(
+                argv[0], argv, self._environ, setsigmask=(), setsigdef=forks.RESET
+            )
+        except OSError as error:
+            self._give_up(f"{argv[0]} cannot be run ({error.strerror})", codes.CANNOT_RUN)
         load_supervisor()  # while mpiexec starts
         poller = select.poll()
         poller.register(listener, select.POLLIN)
@@ -99,8 +107,22 @@ class _Starter:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
                 code = os.waitstatus_to_exitcode(exited[1])
                 if exited[0] == mpiexec:
-                    os._exit(code if code >= 0 else 128 - code)
+                    code = code if code >= 0 else 128 - code
+                    if self._to_come == self._size:
+                        self._give_up(f"{argv[0]} exited with {code}", code)
+                    os._exit(code)
                 _pass_on(self._stand_ins.pop(exited[0]), code)
+
+    def _give_up(self, why: str, code: int) -> NoReturn:
+        """On an mpiexec that has started no rank."""
+        if not self._may_do_without:
+            os.write(2, text.prefixed(why))
+            os._exit(code)
+        os.write(2, text.prefixed(f"{why}, so the ranks start without it, and cannot use MPI"))
+        environ = {n: v for n, v in self._environ.items() if n not in NO_COMPLAINT}
+        for rank in range(self._size):
+            forks.start(partial(supervise, environ, self._timeout, Place(rank, self._size)))
+        os._exit(max(os.waitstatus_to_exitcode(os.wait()[1]) & 0xFF for _ in range(self._size)))
 
     def _relieve(self, line: socket.socket) -> None:
         if not peer.is_us(line):

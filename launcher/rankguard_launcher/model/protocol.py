@@ -193,11 +193,13 @@ class Signalled(Event):
     signum: int
     again: bool = False  # a second Ctrl-C, or `rankguard stop --kill`
     why: str = ""  # if it is the hub's own
+    by_slurm: bool = False  # which may be sending it to the programs too
 
 
 class Noticed(Event):
     reason: str
     signum: int | None = None
+    by_slurm: bool = False
 
 
 class Frozen(Event):
@@ -260,12 +262,17 @@ class Lost(Event):
 class Finishing(Event):
     """The rank has work on its way out, and may need until the shutdown deadline."""
 
+    needs: float = 0  # seconds from now, even if that is past the deadline
+    is_unfinished: bool = False  # the job's own work goes on, so a signal would cut it short
+
 
 class Clean(Event):
     left: list[str]  # processes that KILL could not end
     output_lost: bool = False
     in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
     ports: tuple[int, ...] = ()  # rank 0's `free_port` and `next_port`, if an attempt follows
+    ended: tuple[str, ...] = ()  # processes that the command had left running, and that we ended
+    cut: tuple[str, ...] = ()  # processes that we ended in the middle of their work
 
 
 class Snapshot(Event):
@@ -279,6 +286,10 @@ class Snapshot(Event):
 class LauncherExited(Message):
     name: str
     code: int
+
+
+class AllPaused(Message):
+    """No supervisor answers, but every host's kernel does: the job is stopped as a whole."""
 
 
 class Diagnosed(Message):
@@ -343,6 +354,7 @@ class Proceed(Order):
 
 class Deliver(Order):
     signum: int
+    by_slurm: bool = False  # so deliver it only if Slurm does not
 
 
 class RollCall(Order):
@@ -392,6 +404,7 @@ class Relay(Order):
 
     signum: int
     is_notice: bool = True
+    by_slurm: bool = False
 
 
 class Survey(Order):
@@ -410,6 +423,11 @@ class Terminate(Order):
     patience: float = 0  # for work on its way out
     finalized: bool = False  # the MPI world has ended in order, so all ranks are on their way out
     stalled: bool = False  # perhaps on its output, for whose reader we then do not wait again
+    has_succeeded: bool = False  # and is not served, so it is waited for as its launcher would
+
+
+class Hasten(Message):
+    """Another attempt may start elsewhere, so the rank must be gone within the parting grace."""
 
 
 class Kill(Order):
@@ -438,7 +456,7 @@ class To(Message):
 
 
 # Between the first host and the others, where there is one command on each.
-# Also Beat, Paused and Deliver.
+# Also Beat, Paused, Freeze and VerdictSoFar.
 
 
 class Arrived(Message):

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 OFF = math.inf
+SHORT_GRACE, LONG_GRACE = 5, 30  # from TERM to KILL: in a served job, and as torchrun has it
 _LONGEST_BEAT = 5
 
 
@@ -27,7 +28,7 @@ class Settings:
     torchrun: dict[str, Any] | None = None  # what rankguard-torchrun's ranks get beside ours
     stop_timeout: float = 120
     shutdown_grace: float = 60
-    term_grace: float = 5
+    term_grace: float = SHORT_GRACE
     checkpoint_timeout: float = 600
     startup_timeout: float = 300
     peer_timeout: float = 120
@@ -105,6 +106,11 @@ class Settings:
         return min(self.peer_timeout / 8, _LONGEST_BEAT) if self.peer_timeout < OFF else OFF
 
     @property
+    def parting_grace(self) -> float:
+        """From TERM to KILL on a host that is cut off, which a restart must wait for."""
+        return min(self.term_grace, SHORT_GRACE) if self.may_restart else self.term_grace
+
+    @property
     def parting_time(self) -> float:
         """From when one host has given up on the others, until all have ended their own ranks."""
-        return 4 * min(self.beat_interval, _LONGEST_BEAT) + self.term_grace + 1
+        return 4 * min(self.beat_interval, _LONGEST_BEAT) + self.parting_grace + 1

@@ -1,7 +1,7 @@
 """Words for people: numbers, ranges, and other people's text made safe for a terminal."""
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rankguard_launcher.model import codes
 
@@ -51,6 +51,11 @@ def ranges(numbers: Iterable[int], most: int = 8) -> str:
     text = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:most])
     rest = sum(b - a + 1 for a, b in runs[most:])
     return f"{text} and {rest} more" if rest else text
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    more = f", and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def count(number: int, noun: str) -> str:

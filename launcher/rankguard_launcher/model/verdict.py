@@ -6,7 +6,7 @@ from rankguard_launcher.model.protocol import Cause
 TASK_FAILED, BATCH_FAILED, RANK_DIED = "task-failed", "batch-failed", "rank-died"
 STOP_FAILED, NODE_LOST, PROBE_FAILED = "stop-failed", "node-lost", "probe-failed"
 STALL, DEADLINE, SETUP_FAILED = "stall", "deadline", "setup-failed"
-SIGNAL, NOTICE = "signal", "notice"
+SIGNAL, NOTICE, OUTPUT_FAILED = "signal", "notice", "output-failed"
 
 MAX_CAUSES = 100
 _PRIORITY = {PROBE_FAILED: 0, STALL: 1, STOP_FAILED: 2}
@@ -20,6 +20,7 @@ class Verdict(Data):
     fates: Fates = ()
     left: tuple[str, ...] = ()
     in_doubt: tuple[str, ...] = ()  # files that were not removed
+    ended: tuple[str, ...] = ()  # processes that a command had left running, and that we ended
 
     @property
     def status(self) -> str:
@@ -37,6 +38,7 @@ class Findings:
         self.own_status = 0  # the task's, or that of the rank that stands in for it
         self.left: list[str] = []  # processes that KILL did not end
         self.in_doubt: dict[str | None, tuple[str, ...]] = {}  # files that stay, by host
+        self.ended: list[str] = []
         self._settled = 0
 
     def add(self, cause: Cause) -> None:
@@ -65,7 +67,8 @@ class Findings:
         causes = tuple(self.causes or filter(None, [early]))
         code = self.own_status or (causes[0].code if causes else 0)
         files = [f"{path} on {host}" for host, paths in self.in_doubt.items() for path in paths]
-        return Verdict(code, causes, self.omitted, fates, tuple(self.left), tuple(files))
+        lists = tuple(self.left), tuple(files), tuple(self.ended)
+        return Verdict(code, causes, self.omitted, fates, *lists)
 
 
 def of_lost_hub(cause: Cause, code: int = 0) -> Verdict:

@@ -39,6 +39,8 @@ def summary(verdict: v.Verdict, record: str | None = None) -> str:
                 lines.append(hint)
     if verdict.in_doubt and verdict.causes:
         lines.append(f"not removed, as it may not be this job's: {', '.join(verdict.in_doubt[:4])}")
+    if verdict.ended:
+        lines.append(f"ended what the job had left running: {text.some(verdict.ended)}")
     if verdict.left:
         lines.append(f"left running, as KILL did not end it: {', '.join(verdict.left[:4])}")
     if record and verdict.status == "FAILED":

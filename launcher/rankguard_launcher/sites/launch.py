@@ -114,6 +114,12 @@ def _is_hydra(line: launchline.Line) -> bool:
     return bool(path and mpi.vendor_of(path) == mpi.MPICH)
 
 
+def leaves_terminal(line: launchline.Line) -> bool:
+    """Whether its ranks can open /dev/tty. Other launchers start theirs in new sessions."""
+    path = not launchline.is_srun(line.launcher) and programs.find(_program(line))
+    return bool(path and mpi.vendor_of(path) == mpi.OPEN_MPI)
+
+
 def _admitting_ticket(option: launchline.Option) -> list[str]:
     """Hydra takes one such option at most, and only the ticket's name may be on a command line."""
     if option.name in ("envnone", "genvnone"):

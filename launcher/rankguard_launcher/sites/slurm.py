@@ -13,7 +13,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from rankguard_launcher.system import short_command
+from rankguard_launcher.system import procfs, short_command
 from rankguard_launcher.system.runtime import Runtime
 
 NAME = "Slurm"
@@ -29,6 +29,11 @@ class _Line(NamedTuple):
     reason: str
     preempted_at: str
     time_left: str
+
+
+def kills_leftovers() -> bool:
+    """With proctrack/cgroup, Slurm kills all that is in a step as soon as its tasks have exited."""
+    return bool(re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(os.getpid(), "cgroup")))
 
 
 def job_id() -> str | None:

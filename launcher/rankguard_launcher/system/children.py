@@ -10,6 +10,8 @@ from typing import NoReturn
 from rankguard_launcher.system import forks, procfs
 from rankguard_launcher.system.procfs import Process
 
+CLOSED = -1
+
 
 class Children:
     def __init__(self) -> None:
@@ -32,14 +34,17 @@ class Children:
         blocked: Iterable[int] = (),
         tripwire: bool = False,
     ) -> int:
-        """Start a process in a new group, with each `fds[n]` as its descriptor n.
+        """Start a process in a new group, with each `fds[n]` as its descriptor n, or CLOSED.
 
         `on_exit` gets its exit status, or minus the signal that killed it. With a tripwire, the
         kernel kills the group if we die, even if our guard dies with us: we hold both ends of a
         pipe, the group owns them, and the end that closes first sends the other's signal, SIGKILL.
         """
         try:
-            moves = [(os.POSIX_SPAWN_DUP2, ours, theirs) for theirs, ours in fds.items()]
+            moves = [
+                (os.POSIX_SPAWN_CLOSE, n) if ours == CLOSED else (os.POSIX_SPAWN_DUP2, ours, n)
+                for n, ours in fds.items()
+            ]
             resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limit)
             pid = os.posix_spawnp(
                 argv[0],

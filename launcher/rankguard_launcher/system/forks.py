@@ -15,7 +15,10 @@ from typing import NoReturn
 from rankguard_launcher.model import codes
 from rankguard_launcher.system import procfs
 
-RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP, signal.SIGHUP}  # at exec
+# What was ignored when we started stays so. Python itself ignores PIPE and XFSZ, and we need CHLD.
+IGNORED = {n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
+IGNORED -= {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD}
+RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP} - IGNORED  # at exec
 
 
 def start(main: Callable[[], NoReturn], keep: Collection[int] = (), streams: bool = True) -> int:

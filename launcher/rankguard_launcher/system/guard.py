@@ -1,7 +1,7 @@
 """Every rankguard is two processes, so that a SIGKILL of either still leaves nothing.
 
 The guard is the one that was started. It passes its signals down a pipe and exits with the code of
-the worker, which is in a session of its own and does everything else. Both are subreapers. If the
+the worker, which is out of its process group and does everything else. Both are subreapers. If the
 guard dies the worker sees the pipe close; if the worker dies its processes fall to the guard.
 """
 
@@ -10,6 +10,7 @@ import ctypes
 import json
 import os
 import signal
+import termios
 import time
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -17,7 +18,7 @@ from typing import Any, NoReturn
 from rankguard._wire import memfd
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.system import forks, procfs, shm
+from rankguard_launcher.system import forks, procfs, pump, shm
 
 _SIGSTKFLT = 16
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -37,8 +38,9 @@ AfterKill = Callable[[dict[str, Any], int], int]  # the notes and the signal, to
 class Guard:
     """The worker's view of its guard."""
 
-    def __init__(self, signals: int, file: int) -> None:
+    def __init__(self, signals: int, file: int, closed_streams: list[int]) -> None:
         self.signals = signals
+        self.closed_streams = closed_streams  # when we started. They are /dev/null now
         self._file = file
         self._notes: dict[str, Any] = {}
 
@@ -67,14 +69,15 @@ def _read(file: int) -> Any:
     return json.loads(os.pread(file, 1 << 20, 0).partition(b"\n")[0] or b"{}")
 
 
-def watched_signals() -> list[int]:
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signum for signum in WATCHED if not (signum == signal.SIGHUP and under_nohup)]
+def split(after_kill: AfterKill, ranks_have_terminal: bool) -> Guard:
+    """Fork, and return in the worker. The watched signals must be blocked already.
 
-
-def split(after_kill: AfterKill) -> Guard:
-    """Fork, and return in the worker. The watched signals must be blocked already."""
-    _settle_streams()
+    With `ranks_have_terminal`, the worker stays in our session, where /dev/tty can be opened. It
+    is in the background there, so the guard reads the terminal for it.
+    """
+    closed = _settle_streams()
+    stays = ranks_have_terminal and _can_write_from_background()
+    typed = os.pipe() if stays and os.isatty(0) else None
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be thrown away
     bystanders = procfs.own_children()  # of a shell that has exec'd us
     reading, writing = os.pipe()
@@ -88,34 +91,51 @@ def split(after_kill: AfterKill) -> Guard:
         ) from None
     if worker:
         os.close(reading)
+        if typed:
+            os.close(typed[0])
+            pump.start(os.dup(0), typed[1])
         status, notes = _await_worker(worker, writing), _read(file)
         os._exit(_finish(status, notes, bystanders, after_kill))
     os.close(writing)
-    os.setsid()
+    if typed:
+        os.dup2(typed[0], 0)
+        for end in typed:
+            os.close(end)
+    os.setpgid(0, 0) if stays else os.setsid()
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    return Guard(reading, file)
+    return Guard(reading, file, closed)
 
 
-def _settle_streams() -> None:
+def _can_write_from_background() -> bool:
+    """False if we have no terminal."""
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return not termios.tcgetattr(terminal)[3] & termios.TOSTOP
+    return False
+
+
+def _settle_streams() -> list[int]:
     """Children are outside the terminal's session, so reading it cannot stop them.
 
     Nothing would keep a background job from taking the shell's input either, so it gets none.
+    Returns the standard streams that were closed.
     """
-    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:  # a standard stream was closed
+    closed = []
+    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(null, True)
+        closed.append(null)
     with contextlib.suppress(OSError):
         if os.tcgetpgrp(0) != os.getpgrp():
             os.dup2(null, 0)
     os.close(null)
+    return closed
 
 
 def _await_worker(worker: int, pipe: int) -> int:
-    watched = watched_signals()
-    signal.pthread_sigmask(signal.SIG_SETMASK, watched)
+    signal.pthread_sigmask(signal.SIG_SETMASK, WATCHED)  # one that is blocked waits, if ignored too
     os.set_blocking(pipe, False)
     os.close(0)  # whoever writes to it must not wait for us
     while True:
-        info = signal.sigwaitinfo(watched)
+        info = signal.sigwaitinfo(WATCHED)
         signum = info.si_signo
         if signum == signal.SIGCHLD:
             if (status := _reap().get(worker)) is not None:
@@ -124,7 +144,8 @@ def _await_worker(worker: int, pipe: int) -> int:
         from_slurm = procfs.read(info.si_pid, "comm").startswith("slurmstepd")
         with contextlib.suppress(OSError):
             os.write(pipe, bytes([signum | FROM_SLURM * from_slurm]))
-        if signum == signal.SIGTSTP and signal.SIGCONT not in signal.sigpending():
+        stops = signum == signal.SIGTSTP and signum not in forks.IGNORED
+        if stops and signal.SIGCONT not in signal.sigpending():
             os.kill(os.getpid(), signal.SIGSTOP)
 
 

@@ -72,7 +72,7 @@ class Labelled(Outlet):
 
     def _end_line(self) -> None:
         if self._held or self._last != b"\n":
-            self._put(b"\n")
+            self._try(b"\n")
 
     def _put(self, data: bytes) -> None:
         lines, newline, rest = data.rpartition(b"\n")
@@ -92,11 +92,11 @@ class Labelled(Outlet):
         was_ended = before != b"\n" and text.startswith(b"\n")  # if another has spoken since
         fresh = text[1:] if was_ended else label + text
         if not self._floor:
-            self.is_closed = not write_lines(self.fd, fresh + b"\n" * (self._last != b"\n"))
+            write_lines(self.fd, fresh + b"\n" * (self._last != b"\n"))
             return
         with self._floor.taken(self._speaker, stays=self._last != b"\n") as speaker:
             if speaker == self._speaker:
                 text = label * (before == b"\r" and data[:1] not in b"\r\n") + text
             else:
                 text = b"\n" + fresh if speaker else fresh
-            self.is_closed = not write_fully(self.fd, text)
+            write_fully(self.fd, text)

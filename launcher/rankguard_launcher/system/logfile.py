@@ -70,6 +70,7 @@ class LogFile(Outlet):
         if not self._has_failed:
             self._has_failed = True
             self._loop.from_thread(lambda: self._complain(error.strerror or str(error)))
+            self._loop.from_thread(lambda: self.on_error(error))
 
     def _complain(self, why: str) -> None:
         self._warn(f"cannot write {self._path} ({why}); the job goes on")

@@ -24,6 +24,13 @@ _LONGEST_SLEEP = 0.5
 _SLACK = 0.25
 
 
+def describe(error: Exception) -> str:
+    import traceback
+
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return f"at {os.path.basename(where.filename)}:{where.lineno}: {error!r}"
+
+
 class Timer:
     def __init__(self, callback: Callback | None = None) -> None:
         self.callback = callback
@@ -64,6 +71,8 @@ class Loop:
     def __init__(self) -> None:
         self.now = 0.0
         self.paused = False
+        self.on_trouble: Callable[[str], object] = lambda _: None
+        self._has_had_trouble = False
         self._real = time.monotonic()
         self._poller = select.epoll()
         self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
@@ -110,6 +119,17 @@ class Loop:
         finally:
             before, self._real = self._real, time.monotonic()
             self.now += self._real - before
+
+    @contextlib.contextmanager
+    def only_watching(self) -> Iterator[None]:
+        """An error in code that only observes the job costs one warning. Any thread may use it."""
+        try:
+            yield
+        except Exception as error:
+            if not self._has_had_trouble:
+                self._has_had_trouble = True
+                warning = f"a fault of rankguard's in watching the job, {describe(error)}"
+                self.from_thread(lambda: self.on_trouble(f"{warning}. The job goes on."))
 
     def until(self, done: Callback, timeout: float = math.inf) -> _Wait:
         """To be awaited. It gives False if the time ran out."""

@@ -52,6 +52,19 @@ class Process(NamedTuple):
         """The number of those calls."""
         return self._io("syscw:")
 
+    def moved(self) -> int:
+        """The bytes that it has read or written."""
+        return self._io("rchar:") + self.written()
+
+    def files(self) -> dict[int, str]:
+        """What each of its descriptors is, such as a path or `pipe:[4711]`."""
+        return {int(fd): link(self.pid, f"fd/{fd}") for fd in entries(self.pid, "fd")}
+
+    def is_shell(self) -> bool:
+        # A script started by its own path bears its own name.
+        program = read(self.pid, "cmdline").partition("\0")[0].rpartition("/")[2]
+        return self.name in SHELLS or program in SHELLS
+
     def starved(self) -> float:
         """The seconds that its main thread has been ready to run, with no processor."""
         return sum(map(int, read(self.pid, "schedstat").split()[1:2])) / 1e9

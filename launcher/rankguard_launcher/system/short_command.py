@@ -59,7 +59,7 @@ def start(
     finally:
         os.close(tap.writing)
     timer = runtime.loop.later(timeout, expire)
-    return kill
+    return lambda: None if answered else kill()
 
 
 async def run(

@@ -46,7 +46,8 @@ class Worker:
     def _run(self) -> None:
         try:
             while self._chores:
-                self._chores.popleft()()
+                with self._loop.only_watching():
+                    self._chores.popleft()()
         finally:
             self._loop.from_thread(self._thread_finished)
 

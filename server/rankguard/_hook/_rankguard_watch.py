@@ -44,6 +44,8 @@ def install(load: "Callable[[str], Any]") -> None:
         after("atexit", lambda _: _thread.get_ident() == main and __import__("threading"))
     if role != "server":
         after("mpi4py.MPI", _report_world)
+    if role == "each" and _size != "1":
+        after("mpi4py.MPI", lambda _: _answer_between_calls())
     if role == "each":
         after("rankguard", lambda _: report(["imported", 1], hold=False))
     for library, name in _ADAPTERS:
@@ -122,6 +124,22 @@ def _report_world(mpi: "Any") -> None:
         must_fit = role == "each" and "torch.distributed" not in sys.modules  # a world of its own
         size = mpi.COMM_WORLD.size if must_fit else int(_size)
         report(["world", size, mpi.get_vendor()[0]], hold=True)
+
+
+def _answer_between_calls() -> None:
+    """Once a peer has failed, the supervisor asks by SIGURG whether we ever come back from MPI."""
+    import _signal  # type: ignore[import-not-found]
+
+    def answer(*_: object) -> None:
+        try:  # noqa: SIM105
+            report(["returned", 1], hold=False)
+        except Exception:
+            pass
+
+    if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
+        _signal.signal(_signal.SIGURG, answer)
+        _signal.siginterrupt(_signal.SIGURG, False)
+        report(["answers", 1], hold=False)
 
 
 def _report_exit(status: int, error: "BaseException | None") -> None:

@@ -26,6 +26,7 @@ from rankguard_launcher.system.runtime import Runtime
 
 _LAUNCHER = "a host's supervisors"
 _PARTING_WAIT = 2.0
+_FOR_HOSTS = (p.Paused, p.Freeze, p.VerdictSoFar)  # as well as for their supervisors
 
 
 class Chair(Hub):
@@ -124,7 +125,7 @@ class Chair(Hub):
 
     def _send(self, rank: int, order: p.Message) -> None:
         super()._send(rank, order)
-        for caller in self._callers if isinstance(order, p.Paused | p.Deliver) else ():
+        for caller in self._callers if isinstance(order, _FOR_HOSTS) else ():
             self._tell(caller, order)
 
     def _accept(self, sock: socket.socket) -> None:

@@ -99,7 +99,7 @@ class Member:
                 self._crew.start(order, self._secret, self._crew_is_gone)
                 while self._notices:
                     self._crew.signal(self._notices.pop(), 1)
-            case p.Deliver():
+            case p.Freeze() | p.VerdictSoFar():
                 self._spare_the_save()
             case p.Sweep(is_whole, grace):
                 self._sweep(is_whole, grace)
@@ -114,19 +114,27 @@ class Member:
             case p.Signalled(signum):
                 self.signum, self._loop.paused = self.signum or signum, False
                 self._spare_the_save()
-                crew.signal(signum)
+                self._forward(signum, event.by_slurm)
                 crew.signal(signal.SIGCONT)
                 self._goes_at = self._goes_at if crew.pids else self._loop.now
             case p.Noticed(signum=int(signum)):
-                crew.signal(signum, 1) if crew.pids else self._notices.append(signum)
+                self._forward(signum, event.by_slurm, 1) if crew.pids else self._notices.append(
+                    signum
+                )
             case p.Relay(signum):
-                crew.signal(signum)
+                self._forward(signum, event.by_slurm)
             case p.Paused(paused):
                 crew.signal(signal.SIGTSTP if paused else signal.SIGCONT, 1)
             case p.Lost():  # whoever killed our guard meant to kill all of this host's part
                 self.is_orphaned, self._loop.paused = True, False
                 crew.signal(signal.SIGKILL)
                 self._link.close()
+
+    def _forward(self, signum: int, by_slurm: bool, most: int | None = None) -> None:
+        def forward() -> None:
+            self._crew.signal(signum, most)
+
+        self._runtime.signals.unless_slurm_delivers(signum, forward) if by_slurm else forward()
 
     def _spare_the_save(self) -> None:
         """If this process is killed, its guard gives the ranks their time."""

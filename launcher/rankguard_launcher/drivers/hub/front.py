@@ -2,6 +2,7 @@
 
 import select
 from collections.abc import Callable
+from math import inf
 
 from rankguard._wire import net
 from rankguard_launcher.drivers.hub.hub import Hub
@@ -16,6 +17,9 @@ from rankguard_launcher.sites import launchline, tickets
 from rankguard_launcher.sites.launch import Launch, given, on_hosts
 from rankguard_launcher.system import ending
 from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.work import Work
+
+_SAY_AFTER = 30.0
 
 
 async def run(runtime: Runtime, launch: Launch, settings: Settings, command: list[str]) -> int:
@@ -44,7 +48,8 @@ class Front(Hub):
         # Where we can, we go round the launcher: Hydra gives up on input that is read slowly, and
         # dies of a closed output, which Open MPI 5 never passes on.
         links.shares_output = launch.size is not None
-        links.carries_input |= not _places_input(launch.argv)
+        is_as_bare = self.settings.is_passive and launch.size is None
+        links.carries_input |= not (is_as_bare or _places_input(launch.argv))
         environ = launch.environ | dict.fromkeys(tickets.VARIABLES, links.ticket)
         try:
             self._start(environ)
@@ -64,11 +69,28 @@ class Front(Hub):
         ending.sweep(self.runtime, is_whole, grace, lambda left: self.post(stages.Swept(left)))
 
     def dismissed(self) -> None:
-        """Say whether the launcher is held up by a slow reader."""
-        if isinstance(self.run.stage, stages.Dismissing):
+        self.loop.start(self._watch_launcher())
+
+    async def _watch_launcher(self) -> None:
+        """It may be held up by a slow reader, or by processes that the ranks have spawned."""
+
+        def is_over() -> bool:
+            return not isinstance(self.run.stage, stages.Dismissing)
+
+        work, say_at = Work(), self.loop.now + _SAY_AFTER
+        while not is_over():
             if len(select.select((), (1, 2), (), 0)[1]) < 2:
                 self.post(stages.OutputBlocked())
-            self.loop.later(LAUNCHER_WAIT, self.dismissed)
+                say_at = self.loop.now + _SAY_AFTER
+            if await self.loop.until(is_over, LAUNCHER_WAIT):
+                return
+            if work.is_new(self.runtime.children.everything(), self.loop.now):
+                self.post(stages.LauncherWorks())
+            if self.loop.now > say_at and not self.run.job.findings.causes:
+                self.runtime.say(
+                    f"the ranks have finished; waiting for {self._launch.name} to exit"
+                )
+                say_at = inf
 
     def _relaunch(self, line: launchline.Line) -> Launch:
         from rankguard_launcher.sites import hostpool
@@ -87,7 +109,8 @@ class Front(Hub):
             return
         from rankguard_launcher.drivers import local
 
-        for main in local.starters(launch, environ, self.settings.startup_timeout):
+        settings = self.settings
+        for main in local.starters(launch, environ, settings.startup_timeout, not settings.serve):
             children.fork(main, self._exited)
             self._running += 1
 

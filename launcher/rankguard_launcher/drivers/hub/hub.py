@@ -104,8 +104,11 @@ class Hub:
             e for e in self._events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)
         ]
         self._events = []
+        if self._job and self.run.contact.beat_at <= self.loop.now:
+            self.run.contact.kernels_answer = self.links.are_acknowledged()
         events, orders = self.run.step(self.loop.now, events)
-        self._trace.add(self.loop.now, events, orders)
+        with self.loop.only_watching():
+            self._trace.add(self.loop.now, events, orders)
         for rank, order in orders:
             if rank == HERE or isinstance(order, (p.Say, p.Diagnose)):
                 self._do(order)
@@ -146,16 +149,16 @@ class Hub:
                     self._master_addr = order.master_addr or self._address_of_rank_0(order.hosts)
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
-            case p.Deliver(signal.SIGTERM):
-                self._inquiries.keep_stacks(p.PARTING)  # supervisors answer that first
+            case p.Deliver(signal.SIGTERM) if not self.run.job.is_ending:
+                self._inquiries.keep_parting_stacks()  # supervisors answer that first
             case p.Paused(paused):
                 self.loop.paused = paused
             case p.Exit():
                 self.loop.soon(self.dismissed)
             case p.VerdictSoFar():
                 self.runtime.guard.note(so_far=order.values())
-                if self.run.form.in_front and self.run.job.stop.signum:
-                    self.runtime.guard.note(patience=self.settings.checkpoint_timeout)
+        if self.run.form.in_front and isinstance(order, p.Freeze | p.VerdictSoFar):
+            self.runtime.guard.note(patience=self.settings.checkpoint_timeout)  # ranks may save
         self.links.send(rank, order)
 
     def _do(self, order: p.Message) -> None:

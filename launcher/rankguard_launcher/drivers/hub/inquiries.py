@@ -30,7 +30,7 @@ class Inquiries:
         self._surveys = Surveys(loop, self._ask_all)
         self.hear = self._surveys.hear
         self._slow: list[dict[str, Any]] = []
-        self._is_pacing = False
+        self._is_pacing = self._has_parted = False
 
     def view(self, query: p.Query, done: Callable[[dict[str, Any]], object]) -> None:
         purpose = p.NATIVE if query.native else p.STACKS if query.stacks else p.STATUS
@@ -39,8 +39,11 @@ class Inquiries:
         else:
             self._survey(purpose, lambda facts: done(self._view(facts)))
 
-    def keep_stacks(self, purpose: str) -> None:
-        self._survey(purpose, partial(self._keep, purpose))
+    def keep_parting_stacks(self) -> None:
+        """At the first TERM. A later one finds the ranks saving."""
+        if not self._has_parted:
+            self._has_parted = True
+            self._survey(p.PARTING, partial(self._keep, p.PARTING))
 
     def diagnose(self, purpose: str, done: Callable[[p.Diagnosed], object]) -> None:
         def conclude(facts: Facts) -> None:

@@ -53,6 +53,15 @@ class Links:
     def flushed(self) -> bool:
         return all(link.flushed for link in self._ranks)
 
+    def are_acknowledged(self) -> bool:
+        """A stopped process's kernel still takes what we send. A host that is cut off does not."""
+        for link in self._ranks:
+            if link.socket.family != socket.AF_UNIX:
+                info = link.socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 4)
+                if info[2] or info[3] > 1:  # unanswered retransmissions, and window probes
+                    return False
+        return True
+
     def accept(self, sock: socket.socket) -> None:
         """Take a connection that has proved itself."""
         link = Link(self._loop, sock)

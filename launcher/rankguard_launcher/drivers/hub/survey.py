@@ -38,7 +38,8 @@ class Surveys:
 
     def _close(self, number: int) -> None:
         if survey := self._open.pop(number, None):
-            survey[2](survey[1])
+            with self._loop.only_watching():
+                survey[2](survey[1])
 
 
 def stacks_text(facts: Facts, every_rank: bool = False) -> str:

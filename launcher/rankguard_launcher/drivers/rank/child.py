@@ -14,8 +14,8 @@ from rankguard_launcher.model.symptoms import is_echo, is_timeout
 from rankguard_launcher.system import guard, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.signals import SAME_SIGNAL_WAIT
 
-SAME_SIGNAL_WAIT = 0.2
 # The end of torchrun's own traceback.
 _ROOT_CAUSE = r"(?s)Root Cause \(first.*?rank +: (\d+) .*?exitcode +: (-?\d+) \(pid: (\d+)\)"
 _WORDS_KEPT = 64
@@ -115,9 +115,10 @@ class Child:
             from rankguard_launcher.drivers.rank import crash
 
             output = self.last_lines(1000)
-            if stack := crash.explain(output):
-                before = output.rpartition("Fatal Python error")[0]
-                return end.replace(detail=stack, echo=is_echo(end.code, before))
+            with self._runtime.loop.only_watching():
+                if stack := crash.explain(output):
+                    before = output.rpartition("Fatal Python error")[0]
+                    return end.replace(detail=stack, echo=is_echo(end.code, before))
         if self.output and (self.output.is_native or end.code - 128 in _CRASHES):
             return end.replace(detail=self.output.last_lines_of_both())
         return end
@@ -149,8 +150,8 @@ class Child:
         """A signal is to end the job. Returns those to which it must be passed on."""
         self._signum = signum
         recipients = Recipients(self._roots(), signum)
-        self._entrusted = recipients.entrusted
-        self._signalled = recipients.handlers + [program for _, program in self._entrusted]
+        self._entrusted = self._entrusted or recipients.entrusted
+        self._signalled += recipients.handlers + [program for _, program in self._entrusted]
         return recipients.of_ending()
 
     def handlers(self, signum: int) -> list[Process]:

@@ -9,6 +9,7 @@ from typing import Any
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.loop import Loop
 
 COUNT, PACE, ALL = "c", "p", "a"
 _LARGEST_ANSWER = 1 << 28
@@ -44,12 +45,12 @@ class Member:
 
 
 class Collectives:
-    def __init__(self, send: Callable[[p.Message], object]) -> None:
+    def __init__(self, loop: Loop, send: Callable[[p.Message], object]) -> None:
         self.members: list[Member] = []  # those that run; or, if none does, the last to leave
         self.total = 0
         self.trouble = ""
         self.on_count: Callable[[], object] = lambda: None
-        self._send, self._is_grouped = send, False
+        self._loop, self._send, self._is_grouped = loop, send, False
 
     def attach(self, link: Link, pid: int) -> None:
         member = Member(link, pid)
@@ -63,6 +64,13 @@ class Collectives:
             member.ask(COUNT)
 
     def _hear(self, member: Member, answer: dict[str, Any]) -> None:
+        self.trouble = "its answer could not be read"
+        with self._loop.only_watching():
+            self._read(member, answer)
+        self._report()
+        self.on_count()
+
+    def _read(self, member: Member, answer: dict[str, Any]) -> None:
         question = answer.get("to", "")
         member.unanswered.discard(question)
         self.trouble = answer.get("trouble", "")[:200]
@@ -74,8 +82,6 @@ class Collectives:
             member.has_left, member.took = not question, answer.get("took", member.took)
             if "dumps" in answer:
                 member.dumps[question], member.peer = answer["dumps"], answer.get("peer")
-        self._report()
-        self.on_count()
 
     def _report(self) -> None:
         is_read = any(member.counts and not member.link.closed for member in self.members)

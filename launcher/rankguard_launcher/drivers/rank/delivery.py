@@ -7,13 +7,7 @@ saves: its data loaders, and a `tee` that takes its output.
 import signal
 
 from rankguard_launcher.system import procfs
-from rankguard_launcher.system.procfs import SHELLS, Process
-
-
-def _is_shell(process: Process) -> bool:
-    # A script started by its own path bears its own name.
-    program = procfs.read(process.pid, "cmdline").partition("\0")[0].rpartition("/")[2]
-    return process.name in SHELLS or program in SHELLS
+from rankguard_launcher.system.procfs import Process
 
 
 class Recipients:
@@ -35,7 +29,7 @@ class Recipients:
     def _search(self, process: Process, trap: Process | None) -> bool:
         """True if this process or one below it handles the signal."""
         handles = process.has("SigCgt", self._signum)
-        if handles and not _is_shell(process):
+        if handles and not process.is_shell():
             self._programs += 1
             # A script runs its trap at once only while it waits for a background job, and those
             # are the children that ignore QUIT. Such a trap is there to pass the signal on.

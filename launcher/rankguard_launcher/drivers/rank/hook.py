@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from rankguard_launcher.drivers.rank.child import Child, LastWords
@@ -34,6 +35,7 @@ class HookReports:
         self._settings, self._children = settings, children
         self._world, self._send = world, send
         self._leaving: dict[procfs.Process, float] = {}  # and since when
+        self._written: dict[procfs.Process, int] = {}  # by each of those, at that time
         self._held: list[tuple[Link, str]] = []  # each with its answer
         self._latest: procfs.Process | None = None  # whose failure the hub last heard of
         self._is_hooked = False
@@ -50,11 +52,21 @@ class HookReports:
         self._holds = False
         self.release()
 
-    def leaving(self) -> list[int]:
+    def leaving(self, however_long: bool = False) -> list[int]:
         """The processes that still have time for their threads and exit handlers."""
-        oldest = self._loop.now - self._settings.stop_timeout
-        self._leaving = {p: at for p, at in self._leaving.items() if at > oldest and p.is_alive()}
-        return [process.pid for process in self._leaving]
+        oldest = -inf if however_long else self._loop.now - self._settings.stop_timeout
+        self._leaving = {each: at for each, at in self._leaving.items() if each.is_alive()}
+        self._written = {each: self._written[each] for each in self._leaving}
+        return [process.pid for process, at in self._leaving.items() if at > oldest]
+
+    def has_overdue_writer(self) -> bool:
+        """Whether one that has had its time has used it to write."""
+        in_time = self.leaving()
+        overdue = (process for process in self._leaving if process.pid not in in_time)
+        families = ((one, procfs.with_descendants([one])) for one in overdue)
+        return any(
+            sum(each.written() for each in kin) > self._written[one] for one, kin in families
+        )
 
     def guess(self) -> None:
         """At the launcher's barrier: is this a Python without our hook, that an exception ended?"""
@@ -75,6 +87,10 @@ class HookReports:
                 self._is_hooked = True
                 if not self._world.joined(size, vendor, self._is_command(pid)):
                     return
+            case ["answers", _]:
+                self._world.returns.can_answer.add(pid)
+            case ["returned", _]:
+                self._world.returns.hear(self._loop.now)
             case ["imported", _]:
                 self._send(p.Imported())
             case ["began" | "loaded" | "cold", *_] if self._is_command(pid):
@@ -96,7 +112,7 @@ class HookReports:
     def _note(self, pid: int) -> procfs.Process | None:
         self.leaving()
         if process := procfs.find(pid):
-            self._leaving[process] = self._loop.now
+            self._leaving[process], self._written[process] = self._loop.now, process.written()
         return process
 
     def _fail(self, words: LastWords) -> bool:

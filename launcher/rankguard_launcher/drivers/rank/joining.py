@@ -37,7 +37,7 @@ def supervise(
             problem = f"the launcher must pass the variable {tickets.VARIABLE} to ranks"
             raise Refusal(problem, codes.CANNOT_START)
         here = place or placement.launched(os.environ, size)
-        runtime = Runtime()
+        runtime = Runtime(ranks_have_terminal=bool(here.launcher) and not os.isatty(0))
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)

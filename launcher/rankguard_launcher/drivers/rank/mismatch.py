@@ -80,6 +80,10 @@ class Mismatch:
         self._timer.cancel()
 
     def _look(self, pid: int, since: float) -> None:
+        with self._runtime.loop.only_watching():
+            self._examine_all(pid, since)
+
+    def _examine_all(self, pid: int, since: float) -> None:
         family = self._runtime.children.family(pid)
         maps = {process: procfs.read(process.pid, "maps") for process in family}
         if any("/libtorch" in text for text in maps.values()):  # which has a world of its own

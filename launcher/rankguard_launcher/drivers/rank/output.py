@@ -3,10 +3,11 @@
 A stream is left as it is unless one of these needs it to pass through a tap:
 
     a flag that reads all output   both streams; a terminal's tap is a terminal too
-    the last lines of a failure    standard error, and a native program's standard output
-    a stall timeout                standard output, to see exactly when there is some
+    the last lines of a failure    a pipe: standard error, or a native program's standard output
+    a stall timeout                both streams, to see exactly when there is some
     one place for both streams     standard output takes the same tap, which keeps their order
     a file that ranks share        or `>/dev/stdout` in one rank would truncate it
+    a device that ranks share      since launchers give ranks a pipe, and Fortran can tell
 
 A pipe that ranks share is opened anew, or one rank's O_NONBLOCK would be every rank's.
 """
@@ -16,11 +17,13 @@ import os
 import signal
 import stat
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from rankguard._wire import memfd
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
+from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import procfs
@@ -30,7 +33,9 @@ from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.tap import Tap, last_lines
 
 _DISK_WAIT = 10.0
+_KEPT = 1 << 16  # bytes at the end of a stream, in which we look for last lines
 _SUFFIXES = {1: "out", 2: "err"}
+_NAMES = {1: "standard output", 2: "standard error"}
 
 
 class Route(NamedTuple):
@@ -76,6 +81,15 @@ class Output:
             self._outlets[fd] += self._logs(streams, fd)
             self._connect(fd, streams)
         self.stdout = os.fstat(self.fds.get(1, 1))
+        self._sizes = {fd: os.fstat(fd).st_size for fd in (1, 2)}  # of files, before this attempt
+        # The streams whose end a launcher or a reader waits for, as /proc names them.
+        self.awaited = {
+            os.readlink(f"/proc/self/fd/{self.fds.get(fd, fd)}")
+            for fd in (1, 2)
+            if streams.are_shared or _has_reader(fd, place)
+        }
+        for fd, console in self._consoles.items():
+            console.on_error = partial(self._fail, _NAMES[fd])
 
     def handed_over(self) -> None:
         for fd in set(self.fds.values()):
@@ -84,11 +98,11 @@ class Output:
 
     def last_lines(self, count: int = 10) -> str:
         """Of standard error."""
-        return last_lines(self.taps[2].tail(), count) if 2 in self.taps else ""
+        return last_lines(self._tail(2), count)
 
     def last_lines_of_both(self) -> str:
-        is_apart = self.taps.get(1) is not self.taps.get(2) or not self.taps
-        printed = last_lines(self._tail_of_stdout()).splitlines() if is_apart else []
+        is_apart = self.taps.get(1) is not self.taps.get(2) if self.taps else not _are_one()
+        printed = last_lines(self._tail(1)).splitlines() if is_apart else []
         return "\n".join(
             [*(text.FROM_STDOUT + line for line in printed), self.last_lines()]
         ).strip()
@@ -110,7 +124,8 @@ class Output:
         """Before a TERM that will kill it. Open MPI's mpirun would have had C flush each line."""
         if not self.is_held_by(process) or procfs.is_python(process.pid):  # the hook sees to that
             return
-        if not any(process.has(mask, signal.SIGTERM) for mask in ("SigCgt", "SigIgn")):
+        survives = any(process.has(mask, signal.SIGTERM) for mask in ("SigCgt", "SigIgn", "SigBlk"))
+        if not survives and "sigtimedwait" not in procfs.read(process.pid, "wchan"):
             from rankguard_launcher.system import stdio
 
             if unwritten := stdio.take_output(process):
@@ -149,7 +164,7 @@ class Output:
 
         file = streams.floor or (memfd.create("rankguard-floor") if place.size == 1 else None)
         out, err = (Floor(file, slot) if file else None for slot in (0, 1))
-        floors = {1: out, 2: out if os.path.sameopenfile(1, 2) else err}
+        floors = {1: out, 2: out if _are_one() else err}
         return plain | {fd: Labelled(loop, fd, place.rank, labels[fd], floors[fd]) for fd in labels}
 
     def _logs(self, streams: Streams, fd: int) -> list[Outlet]:
@@ -164,6 +179,8 @@ class Output:
 
         loop, patience = self._runtime.loop, min(_DISK_WAIT, self._settings.stop_timeout / 4)
         logs: list[Outlet] = [LogFile(loop, path, patience, warn) for path in paths]
+        if route.file and not route.is_shown:  # there is no other copy
+            logs[-1].on_error = partial(self._fail, f"{_NAMES[fd]} to {route.file}")
         if route.words:
             excerpts = Excerpts(loop, route.excerpts, patience, warn)
             logs.append(excerpts.select(route.label, route.words))
@@ -172,7 +189,7 @@ class Output:
     def _connect(self, fd: int, streams: Streams) -> None:
         mode = os.fstat(fd).st_mode
         are_alike = not streams.log_folder and streams.routes[1] == streams.routes[2]
-        if fd == 1 and 2 in self.taps and os.path.sameopenfile(1, 2) and are_alike:
+        if fd == 1 and 2 in self.taps and _are_one() and are_alike:
             self.taps[1], self._outlets[1] = self.taps[2], self._outlets[2]
         elif self._needs_tap(fd, mode, streams.are_shared):
             self.taps[fd] = Tap(self._runtime.loop, self._outlets[fd], like=fd)
@@ -186,23 +203,39 @@ class Output:
     def _needs_tap(self, fd: int, mode: int, is_shared: bool) -> bool:
         if self._settings.reads_output:
             return True
-        is_wanted = self.is_native or self._settings.has_stall_timeout
+        is_watched = self._settings.has_stall_timeout
+        is_wanted = self.is_native or is_watched
         if os.isatty(fd):  # Open MPI's is nobody's screen
             return fd == 1 and is_wanted and self._place.launcher == "openmpi" and not is_shared
-        if stat.S_ISREG(mode):
-            return fd == 2 or is_shared
-        return fd == 2 or (is_wanted and not stat.S_ISCHR(mode))
+        if stat.S_ISREG(mode) or stat.S_ISCHR(mode):
+            return is_shared or (fd == 2 and is_watched)
+        may_change = stat.S_ISFIFO(mode) or not self._settings.is_passive
+        return is_watched or (may_change and (fd == 2 or is_wanted))
 
-    def _tail_of_stdout(self) -> bytes:
-        if 1 in self.taps:
-            return self.taps[1].tail()
+    def _tail(self, fd: int) -> bytes:
+        if fd in self.taps:
+            return self.taps[fd].tail()
         with contextlib.suppress(OSError):
-            if stat.S_ISREG(self.stdout.st_mode):  # this rank's own file
-                with open("/proc/self/fd/1", "rb", buffering=0) as file:
-                    end = os.lseek(1, 0, os.SEEK_CUR)
-                    return os.pread(file.fileno(), min(end, 4096), max(end - 4096, 0))
+            if stat.S_ISREG((status := os.fstat(fd)).st_mode):  # this rank's own file
+                start = max(self._sizes[fd], status.st_size - _KEPT)
+                with open(f"/proc/self/fd/{fd}", "rb", buffering=0) as file:
+                    lines = os.pread(file.fileno(), _KEPT, start).splitlines(keepends=True)
+                return b"".join(line for line in lines if not line.startswith(b"rankguard: "))
         return b""
+
+    def _fail(self, stream: str, error: OSError) -> None:
+        message = f"cannot write the job's {stream}: {error.strerror}"
+        self._send(p.Failed(v.OUTPUT_FAILED, 1, message, "", "Some of its output is lost."))
 
     def _drain(self) -> None:
         for tap in self.taps.values():
             tap.drain()
+
+
+def _are_one() -> bool:
+    return os.path.sameopenfile(1, 2)
+
+
+def _has_reader(fd: int, place: Place) -> bool:
+    mode = os.fstat(fd).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or bool(place.launcher and os.isatty(fd))

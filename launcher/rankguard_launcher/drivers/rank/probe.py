@@ -18,7 +18,7 @@ class Probe:
         environ: Mapping[str, str],
         report: Callable[[Failed], object],
     ) -> None:
-        self.stopped = False
+        self._stopped = False
         self._runtime, self._settings, self._environ = runtime, settings, environ
         self._report = report
         self._failures = 0
@@ -26,12 +26,18 @@ class Probe:
         self._counts_from = runtime.loop.now + (period if period < OFF else 0)
         self._run()
 
+    def stop(self) -> None:
+        self._stopped = True
+        self._kill()
+
     def _run(self) -> None:
-        if not self.stopped:
+        if not self._stopped:
             self._started = self._runtime.loop.now
             argv = ["/bin/sh", "-c", self._settings.probe or ""]
             interval = self._settings.probe_interval
-            short_command.start(self._runtime, argv, self._environ, interval, self._answered)
+            self._kill = short_command.start(
+                self._runtime, argv, self._environ, interval, self._answered
+            )
 
     def _answered(self, answer: short_command.Answer) -> None:
         status, output = answer
@@ -40,7 +46,7 @@ class Probe:
             self._failures, self._counts_from = 0, 0
         elif self._started >= self._counts_from:
             self._failures += 1
-        if self.stopped or self._failures < self._settings.probe_retries:
+        if self._stopped or self._failures < self._settings.probe_retries:
             loop.later(self._started + interval - loop.now, self._run)
             return
         how = outcome(status, interval)

@@ -28,8 +28,9 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import OFF, Settings
-from rankguard_launcher.sites import mpi, placement, scheduler
+from rankguard_launcher.sites import mpi, placement, scheduler, slurm
 from rankguard_launcher.system import cgroup, guard, procfs, programs
+from rankguard_launcher.system.children import CLOSED
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime
 
@@ -57,7 +58,7 @@ class Processes:
         self._output: Output | None = None
         self._callers = Callers(self._loop)
         self._activity = activity = Activity(self._loop, settings, send)
-        collectives = Collectives(send)
+        collectives = Collectives(self._loop, send)
         self._progress = Progress(
             self._loop, settings, place.rank == 0, activity, collectives, send
         )
@@ -104,10 +105,12 @@ class Processes:
                 self._start(order)
             case p.Proceed():
                 self._serving.proceed()
-            case p.Deliver(signum):
+            case p.Deliver() if self._teardown:
+                self._teardown.stop_waiting()
+            case p.Deliver():
                 self._callers.drain()
                 self._hook.stop_holding()
-                deliver = self._signals.prepare(signum, self.command, self._hook.leaving())
+                deliver = self._signals.prepare(order, self.command, self._hook.leaving())
                 self._surveyor.after_urgent(deliver, p.SURVEY_TIME[p.PARTING])
             case p.Relay():
                 self._signals.relay(order, self.command)
@@ -133,6 +136,8 @@ class Processes:
                 self._serving.name_unyielding(order)
             case p.LoseWorld(reason):
                 self._serving.lose(reason)
+                if self._teardown:
+                    self._teardown.stop_waiting()
             case p.Drain():
                 self._serving.drain()
             case p.StopServers():
@@ -144,6 +149,9 @@ class Processes:
                 self._runtime.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
             case p.Terminate():
                 self._terminate_after_survey(order)
+            case p.Hasten():
+                self._surveyor.release()
+                self._terminate(p.Terminate()).hasten()
             case p.Kill():
                 self._surveyor.release()
                 self._terminate(p.Terminate(stalled=True)).kill()
@@ -189,7 +197,7 @@ class Processes:
             self._output = Output(
                 self._runtime, settings, place, self._streams, is_native, self._send
             )
-        self._progress.start(Lines(self._loop, settings, self._output, self._family))
+        self._progress.start(Lines(self._loop, settings, self._output, self._family, self._send))
         if scheduler.current().job_id():
             self._loop.start(self._surveyor.keep_reading_stacks())
         with self._world.joining(environ), self._bound(start):
@@ -245,6 +253,8 @@ class Processes:
             if self._warm:
                 child.pid = self._warm.spawn(argv, environ, on_exit, fds)
             else:
+                if settings.is_passive and not self._place.launcher:
+                    fds = dict.fromkeys(runtime.guard.closed_streams, CLOSED) | fds
                 child.pid = runtime.children.spawn(argv, environ, on_exit, fds, blocked, True)
         except (OSError, ValueError) as error:
             self._send(program.cannot_run(argv[0], error))
@@ -321,8 +331,9 @@ class Processes:
         if self.settings.max_restarts or self.settings.metrics:
             self._progress.look()  # to know how far this attempt got
         by_itself = child.role == "rank" and not child.ours
-        if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
-            self._world.mismatch.report(mismatch)
+        with self._loop.only_watching():
+            if by_itself and (mismatch := self._world.mismatch.explain(status, child.last_lines())):
+                self._world.mismatch.report(mismatch)
         for_memory = status in (-9, 137) and self._oom_kills.rose()
         world = self._world
         if child.role != "helper" and status:
@@ -351,7 +362,7 @@ class Processes:
             self._waiting.stop()
         if on and "rank" in self.children:
             pid = self.children["rank"].pid
-            self._waiting = Waiting(self._runtime, pid, self._world, self._waits)
+            self._waiting = Waiting(self._runtime, pid, self._world, self._waits, asks=True)
 
     def _waits(self, how: str) -> None:
         may_be_saving = how == p.IN_MPI and self._signals.signum and not self._hook.leaving()
@@ -373,7 +384,7 @@ class Processes:
             return self._teardown
         self._runtime.children.reap()
         if self._probe:
-            self._probe.stopped = True
+            self._probe.stop()
         self._watch(False)
         self._progress.stop()
         if self._output:
@@ -384,7 +395,7 @@ class Processes:
         server = self.children.get("rank") if self._has_own_server else None
         parts = self.children, self._world, self._hook, self._output, server
         self._teardown = Teardown(self._runtime, self.settings, *parts, self._send)
-        self._teardown.start(order)
+        self._teardown.start(order, self._place.launcher == "slurm" and slurm.kills_leftovers())
         if server and not self._server_is_ready:
             self._kill_starting(server)
         return self._teardown

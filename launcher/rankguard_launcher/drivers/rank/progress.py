@@ -67,11 +67,14 @@ class Progress:
             return
         self._pause *= 1.25
         self._schedule()
-        self._file.look()
-        self._collectives.count()
-        if self._of_lines == p.PATTERN or not self._counts[p.HEARTBEATS]:
-            self._lines.look()
-        self._report()
+        with self._loop.only_watching():
+            self._file.look()
+            self._collectives.count()
+            if self._of_lines == p.PATTERN or not self._counts[p.HEARTBEATS]:
+                self._lines.look()
+            self._report()
+            return
+        self._send(p.Progress(False, self._work[1]))  # what we cannot see is no stall
 
     def _schedule(self) -> None:
         self._timer.cancel()

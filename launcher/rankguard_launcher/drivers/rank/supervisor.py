@@ -53,6 +53,7 @@ class Supervisor:
         self._link.on_close = lambda: self._post(*loss)
         self._link.send(p.encode(self._introduction()))
         runtime.listen(self._post)
+        self._loop.on_trouble = lambda text: self._post(p.Trouble("watching", text))
 
     async def wait(self) -> int:
         """Until the job has ended. Returns its code."""

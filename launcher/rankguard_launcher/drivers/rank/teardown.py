@@ -10,15 +10,17 @@ from rankguard_launcher.drivers.rank.output import Output
 from rankguard_launcher.drivers.rank.waiting import Waiting
 from rankguard_launcher.drivers.rank.world import World
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.settings import SHORT_GRACE, Settings
 from rankguard_launcher.system import mainthread, shm
 from rankguard_launcher.system.ending import Ending
-from rankguard_launcher.system.inflight import Leftovers
+from rankguard_launcher.system.inflight import SETTLE, Leftovers
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.saves import Saves
 
 _SHORTEST_READER_WAIT = 0.5
 _STUCK_FOR = 2.0  # in MPI; an exit handler may pass through it, but its peers are being ended
+_ASK_EVERY = 1.0
 
 
 class Teardown:
@@ -36,39 +38,75 @@ class Teardown:
         """`server` is the one among the children that is our built-in server."""
         self._runtime, self._settings, self._children = runtime, settings, children
         self._world, self._hook, self._send = world, hook, send
-        self._output, self._server = output, server
+        self._output, self._server, self._loop = output, server, runtime.loop
+        self._ending: Ending | None = None
         self._waiting: Waiting | None = None
-        self._stuck_at = inf
-        self._has_asked = self._is_read = False
+        self._stuck_at, self._asked_at = inf, -inf
+        self._is_read = self._has_cut = False
 
-    def start(self, order: p.Terminate) -> None:
-        runtime, now = self._runtime, self._runtime.loop.now
+    def start(self, order: p.Terminate, launcher_kills_leftovers: bool) -> None:
+        now = self._loop.now
         self._finalized = order.finalized and self._world.dialled
+        self._is_patient = order.has_succeeded  # until a signal comes, or the hub is lost
         self._reader_has_until = now + (0 if order.stalled else order.patience)
-        running = [child for child in self._children.values() if child.status is None]
+        self._succeeded = all(child.status == 0 for child in self._children.values())
         for child in self._children.values():
             child.ours = child.ours or not child.is_dying
-        everything = runtime.children.everything()
-        self._world.note_shared_memory(everything)
-        doomed = [process for child in running for process in runtime.children.family(child.pid)]
-        grace, deadline = self._settings.term_grace, now + order.patience
-        succeeded = all(child.status == 0 for child in self._children.values())
-        output = self._output
-        # A launcher waits for whatever holds a rank's output.
-        awaited = output.is_held_by if output and succeeded else lambda _: False
-        leftovers = Leftovers(now, deadline, may_compute=succeeded, awaited=awaited)
-        self._ending = Ending(runtime, grace, deadline, doomed, self._leaving, leftovers)
-        self._ending.send_term = self._send_term
-        self._ending.on_spare, self._ending.on_cut = self._ask_for_time, self._cut
-        self._ending.on_empty = lambda left: runtime.loop.start(self._finish(left))
-        self.look()
+        self._world.note_shared_memory()
+        deadline = now + order.patience
+        if not (order.has_succeeded and self._succeeded):
+            self._end(deadline, Leftovers(now, deadline, may_compute=self._succeeded))
+        elif launcher_kills_leftovers or self._runtime.children.are_gone:
+            self._end(deadline)
+        else:
+            self._loop.start(self._await_leftovers())
 
     def look(self) -> None:
-        self._ending.look()
+        if self._ending:
+            self._ending.look()
+
+    def stop_waiting(self) -> None:
+        """For the leftovers and the reader of a job that had succeeded."""
+        if self._is_patient:
+            self._is_patient, self._reader_has_until = False, 0
+
+    def hasten(self) -> None:
+        self.stop_waiting()
+        (self._ending or self._end(self._loop.now)).hasten(self._settings.parting_grace)
 
     def kill(self) -> None:
-        self._reader_has_until = 0
-        self._ending.kill()
+        self._is_patient, self._reader_has_until = False, 0
+        (self._ending or self._end(self._loop.now)).kill()
+
+    async def _await_leftovers(self) -> None:
+        from rankguard_launcher.drivers.rank import leftovers
+        from rankguard_launcher.rules.rank.leftovers import Outcome
+
+        timeout = self._settings.stop_timeout
+        streams = self._output.awaited if self._output else set()
+        outcome = await leftovers.wait(
+            self._runtime, timeout, streams, lambda: not self._is_patient, self._send
+        )
+        self._has_cut = outcome is Outcome.CUT
+        if not self._ending:
+            self._send(p.Finishing(needs=timeout))  # filters have that, once their input ends
+            self._end(self._loop.now + timeout)
+
+    def _end(self, deadline: float, leftovers: Leftovers | None = None) -> Ending:
+        runtime, settings, now = self._runtime, self._settings, self._loop.now
+        roots = [child.pid for child in self._children.values() if child.status is None]
+        running = [process for pid in roots for process in runtime.children.family(pid)]
+        # A served job has one deadline for everything.
+        self._saves = Saves(now, until=now + (0 if settings.serve else settings.checkpoint_timeout))
+        if self._hook.has_overdue_writer():
+            self._saves.expect(now)
+        parts = running, self._leaving, leftovers, self._saves
+        self._ending = ending = Ending(runtime, settings.term_grace, deadline, *parts)
+        ending.send_term, ending.on_spare = self._send_term, self._ask_for_time
+        ending.on_empty = lambda left: self._loop.start(self._finish(ending, left))
+        self._watch_timer = self._loop.later(SHORT_GRACE - _STUCK_FOR, self._kill_once_stuck)
+        ending.look()
+        return ending
 
     def _send_term(self, process: Process) -> None:
         if self._output:
@@ -80,35 +118,48 @@ class Teardown:
 
     def _leaving(self) -> list[int]:
         """Not a program that waits for its peers, since those will not come."""
-        rank, pids = self._children.get("rank"), self._hook.leaving()
+        rank = self._children.get("rank")
+        pids = self._hook.leaving(however_long=self._saves.go_on(self._loop.now))
         if not rank or rank.status is not None:
             return pids
         if self._finalized:
             pids.append(rank.pid)
-        if pids and self._world.dialled and not self._waiting:
-            self._waiting = Waiting(self._runtime, rank.pid, self._world, self._waits)
+        if pids:
+            self._watch(rank)
         in_vain = self._world.at_barrier and not self._finalized
-        if in_vain or self._runtime.loop.now >= self._stuck_at:
+        if in_vain or self._loop.now >= self._stuck_at:
             ranks = {process.pid for process in self._runtime.children.family(rank.pid)}
             return [pid for pid in pids if pid not in ranks]
         return pids
 
+    def _kill_once_stuck(self) -> None:
+        """A rank that handles TERM has no use for its grace while it waits for a dead peer."""
+        rank = self._children.get("rank")
+        if self._ending and rank and self._world.dialled and not self._settings.serve:
+            self._watch(rank)
+            if self._loop.now >= self._stuck_at:
+                self._ending.kill_those_that_had_term()
+            self._watch_timer = self._loop.later(_STUCK_FOR / 10, self._kill_once_stuck)
+
+    def _watch(self, rank: Child) -> None:
+        if self._world.dialled and not self._waiting:
+            self._waiting = Waiting(self._runtime, rank.pid, self._world, self._waits, asks=True)
+
     def _waits(self, how: str) -> None:
         is_blocked = how in (p.IN_MPI, p.AT_BARRIER)
-        self._stuck_at = self._runtime.loop.now + _STUCK_FOR if is_blocked else inf
+        self._stuck_at = self._loop.now + _STUCK_FOR if is_blocked else inf
 
     def _ask_for_time(self) -> None:
-        if not self._has_asked:
-            self._has_asked = True
-            self._send(p.Finishing())
+        now = self._loop.now
+        needs = SETTLE if self._saves.go_on(now) else 0
+        if self._asked_at == -inf or (needs and now >= self._asked_at + _ASK_EVERY):
+            self._asked_at = now
+            self._send(p.Finishing(needs))
 
-    def _cut(self, processes: list[Process]) -> None:
-        names = ", ".join(dict.fromkeys(process.name for process in processes))
-        self._runtime.say(f"ending what was still at work when --stop-timeout ran out: {names}")
-
-    async def _finish(self, left: list[Process]) -> None:
+    async def _finish(self, ending: Ending, left: list[Process]) -> None:
         """The reader's time and the shared memory's run side by side, within the hub's wait."""
-        loop, emptied_at = self._runtime.loop, self._runtime.loop.now
+        loop, emptied_at = self._loop, self._loop.now
+        self._watch_timer.cancel()
         if self._waiting:
             self._waiting.stop()
         self._world.rank_is_gone()
@@ -119,11 +170,17 @@ class Teardown:
         if not self._is_read:
             self._ask_for_time()
         await loop.until(lambda: self._is_read, emptied_at + _SHORTEST_READER_WAIT - loop.now)
+        while self._is_patient and not self._is_read:
+            self._send(p.Finishing(needs=SETTLE, is_unfinished=True))
+            await loop.until(lambda: self._is_read or not self._is_patient, _ASK_EVERY)
         await loop.until(
             lambda: self._is_read or self._reader_has_until <= loop.now,  # `kill` takes it away
             self._reader_has_until - loop.now,
         )
-        self._send(p.Clean(list(map(str, left)), not self._is_read, tuple(in_doubt)))
+        cut = ending.strays if self._has_cut else ending.cut
+        names = {"ended": tuple(map(str, ending.strays)), "cut": tuple(map(str, cut))}
+        clean = p.Clean(list(map(str, left)), not self._is_read, tuple(in_doubt))
+        self._send(clean.replace(**names))
 
     def _note_read(self) -> None:
         self._is_read = True

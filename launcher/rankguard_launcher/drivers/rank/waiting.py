@@ -31,8 +31,12 @@ class Waiting:
         pid: int,
         world: World,
         on_change: Callable[[str], object],
+        asks: bool = False,
     ) -> None:
+        """With `asks`, a Python rank is in MPI only if it does not come back when asked."""
         self.state = ""
+        self._asks = asks
+        self._spinner: Process | None = None  # a process whose main thread was seen in MPI
         self.looks = 0  # in a row, at none of which a process was stopped
         self._runtime, self._pid, self._world, self._on_change = runtime, pid, world, on_change
         self._hits: deque[bool] = deque(maxlen=_LOOKS)
@@ -48,6 +52,10 @@ class Waiting:
         self._timer.cancel()
 
     def _look(self) -> None:
+        with self._runtime.loop.only_watching():
+            self._sample()
+
+    def _sample(self) -> None:
         family, now = self._runtime.children.family(self._pid), self._runtime.loop.now
         moved, seconds = sum(p.written() for p in family), sum(p.seconds() for p in family)
         if moved != self._moved:  # MPI may be writing a file
@@ -77,6 +85,8 @@ class Waiting:
     def _examine(self, threads: list[tuple[int, int]], found: bool) -> None:
         def located(library: str, is_guess: bool) -> None:
             in_mpi = bool(re.match(_MPI, library))
+            if in_mpi and tid == pid:
+                self._spinner = procfs.find(pid)
             if in_mpi or is_guess:
                 self._examine(threads[1:], found or in_mpi)
             else:
@@ -93,6 +103,10 @@ class Waiting:
             self._hits.clear()
             self._conclude()
 
+    def _comes_back(self) -> bool:
+        spinner, now = self._spinner, self._runtime.loop.now
+        return bool(self._asks and spinner and not self._world.returns.has_stayed(spinner, now))
+
     def _conclude(self) -> None:
         if self._stopped:
             return
@@ -100,12 +114,14 @@ class Waiting:
         if self._world.at_barrier:
             state = AT_BARRIER
         elif hits >= (1 if self.state == IN_MPI else _HITS):
-            state = IN_MPI
+            state = "" if self._comes_back() else IN_MPI
         elif self._denied:
             state = UNSEEN
         else:
             state = IDLE if now > self._active_at + _IDLE_FOR else ""
-        is_hot = (hits and state != IN_MPI) or now < self._started + 1
+        is_hot = (
+            hits and state != IN_MPI and not self._world.returns.longest
+        ) or now < self._started + 1
         pause = _FAST if is_hot else 5 * _FAST if hits else _SLOW
         self._timer = self._runtime.loop.later(pause, self._look)
         if state != self.state:

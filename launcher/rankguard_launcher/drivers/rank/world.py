@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 from rankguard_launcher.drivers.rank.mismatch import Mismatch
+from rankguard_launcher.drivers.rank.returns import Returns
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.sites import pmi
 from rankguard_launcher.sites.placement import Place
@@ -30,6 +31,7 @@ class World:
     ) -> None:
         self.mismatch = Mismatch(runtime, place, send, only_warns=is_passive)
         self._runtime, self._send, self._on_abort = runtime, send, on_abort
+        self.returns = Returns()
         self._size = place.size
         self._relays: list[Any] = []
         self.dialled = False
@@ -121,6 +123,7 @@ class World:
             self.mismatch.dialled()
             self._send(p.Dialled())
         if self.at_barrier:
-            self.on_barrier()
+            with self._runtime.loop.only_watching():
+                self.on_barrier()
         if not self._look.callback:
             self._look = self._runtime.loop.later(_LOOK_AFTER, self.note_shared_memory)

@@ -100,4 +100,4 @@ def follows_from_a_loss(job: State, end: p.Ended) -> bool:
 
 
 def is_of_signal(job: State, end: p.Ended) -> bool:
-    return bool(job.stop.signum and end.code == 128 + job.stop.signum)
+    return end.code - 128 in job.stop.signums

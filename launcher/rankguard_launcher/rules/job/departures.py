@@ -14,6 +14,7 @@ from rankguard_launcher.rules.job.roster import Roster
 
 _BRIEFLY = 0.2  # for a rank that is entering MPI_Finalize to reach the launcher's barrier
 _STEADILY = 3.0  # where the job might yet succeed
+_LONGEST_CALL = 10.0  # a rank may be at work in one call of MPI's for this long
 _REMEMBERED = 2.0  # a failure that its wrapper outlived may still bring peers down for this long
 _BLOCKED = (AT_BARRIER, IN_MPI)
 
@@ -124,13 +125,14 @@ class Departures:
         departure, own = self.by_rank[rank], self._waits.get(rank)
         since = departure.since
         briefly, steady = (max(since, self._changed_at) + wait for wait in (_BRIEFLY, _STEADILY))
-        blocked = steady if waits and waits <= set(_BLOCKED) else inf
+        surely = max(since, self._changed_at) + _LONGEST_CALL if IN_MPI in waits else steady
+        blocked = surely if waits and waits <= set(_BLOCKED) else inf
         out_of_time = since + self._settings.stop_timeout
         match departure.kind:
             case Kind.COMMAND if waits and UNSEEN not in waits and own in _BLOCKED:
                 return min(briefly if own == AT_BARRIER else steady, out_of_time)
             case Kind.WRAPPED if departure.finalizes or own == IN_MPI:
-                return min(blocked, max(out_of_time, steady) if waits else inf)
+                return min(blocked, max(out_of_time, surely) if waits else inf)
             case Kind.COMMAND | Kind.WRAPPED:
                 return out_of_time
             case Kind.GUESSED if own == AT_BARRIER:

@@ -22,7 +22,9 @@ def begin(job: State, *_: object) -> None:
     answer_by = job.now + job.settings.term_grace + KILL_WAIT
     job.stage = stages.Ending(job.roster.reachable - job.roster.clean, set(), answer_by)
     finalized = job.roster.one_finalized and all(c.kind == v.TASK_FAILED for c in findings.causes)
-    job.order(p.Terminate(max(job.shutdown_by - job.now, 0), finalized, findings.has(v.STALL)))
+    patience = max(job.shutdown_by - job.now, 0)
+    has_succeeded = not (findings.causes or job.settings.serve)
+    job.order(p.Terminate(patience, finalized, findings.has(v.STALL), has_succeeded))
     finish_if_clean(job)
 
 
@@ -57,8 +59,18 @@ def shutdown_is_late(job: State, *_: object) -> None:
     time_out(job, f"{holdout} after", "stop_timeout")
 
 
-def grant_time(job: State, rank: int, _: p.Finishing) -> None:
-    _stage(job).finishing.add(rank)
+def grant_time(job: State, rank: int, event: p.Finishing) -> None:
+    stage = _stage(job)
+    stage.finishing.add(rank)
+    job.is_unfinished |= event.is_unfinished
+    if event.needs:
+        job.shutdown_by = max(job.shutdown_by, job.now + event.needs)
+        if stage.is_extended:
+            job.stage = stage.replace(until=_last_moment(job))
+
+
+def _last_moment(job: State) -> float:
+    return job.shutdown_by + job.settings.term_grace + KILL_WAIT
 
 
 def note_clean(job: State, rank: int, event: p.Clean) -> None:
@@ -70,6 +82,11 @@ def note_clean(job: State, rank: int, event: p.Clean) -> None:
     if event.ports:
         job.roster.note_ports(*event.ports)
     findings.left += [f"{process} on {host}" for process in event.left]
+    findings.ended += [f"{process} on {host}" for process in event.ended]
+    if event.cut:
+        message = f"{text.some(event.cut)} was ended in the middle of its work"
+        hint = "End the script with `wait`, or raise --stop-timeout."
+        findings.add(job.cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint))
     if event.output_lost and not findings.causes:
         message = "its output had not been read by the shutdown deadline"
         hint = "Some is lost. Check what reads it, or raise --stop-timeout."
@@ -97,8 +114,7 @@ def give_up(job: State, *_: object) -> None:
         stage.unclean.remove(rank)
         job.roster.fates.setdefault(rank, "did not answer")
         job.findings.left.append(f"whatever rank {rank} still runs: it did not answer")
-    until = job.shutdown_by + job.settings.term_grace + KILL_WAIT
-    job.stage = stage.replace(until=until, is_extended=True)
+    job.stage = stage.replace(until=_last_moment(job), is_extended=True)
     job.launcher.may_start_more = False
     finish_if_clean(job)
 

@@ -34,6 +34,8 @@ def _fail(job: State, rank: int, event: p.Lost) -> None:
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.
         launcher.front_loss = launcher.front_loss or cause
         wait = min(_SIGNAL_WAIT, job.settings.term_grace / 2)
+        if job.stop.is_heeded:  # the ranks may be saving
+            wait = max(wait, job.stop.noticed_at + job.settings.checkpoint_timeout - job.now)
         launcher.orphaned_at = min(launcher.orphaned_at, job.now + wait)
         return
     blaming.certain_departures(job)
@@ -58,6 +60,16 @@ def lose_launcher(job: State, _: int, event: p.LauncherExited) -> None:
     _fail(job, HUB, p.Lost(f"{event.name} exited with {event.code} while the job ran"))
 
 
-def note_launcher_exit(job: State, *_: object) -> None:
+def note_launcher_exit(job: State, _: int, event: p.LauncherExited) -> None:
     job.launcher.may_start_more = False
+    judge_launcher(job, event)
     ending.finish_if_clean(job)
+
+
+def judge_launcher(job: State, event: p.LauncherExited) -> None:
+    """One that fails though its ranks have succeeded may not have written their output."""
+    is_success = not (job.findings.causes or job.stop.notice)
+    if job.launcher.carries_output and event.code and is_success:
+        message = f"{event.name} exited with {event.code}, though every rank had succeeded"
+        hint = "Its own message, above, should say why. Some output may be lost."
+        job.findings.add(Cause(v.OUTPUT_FAILED, event.code, message, hint=hint))

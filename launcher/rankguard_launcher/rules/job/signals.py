@@ -11,7 +11,6 @@ from rankguard_launcher.rules.job import blaming, ending, rollcall, stages
 from rankguard_launcher.rules.job.agreement import Agreement
 from rankguard_launcher.rules.job.state import State
 
-SAME_NOTICE = 2.0  # within this, a repeat is one signal that came to several processes
 AGREEMENT_WAIT = 5.0  # for every rank's step; then those that have answered stop without the rest
 
 
@@ -22,16 +21,28 @@ def end_at_once(job: State, rank: int, event: p.Signalled) -> None:
 
 
 def pass_on(job: State, rank: int, event: p.Signalled) -> None:
-    """Only the first signal counts. A job that was running gets the checkpoint timeout."""
+    """The first signal is the cause. A job that was running gets the checkpoint timeout."""
     if event.again:
         end_at_once(job, rank, event)
-    elif _enter(job, rank, event):
+        return
+    if _enter(job, rank, event):
         if event.signum == signal.SIGINT:
             job.order(p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once."))
         if isinstance(job.stage, stages.Running):
             _begin_saving(job)
         _freeze(job)
+    if job.stop.signum and job.stop.repeats.is_new(event.signum, rank, job.now):
+        job.stop.signums.add(event.signum)
+        job.order(p.Deliver(event.signum, event.by_slurm))
+
+
+def stop_waiting(job: State, rank: int, event: p.Signalled) -> None:
+    """A job that has succeeded may be waiting, with no deadline, for leftovers or a reader."""
+    if not job.findings.causes:
+        if job.is_unfinished:
+            _enter(job, rank, event)
         job.order(p.Deliver(event.signum))
+    kill_if_insistent(job, rank, event)
 
 
 def kill_if_insistent(job: State, _: int, event: p.Signalled) -> None:
@@ -49,7 +60,7 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
         if job.is_ending:
             return False
     blaming.certain_departures(job)
-    job.stop.signum = event.signum
+    job.stop.signum, job.stop.signums = event.signum, {event.signum}
     message = event.why or f"received {text.signal_name(event.signum)}"
     job.findings.add(job.cause(v.SIGNAL, 128 + event.signum, message, rank))
     return True
@@ -76,18 +87,20 @@ def note_notice(job: State, _: int, notice: p.Noticed) -> None:
 
 
 def give_notice(job: State, rank: int, notice: p.Noticed) -> None:
-    is_news = not job.stop.notice or notice.signum or rank == HUB  # not each rank's own count
+    is_news = not job.stop.notice or rank == HUB  # not each rank's own count
+    if notice.signum:
+        is_news = job.stop.repeats.is_new(notice.signum, rank, job.now)
     note_notice(job, rank, notice)
     if is_news:
         announce(job, notice)
 
 
 def announce(job: State, notice: p.Noticed) -> None:
-    relayed_at = job.stop.relayed_at
-    for signum in sorted({notice.signum or 0, job.settings.notice_signal or 0} - {0}):
-        if job.now - relayed_at.get(signum, -inf) > SAME_NOTICE:
-            relayed_at[signum] = job.now
-            job.order(p.Relay(signum))
+    job.stop.noticed_at = job.now
+    if notice.signum:
+        job.order(p.Relay(notice.signum, by_slurm=notice.by_slurm))
+    if job.settings.notice_signal not in (None, notice.signum):
+        job.order(p.Relay(job.settings.notice_signal or 0))
     if isinstance(job.stage, stages.Running):
         job.stage = stages.Running()  # ranks may now finish far apart
     _freeze(job)

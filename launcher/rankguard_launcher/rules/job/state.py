@@ -4,6 +4,7 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Cause, Message
+from rankguard_launcher.model.repeats import Repeats
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Findings
 from rankguard_launcher.rules.job import stages
@@ -48,12 +49,14 @@ class Stop:
     """What has asked the job to end early."""
 
     def __init__(self) -> None:
-        self.signum: int | None = None
+        self.signum: int | None = None  # the first
+        self.signums: set[int] = set()
+        self.repeats = Repeats()
         self.notice: p.Noticed | None = None
+        self.noticed_at = -inf  # the last time
         self.is_heeded = False
         self.save_ends = -inf
         self.agreement: Agreement | None = None
-        self.relayed_at: dict[int, float] = {}
 
 
 class Launcher:
@@ -62,6 +65,7 @@ class Launcher:
         self.may_start_more = not in_front  # supervisors, which would otherwise find nobody
         self.front_loss: Cause | None = None  # not yet a finding: a signal may come first
         self.orphaned_at = inf
+        self.carries_output = False  # so its own failure is the job's
 
 
 class State:
@@ -86,6 +90,7 @@ class State:
         self.cold_because = ""
         self.is_to_be_followed = False  # by a new launch, as far as the run can tell
         self.troubles: set[str] = set()  # those that the user has been warned of
+        self.is_unfinished = False  # the ranks have succeeded, and leftovers or a reader go on
         self.shutdown_by = inf  # set once the work is over
 
     @property

@@ -71,8 +71,8 @@ on(p.Idle,           {WINDING_DOWN: serving.drained, ALWAYS - WINDING_DOWN: noth
 
 # Signals and notices
 on(p.Signalled,      {JOINING: signals.end_at_once,
-                      RUNNING | REACTING | WINDING_DOWN: signals.pass_on,
-                      SAVING | ENDING: signals.kill_if_insistent})
+                      STARTED: signals.pass_on,
+                      ENDING: signals.stop_waiting})
 on(p.Noticed,        {WORKING: signals.give_notice, ALWAYS - WORKING: signals.note_notice})
 on(p.Frozen,         {LIVE: signals.hear_step, ENDING: nothing})
 on(p.Heeded,         {ALWAYS: signals.note_heeded})
@@ -85,6 +85,7 @@ on(p.Imported,       {ALWAYS: watchdog.note_import})
 on(p.Cold,           {ALWAYS: watchdog.note_cold})
 on(p.Trouble,        {ALWAYS: watchdog.warn_once})
 on(p.Phases,         {LIVE: watchdog.note_phases, ENDING: nothing})
+on(p.AllPaused,      {LIVE: watchdog.note_pause, ENDING: nothing})
 on(p.Diagnosed,      {ALWAYS: watchdog.diagnosed})
 on(p.Lost,           {LIVE: losses.lose, ENDING: losses.note_loss})
 on(p.LauncherExited, {JOINING: losses.launcher_never_started,

@@ -56,6 +56,14 @@ def note_phases(job: State, rank: int, event: p.Phases) -> None:
         job.order(p.Phases([], event.stall_timeout))  # every rank must look as often
 
 
+def note_pause(job: State, *_: object) -> None:
+    job.stall.restart(job.now)
+    job.stall.rest()
+    if "pause" not in job.troubles:
+        job.troubles.add("pause")
+        job.order(p.Say("every rank seems to be stopped, as by SIGSTOP; waiting for them to go on"))
+
+
 def stalled(job: State, *_: object) -> None:
     stall = job.stall
     stall.silence()

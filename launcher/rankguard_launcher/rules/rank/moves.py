@@ -59,7 +59,8 @@ def report_end(rank: State, end: p.Ended) -> None:
 
 def report_signal(rank: State, event: p.Signalled) -> None:
     if not rank.signum:
-        rank.signum, rank.answer_by = event.signum, rank.now + ANSWER_WAIT
+        rank.signum, rank.by_slurm = event.signum, event.by_slurm
+        rank.answer_by = rank.now + ANSWER_WAIT
     rank.report(event)
 
 
@@ -73,14 +74,39 @@ def begin_saving(rank: State, order: p.Deliver) -> None:
     rank.do(order)
 
 
+def deliver_another(rank: State, order: p.Deliver) -> None:
+    if rank.is_delivered_early and order.signum == rank.signum:
+        rank.is_delivered_early = False
+    else:
+        rank.do(order)
+
+
+def note_heeded(rank: State, event: p.Heeded) -> None:
+    rank.is_heeding = True
+    rank.report(event)
+
+
 def save_unbidden(rank: State, *_: object) -> None:
-    begin_saving(rank, p.Deliver(rank.signum))
+    rank.is_delivered_early = True
+    begin_saving(rank, p.Deliver(rank.signum, rank.by_slurm))
     stop_at_any_step(rank)
 
 
+def relay(rank: State, order: p.Relay) -> None:
+    if order.is_notice:
+        rank.noticed_at = rank.now
+    rank.do(order)
+
+
 def freeze(rank: State, order: p.Freeze) -> None:
+    rank.noticed_at = rank.now
     rank.agree_by = rank.now + ANSWER_WAIT
     rank.do(order)
+
+
+def report_step(rank: State, event: p.Frozen) -> None:
+    rank.is_heeding |= event.heard
+    rank.report(event)
 
 
 def stop_at(rank: State, order: p.StopAt) -> None:
@@ -157,20 +183,22 @@ def save_or_clear_alone(rank: State, loss: Message) -> None:
     is_needed = role in rank.running or (
         not rank.has_command and rank.job["in_front"] and "rank" in rank.running
     )
-    if rank.signum and is_needed:
-        if not isinstance(rank.stage, stages.Saving):
-            begin_saving(rank, p.Deliver(rank.signum))
-        assert isinstance(rank.stage, stages.Saving)
+    notice_ends = rank.noticed_at + rank.settings.checkpoint_timeout
+    if is_needed and (rank.signum or (rank.is_heeding and rank.now < notice_ends)):
+        if rank.signum and not isinstance(rank.stage, stages.Saving):
+            begin_saving(rank, p.Deliver(rank.signum, rank.by_slurm))
         stop_at_any_step(rank)
-        rank.stage = stages.SavingAlone(end, rank.stage.ends)
+        until = rank.stage.ends if isinstance(rank.stage, stages.Saving) else notice_ends
+        rank.stage = stages.SavingAlone(end, until)
     else:
         rank.do(p.LoseWorld(_how(rank, loss)))
         _clear_alone(rank, end)
 
 
 def go_on_clearing(rank: State, loss: Message) -> None:
-    rank.stage = stages.ClearingAlone(_cut_off(rank, loss))
+    rank.stage = stages.ClearingAlone(end := _cut_off(rank, loss))
     rank.do(p.LoseWorld(_how(rank, loss)))
+    _make_way(rank, end)
 
 
 def leave_alone(rank: State, loss: Message) -> None:
@@ -187,6 +215,10 @@ def end_save_if_over(rank: State, end: p.Ended) -> None:
 def end_save(rank: State, *_: object) -> None:
     assert isinstance(rank.stage, stages.SavingAlone)
     _clear_alone(rank, rank.stage.end)
+
+
+def deliver_alone(rank: State, event: p.Signalled) -> None:
+    kill_alone(rank) if event.again else rank.do(p.Deliver(event.signum, event.by_slurm))
 
 
 def kill_if_insistent(rank: State, event: p.Signalled) -> None:
@@ -206,9 +238,15 @@ def finish_alone(rank: State, _: p.Clean) -> None:
 
 
 def _clear_alone(rank: State, end: stages.End) -> None:
-    """If the hub may still run, its restart counts on our being gone within the TERM grace."""
+    """If the hub may still run, its restart counts on our being gone within the parting grace."""
     rank.stage = stages.ClearingAlone(end)
     rank.do(p.Terminate(rank.settings.stop_timeout if rank.signum or not end.hub_may_run else 0))
+    _make_way(rank, end)
+
+
+def _make_way(rank: State, end: stages.End) -> None:
+    if end.hub_may_run and rank.settings.may_restart:
+        rank.do(p.Hasten())
 
 
 def _cut_off(rank: State, loss: Message) -> stages.End:

@@ -20,6 +20,10 @@ class State:
         self.is_deputy = self.is_suspended = False
         self.so_far: VerdictSoFar | None = None
         self.signum = 0  # the first that was to end the job
+        self.by_slurm = False  # of that one
+        self.is_delivered_early = False  # that one, before the hub had ordered it
+        self.is_heeding = False  # a program here has had a stop notice, and may be saving
+        self.noticed_at = -inf  # the last time
         self.running: set[str] = set()  # roles
         self.has_command = False  # the user's command was started here
         self.heard_at = now

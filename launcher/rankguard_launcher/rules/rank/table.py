@@ -50,7 +50,11 @@ from_hub(p.Welcome,       {CALLING: moves.settle_in, ALWAYS - CALLING: nothing})
 from_hub(p.Start,         {ADMITTED: moves.start, ALWAYS - ADMITTED: nothing})
 from_hub(p.Beat,          {LINKED: moves.report, CALLING | ALONE: nothing})
 from_hub(p.VerdictSoFar,  {ALWAYS: moves.note_verdict})
-from_hub(p.Deliver,       {RUNNING: moves.begin_saving, ALWAYS - RUNNING: moves.note_signal})
+from_hub(p.Deliver,       {RUNNING: moves.begin_saving,
+                           SAVING: moves.deliver_another,
+                           CLEARING: moves.do,
+                           ALWAYS - WORKING - CLEARING: moves.note_signal})
+from_hub(p.Relay,         {LINKED: moves.relay, CALLING | ALONE: nothing})
 from_hub(p.Freeze,        {LINKED: moves.freeze, CALLING | ALONE: nothing})
 from_hub(p.StopAt,        {LINKED: moves.stop_at, CALLING | ALONE: nothing})
 from_hub(p.Paused,        {LINKED: moves.suspend, CALLING | ALONE: nothing})
@@ -62,14 +66,15 @@ from_hub(p.Exit,          {CALLING | CLEARED: moves.leave,
 from_hub(p.Again,         {CLEARED: moves.stay, ALWAYS - CLEARED: nothing})
 for kind in p.Watch, p.StopServers:
     from_hub(kind,        {WORKING: moves.do, ALWAYS - WORKING: nothing})
-for order in (p.Proceed, p.Relay, p.Phases, p.Release, p.RollCall, p.Survey,
+for order in (p.Proceed, p.Phases, p.Release, p.RollCall, p.Survey,
               p.FailBatch, p.LoseWorld, p.Drain, p.Interrupt, p.Unyielding):
     from_hub(order,       {LINKED: moves.do, CALLING | ALONE: nothing})
 
 # Signals to this supervisor. Lost means that its guard was killed.
 from_here(p.Signalled,    {CALLING: moves.keep,
                            LINKED: moves.report_signal,
-                           ALONE: moves.kill_if_insistent})
+                           SAVING_ALONE: moves.deliver_alone,
+                           CLEARING_ALONE: moves.kill_if_insistent})
 from_here(p.Lost,         {CALLING: moves.keep,
                            LIVE | CLEARING: moves.kill_with_guard,
                            CLEARED: moves.report,
@@ -80,6 +85,8 @@ from_here(p.Relay,        {CALLING: nothing, LINKED | ALONE: moves.do})
 
 # The rank's processes
 from_here(p.Failed,       {LINKED: moves.report_failure, CALLING | ALONE: nothing})
+from_here(p.Frozen,       {LINKED: moves.report_step, CALLING | ALONE: nothing})
+from_here(p.Heeded,       {LINKED: moves.note_heeded, CALLING | ALONE: nothing})
 from_here(p.Ended,        {LINKED: moves.report_end,
                            SAVING_ALONE: moves.end_save_if_over,
                            CALLING | CLEARING_ALONE: nothing})
@@ -88,7 +95,7 @@ from_here(p.Clean,        {CLEARING: moves.report_clean,
                            ALWAYS - CLEARING - CLEARING_ALONE: nothing})
 for event in (p.Dialled, p.Initialized, p.Ready, p.Failing, p.Concluded, p.Outlived,
               p.Waiting, p.Present, p.Connected, p.BatchFailed, p.BatchDrained, p.BatchSeen,
-              p.Idle, p.Frozen, p.Heeded, p.Progress, p.Phases, p.Finishing, p.Snapshot,
+              p.Idle, p.Progress, p.Phases, p.Finishing, p.Snapshot,
               p.Grouped, p.Imported, p.Trouble, p.Cold, p.Interrupt, p.Unyielding, p.Held):
     from_here(event,      {LINKED: moves.report, CALLING | ALONE: nothing})
 

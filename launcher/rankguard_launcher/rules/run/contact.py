@@ -17,6 +17,7 @@ class Contact:
     def __init__(self, settings: Settings, machine: str, in_front: bool, now: float) -> None:
         self.beat_at = now + settings.beat_interval
         self.lost_in_silence = self.left_alone = False
+        self.kernels_answer = False  # the driver's word, that every host acknowledges our beats
         self.losses: dict[int, p.Lost] = {}  # by rank
         self._settings, self._machine, self._in_front = settings, machine, in_front
         self._interval = settings.beat_interval
@@ -60,9 +61,17 @@ class Contact:
     def close(self) -> None:
         self.beat_at = inf
 
-    def beat(self, now: float) -> Messages:
+    def beat(self, now: float, may_be_paused: bool = False) -> Messages:
         """Returns what the silence says."""
         self.beat_at = now + self._interval
+        missed = now - 2 * self._interval
+        if (
+            may_be_paused
+            and self.kernels_answer
+            and max(self._heard.values(), default=now) < missed
+        ):
+            self._heard = dict.fromkeys(self._heard, missed)
+            return [(HUB, p.AllPaused())]
         timeout, machines = self._settings.peer_timeout, self._machines
         lost = {machines[rank] for rank, at in self._heard.items() if now - at > timeout}
         if not lost:

@@ -4,7 +4,8 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.model.settings import OFF
+from rankguard_launcher.model.settings import OFF, SHORT_GRACE
+from rankguard_launcher.rules.job import losses
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.table import Messages
@@ -146,7 +147,7 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
     will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.job.roster.members)
     most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
     most = max(most, LAUNCHER_WAIT, saving)
-    patience = max(grace, _SHORTEST_PATIENCE, saving) if verdict.causes else most
+    patience = max(min(grace, SHORT_GRACE), _SHORTEST_PATIENCE, saving) if verdict.causes else most
     run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
     if not launcher_runs:
         sweep(run)
@@ -158,9 +159,16 @@ def _give_code(run: State, code: int) -> None:
 
 
 def stop_dismissing(run: State, rank: int, event: Message) -> None:
-    """Not after a success, whose output the launcher may still be passing on."""
+    """After a success the launcher has a moment more, as it may be passing the last output on."""
     forbid_restart(run, rank, event)
-    if rank == HUB and isinstance(event, p.Signalled) and event.again and run.job.findings.causes:
+    stage = run.stage
+    assert isinstance(stage, stages.Dismissing)
+    if rank != HUB or not isinstance(event, p.Signalled):
+        return
+    if not run.job.findings.causes:
+        run.job.stop.signum, limit = event.signum, min(stage.limit, run.now + SHORT_GRACE)
+        run.stage = stage.replace(until=min(stage.until, limit), limit=limit)
+    elif event.again:
         sweep(run)
 
 
@@ -168,12 +176,27 @@ def wait_for_reader(run: State, *_: object) -> None:
     stage = run.stage
     assert isinstance(stage, stages.Dismissing)
     run.stage = stage.replace(until=min(run.now + stage.patience, stage.limit))
+    wait_for_launcher(run)
+
+
+def wait_for_launcher(run: State, *_: object) -> None:
+    """After a success it is ended only once it has done nothing for the stop timeout."""
+    job = run.job
+    is_success = not (job.findings.causes or run.settings.serve) and _is_whole(run)
+    if is_success and not job.stop.signum:
+        until = max(job.shutdown_by, run.now + run.settings.stop_timeout)
+        run.stage = run.stage.replace(until=until, limit=until)
+
+
+def judge_launcher(run: State, _: int, event: p.LauncherExited) -> None:
+    if _is_whole(run):
+        losses.judge_launcher(run.job, event)
 
 
 def launcher_is_late(run: State, *_: object) -> None:
     name = run.form.launcher
     if not run.job.verdict().causes:
-        message = f"{name} had not exited by the shutdown deadline, though all ranks had"
+        message = f"{name} had not exited in time, though all ranks had"
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
         run.job.findings.add(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint))
     elif _is_whole(run) and not run.form.size:

@@ -5,6 +5,7 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.rules.job.stages import Running
 from rankguard_launcher.rules.run import moves, muster, restarts, stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.run.table import TABLE
@@ -20,7 +21,8 @@ class Run(State):
         news = self.contact.hear(now, events)
         if self.contact.beat_at <= now:
             self.orders.append((HUB, p.Beat()))
-            losses = self.contact.hear(now, self.contact.beat(now))
+            is_at_work = isinstance(self.job.stage, Running) and not self.job.work_is_over
+            losses = self.contact.hear(now, self.contact.beat(now, is_at_work))
             self.orders += [(rank, p.HangUp()) for rank, e in losses if isinstance(e, p.Lost)]
             news += losses
         if not news and self._work_at <= now:

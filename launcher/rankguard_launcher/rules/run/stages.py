@@ -132,6 +132,10 @@ class OutputBlocked(Message):
     pass
 
 
+class LauncherWorks(Message):
+    """It, or a process that it has started here, has computed, read or written."""
+
+
 class Swept(Message):
     left: list[str]
 

@@ -52,6 +52,7 @@ class State:
         """What lasts for one attempt."""
         settings, form = self.settings, self.form
         self.job = Job(settings, form.size, form.machine, form.in_front, self.now)
+        self.job.launcher.carries_output = form.in_front and not (form.size or form.nodes)
         self.contact = Contact(settings, form.machine, form.in_front, self.now)
         self.job.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
         self.is_judged = self.is_growing = self.is_renewing = self.is_regrouping = False

@@ -56,7 +56,11 @@ on(stages.LauncherGone,   {ATTEMPTING: moves.note_launcher_gone,
                            DISMISSING: moves.sweep,
                            BETWEEN: restarts.lose_launcher,
                            ALWAYS - ATTEMPTING - DISMISSING - BETWEEN: nothing})
+on(p.LauncherExited,      {ATTEMPTING: moves.to_job,
+                           DISMISSING: moves.judge_launcher,
+                           ALWAYS - ATTEMPTING - DISMISSING: nothing})
 on(stages.OutputBlocked,  {DISMISSING: moves.wait_for_reader, ALWAYS - DISMISSING: nothing})
+on(stages.LauncherWorks,  {DISMISSING: moves.wait_for_launcher, ALWAYS - DISMISSING: nothing})
 on(stages.Swept,          {SWEEPING: restarts.restart_or_record, ALWAYS - SWEEPING: nothing})
 on(stages.Vetted,         {VETTING: restarts.hear_check, ALWAYS - VETTING: nothing})
 on(stages.Announced,      {ANNOUNCING: restarts.note_announced, ALWAYS - ANNOUNCING: nothing})

@@ -26,10 +26,14 @@ def _program_of(family: list[Process]) -> Process | None:
     choices = (
         (one for one in alive if "/libmpi" in procfs.read(one.pid, "maps")),
         (one for one in alive if procfs.is_python(one.pid)),
-        (one for one in alive if one.pid not in parents and not inflight.is_follower(one)),
+        (one for one in alive if one.pid not in parents and not _follows(one)),
         alive,
     )
     return next((process for some in choices for process in some), None)
+
+
+def _follows(process: Process) -> bool:
+    return inflight.is_cleaner(process) or inflight.reads_a_pipe(process)
 
 
 async def stacks(runtime: Runtime, family: list[Process], purpose: str, deadline: float) -> str:

@@ -44,7 +44,8 @@ class Surveyor:
         loop, started = self._loop, self._loop.now
         while not self._is_closed:
             await loop.sleep(min(max((loop.now - started) / 10, 0.5), 30))
-            await self._stacks.remember()
+            with loop.only_watching():
+                await self._stacks.remember()
 
     def close(self) -> None:
         self._is_closed = True
@@ -52,8 +53,9 @@ class Surveyor:
     async def _answer(self, order: p.Survey) -> None:
         is_urgent = order.purpose in (p.PARTING, p.TIMEOUT)
         self._urgent += is_urgent
-        facts = await self._facts(order.purpose, self._loop.now + p.SURVEY_TIME[order.purpose])
-        self._send(p.Snapshot(order.number, facts))
+        with self._loop.only_watching():
+            facts = await self._facts(order.purpose, self._loop.now + p.SURVEY_TIME[order.purpose])
+            self._send(p.Snapshot(order.number, facts))
         self._urgent -= is_urgent
         if not self.is_urgent:
             self.release()

@@ -1,0 +1,31 @@
+"""How long a job that has succeeded waits for what its command left running."""
+
+import pytest
+
+from rankguard_launcher.rules.rank.leftovers import Outcome, Sighting, Wait
+
+
+def end_of(works_until, holds_until=0, may_wake=False):
+    wait = Wait(120, 0)
+    for now in range(1, 2000):
+        seen = Sighting(now <= works_until, now <= holds_until, may_wake)
+        if (outcome := wait.judge(seen, now)) != Outcome.WAIT:
+            return now, outcome
+    return None
+
+
+@pytest.mark.parametrize(
+    ("leftover", "end"),
+    [
+        ({"works_until": 0}, (5, Outcome.IDLE)),
+        ({"works_until": 2}, (7, Outcome.IDLE)),
+        ({"works_until": 0, "may_wake": True}, (120, Outcome.IDLE)),
+        ({"works_until": 9999}, (120, Outcome.CUT)),
+        ({"works_until": 0, "holds_until": 9999}, (120, Outcome.IDLE)),
+        ({"works_until": 1000, "holds_until": 9999}, (1120, Outcome.IDLE)),
+        ({"works_until": 9999, "holds_until": 9999}, None),
+        ({"works_until": 9999, "holds_until": 500}, (620, Outcome.CUT)),
+    ],
+)
+def test_when_and_how_the_wait_ends(leftover, end):
+    assert end_of(**leftover) == end
