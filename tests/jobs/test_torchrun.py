@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from harness import ROOT
-from rankguard_launcher.commands.torchrun import FLAGS
+from rankguard_launcher.commands.torchrun import FLAGS, _split
 from rankguard_launcher.system import binding
 
 VIEW = """
@@ -160,3 +160,17 @@ def test_binding_on_a_machine_of_two_sockets_and_four_nodes(tmp_path, monkeypatc
     assert cores("core", 2, "aa") == cores("core-complex", 2, "aa") == [[12, 13], [14, 15]]
     assert cores("socket", 1, "a") == [list(range(8, 16))]
     assert cores("core", 3, "aaa", [1, 2]) == [[1], [1], [2]]
+
+
+def test_everything_after_the_script_belongs_to_the_script(box):
+    words = ["--r=16", "--n", "3", "-h", "--standalone", "--", "-m", ""]
+    script = box.write("print(sys.argv[1:])")
+    assert box.call("rankguard-torchrun", "--standalone", script, *words).out == f"{words}\n"
+
+
+@pytest.mark.parametrize(
+    "ours",
+    ["x", "--standal x", "--no_python -- x", "--nproc-per 2 --role=w x", "-mr 3 -t3 x", "-m x"],
+)
+def test_the_script_is_found_behind_any_form_of_flag(ours):
+    assert _split([*ours.split(), "--r=16", "y"]) == (ours.split(), ["--r=16", "y"])

@@ -80,10 +80,29 @@ class _Parser(argparse.ArgumentParser):
 def main() -> None:
     try:
         placement.forget_outer_job(os.environ)
-        given = _parser().parse_args()
+        ours, arguments = _split(sys.argv[1:])
+        given = _parser().parse_args(ours)
+        given.arguments = arguments
         start.start(_read(given), None, _command(given))
     except Refusal as refusal:
         cli.refuse(refusal)
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Up to the script, and after it. argparse would look for our flags among the script's."""
+    switches = ["help", *(name for name, (default, _) in FLAGS.items() if default is False)]
+    at = 0
+    while at < len(words) and words[at].startswith("-") and words[at] != "-":
+        word, at = words[at], at + 1
+        if word == "--":
+            break
+        if word.startswith("--"):
+            is_switch = any(name.startswith(word[2:].replace("_", "-")) for name in switches)
+            at += not is_switch and "=" not in word
+        else:
+            at += bool(re.fullmatch("-m*[rt]", word))
+    rest = words[at + 1 :]
+    return words[: at + 1], rest[1:] if rest[:1] == ["--"] else rest  # torchrun drops that one too
 
 
 def _parser() -> _Parser:
