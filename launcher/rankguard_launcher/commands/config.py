@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 
+from rankguard_launcher.model import masking
 from rankguard_launcher.model.text import Refusal
 
 SITE = "/etc/rankguard.toml"
@@ -27,7 +28,7 @@ def read(path: str, metavars: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     except tomllib.TOMLDecodeError as error:
         found, lines = re.search(r"at line (\d+)", str(error)), source.rstrip().split("\n")
         line = min(int(found[1]), len(lines)) if found else len(lines)
-        problem = f"{path}, line {line}: {lines[line - 1].strip()[:80]}: {error}"
+        problem = f"{path}, line {line}: {masking.script(lines[line - 1]).strip()[:80]}: {error}"
         raise Refusal(f'{problem}. A setting reads like stall-timeout = "5m".') from None
     except (OSError, ValueError, RecursionError) as error:
         raise Refusal(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rankguard_launcher.commands import options
-from rankguard_launcher.model import text
+from rankguard_launcher.model import masking, text
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import mpi, placement
@@ -38,9 +38,9 @@ def examine(reading: options.Reading, place: placement.Place) -> Iterator[Findin
 
 
 def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
-    rows = []
+    rows, masked = [], masking.settings(vars(reading.settings))
     for option in options.OPTIONS:
-        value = getattr(reading.settings, option.name)
+        value = masked.get(option.name, getattr(reading.settings, option.name))
         if option.name == "stall_timeout" and reading.settings.learns_stall:
             value = "auto"
         elif option.name in ("show_ranks", "no_restart_on") and value:

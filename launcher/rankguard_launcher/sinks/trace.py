@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rankguard_launcher import __version__
+from rankguard_launcher.model import masking
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.data import Data
 
@@ -19,7 +20,7 @@ _Messages = Sequence[tuple[int, p.Message]]
 class Trace:
     def __init__(self, setup: dict[str, Any]) -> None:
         """`setup` is what the rules began with."""
-        self._head = {"format": FORMAT, "release": __version__, **setup}
+        self._head = {"format": FORMAT, "release": __version__, **_masked(setup)}
         self._first: list[_Entry] = []
         self._last: deque[_Entry] = deque(maxlen=KEPT)
         self._steps = self._count = 0
@@ -61,6 +62,10 @@ class Trace:
             self._last += [(self._steps, now, way, *pair) for pair in messages[room:][-KEPT:]]
 
 
+def _masked(head: dict[str, Any]) -> dict[str, Any]:
+    return head | {"settings": masking.settings(head["settings"])} if "settings" in head else head
+
+
 def _plain_entry(entry: _Entry) -> dict[str, Any]:
     step, now, way, rank, message = entry
     kind = type(message).__name__
@@ -83,7 +88,7 @@ def load(path: str) -> dict[str, Any]:
         document: dict[str, Any] = json.loads(text)
         if document["format"] == FORMAT:
             deque(lines(document), 0)
-            return document
+            return _masked(document)  # as an earlier release did not
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ValueError("it is damaged") from None
     raise ValueError("it needs a newer rankguard")
