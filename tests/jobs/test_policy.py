@@ -163,3 +163,15 @@ def test_the_report_has_each_attempts_cost_and_counts_hosts(box):
     (row,) = json.loads(box.call("rankguard", "report", "--hosts", "--json").out)
     assert (row["host"], row["first_causes"], row["attempts"]) == (host, 3, 4)
     assert "3 task-failed" in box.call("rankguard", "report", "--hosts").out
+
+
+def test_a_job_that_a_hook_or_probe_starts_inherits_no_hook_and_no_report(box):
+    """Each would stop by itself at its third run."""
+    inner = "echo $RANKGUARD_HOOK >>ran; test $(grep -c $RANKGUARD_HOOK ran) = 3 || rankguard true"
+    config = f"on-exit = '{inner}'\nreport = 'r.json'\nprobe-interval = '1h'"
+    env = {"RANKGUARD_CONFIG": box.write(config, "job.toml"), "RANKGUARD_SERVE": ""}
+    env["RANKGUARD_PROBE"] = f"{inner}; touch probed"
+    wait = ["sh", "-c", "until test -e probed; do sleep 0.05; done"]
+    assert box.call("rankguard", *wait, env=env).code == 0
+    assert (box.dir / "ran").read_text().split() == ["probe", "on-exit"]
+    assert json.loads((box.dir / "r.json").read_text())["command"] == wait

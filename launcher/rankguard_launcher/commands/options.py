@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rankguard_launcher.commands import config
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model import masking
+from rankguard_launcher.model.settings import HOOK_VARIABLE, Settings
 from rankguard_launcher.model.text import Refusal
 
 MAX_LOCAL_RANKS = 4096
@@ -249,6 +250,9 @@ BY_TASK = {
 OPTIONS = [option for some in BY_TASK.values() for option in some]
 # Set by us, for ranks and hooks to read.
 _EXPORTED = ["RANKGUARD_" + n for n in ("ATTEMPT", "JOB_ID", "RECORD", "EXIT_CODE", "SUMMARY")]
+_EXPORTED += [HOOK_VARIABLE]
+# A job that a hook starts would run that hook again, and replace the files of the hook's own job.
+_ONLY_FLAGS_IN_HOOKS = ("on_exit", "on_restart", "probe", "report", "metrics")
 _KEYS = ["RANKGUARD_KEY", "RANKGUARD_KEY_FILE"]  # no flags, which other users could read
 _OF_RESTARTS = ("restart_delay", "no_restart_on", "max_failed_starts", "min_nodes", "warm")
 
@@ -276,6 +280,8 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
         offers = [(option.flag, flags.get(option.name))]
         offers += [(name, environ.get(name)) for name in (option.variable, option.alias)]
         offers += [other.get(option.name, ("", "")) for other in others]
+        if environ.get(HOOK_VARIABLE) and option.name in _ONLY_FLAGS_IN_HOOKS:
+            del offers[1:]
         source, given = next(((s, t) for s, t in offers if t and t.strip()), ("", ""))
         if not source:
             continue
@@ -287,7 +293,7 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
                 values["hosts_may_differ"] = text.isalpha()
         except ValueError as error:
             setting = source if source == option.flag else f"{source} ({option.flag})"
-            problem = f"bad value {text!r} for {setting}: {error}"
+            problem = f"bad value {masking.script(text)!r} for {setting}: {error}"
             if option.name != "shutdown_grace" or source not in (option.variable, option.alias):
                 raise Refusal(problem) from None
             warnings.append(f"{problem}; using {Settings.shutdown_grace} s")

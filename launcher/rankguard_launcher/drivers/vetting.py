@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from rankguard_launcher.model import text
-from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.model.settings import HOOK_VARIABLE, OFF, Settings
 from rankguard_launcher.sites import hostpool, launch, placement
 from rankguard_launcher.sites.launchline import Line
 from rankguard_launcher.system import python, short_command
@@ -49,7 +49,7 @@ async def _check(runtime: Runtime) -> int:
 
     probe, interval, tries, problem = sys.argv[1], float(sys.argv[2]), int(sys.argv[3]), ""
     for _ in range(tries if probe else 0):
-        environ = placement.without_world(os.environ)
+        environ = placement.without_world(os.environ) | {HOOK_VARIABLE: "probe"}
         status, output = await short_command.run(
             runtime, ["/bin/sh", "-c", probe], environ, interval, 1
         )

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 OFF = math.inf
+HOOK_VARIABLE = "RANKGUARD_HOOK"  # tells a rankguard that a hook or a probe has started it
 _LONGEST_BEAT = 5
 
 

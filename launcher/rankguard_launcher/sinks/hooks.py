@@ -11,9 +11,11 @@ from typing import Any
 from rankguard._wire import memfd
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.settings import HOOK_VARIABLE
 from rankguard_launcher.sinks import summary
 from rankguard_launcher.sites import placement
 from rankguard_launcher.system import short_command
+from rankguard_launcher.system.patience import Call
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.worker import Worker
 
@@ -27,7 +29,7 @@ class Hook:
         self._flag, self._timeout = "--" + name.replace("_", "-"), job["hooks"]["hook_timeout"]
         self._argv = ["/bin/sh", "-c", job["hooks"][name]]
         self._claim = job["hooks"]["claim"]
-        self._environ = _environ(job, record, path, code)
+        self._environ = _environ(job, record, path, code) | {HOOK_VARIABLE: self._flag[2:]}
 
     def start(self, runtime: Runtime, done: Callable[[], object]) -> Callable[[], object]:
         """Returns a way to kill it."""
@@ -51,8 +53,9 @@ class Hook:
 
     def run_once_with_no_loop(self) -> str:
         """Returns what is to be said of it."""
-        if not self._is_ours():
-            return ""
+        with contextlib.suppress(TimeoutError):
+            if not Call(self._is_ours).result(_CLAIM_WAIT):
+                return ""
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": 2}
         process = subprocess.Popen(self._argv, env=self._environ, start_new_session=True, **streams)
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import Failed
-from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.model.settings import HOOK_VARIABLE, OFF, Settings
 from rankguard_launcher.system import short_command
 from rankguard_launcher.system.runtime import Runtime
 
@@ -19,7 +19,8 @@ class Probe:
         report: Callable[[Failed], object],
     ) -> None:
         self.stopped = False
-        self._runtime, self._settings, self._environ = runtime, settings, environ
+        self._runtime, self._settings = runtime, settings
+        self._environ = {**environ, HOOK_VARIABLE: "probe"}
         self._report = report
         self._failures = 0
         period = settings.probe_start_period
