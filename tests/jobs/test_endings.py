@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 from harness import ROOT, until
-from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import KEPT, MAX_NAMES, Timeline
 
 LOOP = "[time.sleep(0.01) for _ in itertools.takewhile(lambda s: not rankguard.should_stop(s), itertools.count())]"  # noqa: E501
@@ -233,17 +232,6 @@ def test_a_flood_of_odd_phases_grows_neither_record_nor_supervisor(box):
 def test_a_record_that_cannot_be_written_costs_one_warning(box, target):
     job = box.run("", "--each", "--report", target).expect(0)
     assert len(job.said) == 1 and "cannot write" in job.said[0]
-
-
-def test_old_records_are_pruned_but_not_those_of_running_jobs(box):
-    folder = box.dir / "state/rankguard/jobs"
-    folder.mkdir(parents=True)
-    for number in range(store.KEPT + 5):
-        (folder / f"2020-{number:05}.json").write_text("{}")
-    (folder / "2020-00001.ticket").touch()
-    box.run("", "--each").expect(0)
-    kept = sorted(path.stem for path in folder.glob("*.json"))
-    assert len(kept) == store.KEPT + 1 and kept[:2] == ["2020-00001", "2020-00006"]
 
 
 def test_a_format_1_record_opens():

@@ -1,6 +1,5 @@
 """--metrics, as Prometheus's own parser reads it."""
 
-import shlex
 import signal
 import time
 
@@ -37,11 +36,14 @@ def test_it_follows_a_job_through_a_restart_to_its_last_step(box):
 
 
 def test_the_users_text_is_escaped(box):
-    command = ["python", box.write("raise ValueError(sys.argv[1])"), 'a"b\\n}é', "c\nd", "\udc80"]
+    program = box.dir / 'a"b\\n}é c\nd \udc80'
+    program.write_text('#!/bin/sh\nexec python task.py "$@"'), program.chmod(0o755)
+    box.write("raise ValueError(sys.argv[1])")
+    command = [f"./{program.name}", 'a"b\\n}é']
     job = box.run(None, "--each", "--metrics", "job.prom", form="alone", command=command)
     record, samples = job.expect(1, "task-failed").record, box.metrics()
     (about,), (ending,) = samples["job_info"], samples["exit_code"]
-    assert about.labels["command"].startswith(shlex.join(command[:-1]))
+    assert about.labels["command"] == command[0][:-1] + r"\udc80"
     assert 'a"b\\n}é' in ending.labels["cause_message"] == record["cause"]["message"]
     assert (state(samples), ending.value, ending.labels["job_id"]) == ("failed", 1, record["id"])
 

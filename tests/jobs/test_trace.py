@@ -1,7 +1,6 @@
 """Each job's trace: printed, bounded, pruned, and replayed through the rules."""
 
 import json
-import shutil
 import signal
 
 import pytest
@@ -9,7 +8,7 @@ from replay import replay
 
 from harness import ROOT
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.sinks import store, trace
+from rankguard_launcher.sinks import pruning, store, trace
 
 BEATS = "for _ in range(60): rankguard.heartbeat(), time.sleep(0.05)\n"
 
@@ -97,11 +96,9 @@ def test_it_is_bounded_and_keeps_both_ends():
 
 
 def test_it_is_pruned_with_its_record(box, monkeypatch):
-    box.run("", "--each", form="alone")
+    old, _ = (box.run("", "--each", form="alone").record["id"] for _ in range(2))
     folder = box.dir / "state/rankguard/jobs"
-    for path in list(folder.iterdir()):
-        shutil.copy(path, path.with_stem("2020"))
     monkeypatch.setattr(store, "KEPT", 1)
-    store.prune(folder.parent)
+    assert list(pruning.steps(folder.parent)) == [old]
     assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".trace"]
-    assert not list(folder.glob("2020*"))
+    assert not list(folder.glob(f"{old}*"))

@@ -1,9 +1,12 @@
 """Finding a job in the state folder, and talking to it if it still runs."""
 
 import json
+import math
 import os
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import click
@@ -21,31 +24,57 @@ Record = dict[str, Any]
 OVER = ("FINISHED", "FAILED", "KILLED", "GONE")
 _OTHER_IDS = ("slurm_job", "scheduler_job")
 _DIAL_TIMEOUT, _ANSWER_TIMEOUT = 2.0, 3.0
+_READERS, _FIRST_BATCH = 64, 16
 
 
 class Gone(Refusal):
     """Nothing listens where the job did, so it was killed before it could finish its record."""
 
 
-def _records(state_dir: str, only: str | None) -> Iterator[tuple[str, Record | str]]:
-    """Newest first: each id, with its record or why that cannot be read. `only`, if it is an id."""
+def _records(state_dir: str, only: str | None, latest: float) -> Iterator[tuple[str, Record | str]]:
+    """Newest first: each id, with its record or why that cannot be read. `only`, if it is an id.
+
+    A file server may be slow, so records are read many at a time. Once the `latest` are read,
+    only those with a ticket follow, since only their jobs can be running.
+    """
     try:
-        ids = store.ids(state_dir)
+        names = store.names(state_dir)
     except OSError as error:
         raise Refusal(f"cannot read {state_dir}: {error.strerror}", 1) from None
-    for job_id in [only] if only and only in ids else reversed(ids):
-        path = store.path(state_dir, job_id, store.RECORD)
-        try:
-            yield job_id, store.load(path) | {"id": job_id}
-        except FileNotFoundError:  # pruned just now
-            pass
-        except (OSError, ValueError) as error:
-            yield job_id, f"cannot read {path}: {getattr(error, 'strerror', error)}"
+    ids, with_ticket = store.ids_among(names), set(store.ids_among(names, store.TICKET))
+    unread, size = [only] if only and only in ids else ids[::-1], _FIRST_BATCH
+    with ThreadPoolExecutor(_READERS) as pool:
+        while unread:
+            batch, unread, size = unread[:size], unread[size:], size * 4
+            records = pool.map(partial(_read, state_dir, only), batch)
+            for job_id, record in zip(batch, records, strict=True):
+                latest -= isinstance(record, dict)
+                if record:
+                    yield job_id, record
+            if latest <= 0:
+                unread = [job_id for job_id in unread if job_id in with_ticket]
 
 
-def matching(state_dir: str, wanted: str | None) -> Iterator[tuple[str, Record | str]]:
-    """All jobs, or those with our id or Slurm's. A record that cannot be read might be either."""
-    found = _records(state_dir, wanted)
+def _read(state_dir: str, wanted: str | None, job_id: str) -> Record | str | None:
+    path = store.path(state_dir, job_id, store.RECORD)
+    try:
+        return store.load(path) | {"id": job_id}
+    except FileNotFoundError:  # pruned just now
+        return None
+    except (OSError, ValueError) as error:
+        if isinstance(error, store.NotARecord) and job_id != wanted and not store.is_id(job_id):
+            return None  # a file of the user's own
+        return f"cannot read {path}: {getattr(error, 'strerror', None) or error}"
+
+
+def matching(
+    state_dir: str, wanted: str | None, latest: float = math.inf
+) -> Iterator[tuple[str, Record | str]]:
+    """Jobs with our id or Slurm's. A record that cannot be read might be either.
+
+    With no id: at least the `latest` jobs, and all that run.
+    """
+    found = _records(state_dir, wanted, math.inf if wanted else latest)
     if wanted and "_" in wanted:
         # Jobs that an array's task submits inherit its name, but their ids come after its own.
         found = iter(everything := list(found))
@@ -63,7 +92,7 @@ def matching(state_dir: str, wanted: str | None) -> Iterator[tuple[str, Record |
 def find(state_dir: str, wanted: str | None, live: bool = False) -> Record:
     """The latest job, or the latest with this id or Slurm id. `live` prefers one that runs."""
     found, problems = None, []
-    for job_id, record in matching(state_dir, wanted):
+    for job_id, record in matching(state_dir, wanted, latest=1):
         if isinstance(record, str):
             # To pass over the latest job that runs would be to stop another.
             runs = os.path.exists(store.path(state_dir, job_id, store.TICKET))

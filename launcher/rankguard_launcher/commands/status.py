@@ -1,5 +1,6 @@
 """`rankguard status`: the latest jobs, and the ranks of one that runs."""
 
+import math
 import shlex
 import time
 from collections import deque
@@ -19,7 +20,7 @@ Look = tuple[float, dict[tuple[int, str], int]]  # its time, and a count for eac
 
 
 def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) -> None:
-    found = list(jobs.matching(state_dir, wanted))
+    found = list(jobs.matching(state_dir, wanted, math.inf if everything else _LISTED))
     problems = [record for _, record in found if isinstance(record, str)]
     readable = [record for _, record in found if not isinstance(record, str)]
     if wanted and not readable:

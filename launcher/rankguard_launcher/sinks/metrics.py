@@ -3,13 +3,12 @@
 import contextlib
 import os
 import re
-import shlex
 import time
 from collections.abc import Callable
 from typing import Any
 
 from rankguard_launcher.model import text
-from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks import files
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.worker import Worker
 
@@ -30,7 +29,8 @@ _HELP = {
 class Metrics:
     def __init__(self, runtime: Runtime, path: str, fields: dict[str, Any]) -> None:
         """`fields` are the record's, which change as the job goes."""
-        self._runtime, self._loop, self._path, self._fields = runtime, runtime.loop, path, fields
+        self._runtime, self._loop, self._fields = runtime, runtime.loop, fields
+        self._file = _destination(path)
         self._worker = Worker(self._loop)
         self._worker.on_idle = self._warn
         self._problem, self._warned = "", False
@@ -62,27 +62,39 @@ class Metrics:
     def _writer(self) -> Callable[[], None]:
         age = self._loop.now - (self._span() or [self._began])[-1]
         contents = _render(self._fields, self._restarts, self._step, round(age, 3))
+        is_last = self._fields["status"] != "RUNNING"
 
         def write() -> None:
-            self._problem = _save(self._path, contents) or self._problem
+            try:
+                self._file.write(contents, is_last)
+            except OSError as error:
+                self._problem = error.strerror or str(error)
 
         return write
 
     def _warn(self) -> None:
         if self._problem and not self._warned:
             self._warned = True
-            self._runtime.say(f"cannot write --metrics {self._path}: {self._problem}")
+            self._runtime.say(f"cannot write --metrics {self._file.path}: {self._problem}")
 
 
 def finish_without_hub(job: dict[str, Any], record: dict[str, Any]) -> None:
-    """Only the hub knew the step, so that stays as the hub last wrote it."""
-    path, found = job["metrics"], None
-    with contextlib.suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, encoding="utf-8") as file:
-                found = re.search(rf'\nrankguard_step{{job_id="{job["id"]}"}} (\d+)', file.read())
+    """Raises OSError. Only the hub knew the step, so that stays as the hub last wrote it."""
+    path, step = job["metrics"], None
+    with contextlib.suppress(OSError):
+        pattern = rf'\nrankguard_step{{job_id="{job["id"]}"}} (\d+)'
+        if found := re.search(pattern.encode(), files.read(path)):
+            step = int(found[1])
     record = {"id": job["id"], "host": job["host"]} | record
-    _save(path, _render(record, job["attempt"] - 1, int(found[1]) if found else None, None))
+    _destination(path).write(_render(record, job["attempt"] - 1, step, None), is_last=True)
+
+
+def _destination(path: str) -> files.Destination:
+    def is_ours(contents: bytes) -> bool:
+        starts = b"# HELP rankguard_", b"# TYPE rankguard_", b"rankguard_"
+        return all(line.startswith(starts) for line in contents.splitlines())
+
+    return files.Destination(path, is_ours, replaces_empty=True)
 
 
 def _render(record: dict[str, Any], restarts: int, step: int | None, age: float | None) -> str:
@@ -100,7 +112,7 @@ def _render(record: dict[str, Any], restarts: int, step: int | None, age: float 
     status, cause = record["status"], record.get("cause") or {}
     about = {name: record.get(name) for name in ("host", "slurm_job")}
     why = {f"cause_{name}": cause.get(name) for name in ("kind", "rank", "host", "message")}
-    add("job_info", (about | {"command": shlex.join(record.get("command", ()))}, 1))
+    add("job_info", (about | {"command": _program(record.get("command", []))}, 1))
     add("state", *(({"state": state.lower()}, int(state == status)) for state in _STATES))
     add("step", ({}, step))
     add("progress_age_seconds", ({}, age if status == "RUNNING" else None))
@@ -110,18 +122,16 @@ def _render(record: dict[str, Any], restarts: int, step: int | None, age: float 
     return "\n".join(lines) + "\n"
 
 
+def _program(command: list[str]) -> str:
+    """Without its arguments, since everyone may read metrics. `env` is looked through."""
+    if command and os.path.basename(command[0]) == "env":
+        for at, word in enumerate(command[1:], 1):
+            is_value = command[at - 1] in ("-u", "--unset", "-C", "--chdir", "-S")
+            if not (is_value or word.startswith("-") or "=" in word):
+                return _program(command[at:])
+    return "".join(command[:1])
+
+
 def _escaped(value: object) -> str:
     words = str(value)[:_LONGEST_LABEL].split("\n")
     return r"\n".join(re.sub(r'["\\]', r"\\\g<0>", text.printable(line)) for line in words)
-
-
-def _save(path: str, contents: str) -> str:
-    """Returns what went wrong."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        return "it is not a file"
-    try:
-        os.makedirs(os.path.dirname(path := os.path.realpath(path)), exist_ok=True)
-        store.replace(path, contents)
-    except OSError as error:
-        return error.strerror or str(error)
-    return ""

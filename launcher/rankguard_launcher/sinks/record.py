@@ -5,22 +5,24 @@ import functools
 import os
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from rankguard_launcher.model import masking
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Verdict
-from rankguard_launcher.sinks import store
+from rankguard_launcher.sinks import files, pruning, store
 from rankguard_launcher.sinks.timeline import Timeline, timestamp
 from rankguard_launcher.sites import scheduler, tickets
 from rankguard_launcher.system import procfs
-from rankguard_launcher.system.loop import Timer
+from rankguard_launcher.system.loop import Loop, Timer
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.worker import Worker
 
 _PHASE_DELAY = 1.0  # changes of phase are written at most this often
 _WRITE_WAIT = 5.0
+_PRUNE_WAIT = 0.5  # at the job's end. What is left then is for the next job
 _OCCASIONS_KEPT = 3
 
 
@@ -35,6 +37,15 @@ def _process_age() -> float:
     # If a script ran for a while and then exec'd us, its time is not ours.
     age = now - guard.started / os.sysconf("SC_CLK_TCK") if guard else 0
     return age if 0 < age < 1 else 0
+
+
+class _Copy:
+    """A place for the record. Each has its own worker, so one that hangs holds up no other."""
+
+    def __init__(self, loop: Loop, path: str, on_idle: Callable[[], object]) -> None:
+        self.file, self.worker = store.destination(path), Worker(loop)
+        self.worker.on_idle = on_idle
+        self.saved: dict[str, Any] | None = None  # the document that was last tried
 
 
 class Record:
@@ -56,7 +67,7 @@ class Record:
             "later_causes_omitted": 0,
             "started_at": timestamp(started),
             "finished_at": None,
-            "command": command,
+            "command": masking.command(command),
             "host": socket.gethostname(),
             "ranks": None,
             **scheduler.record_fields(),
@@ -68,16 +79,15 @@ class Record:
         }
         self._stacks: list[str] = []
         self._attempt_started = started
-        self._worker = Worker(runtime.loop)
-        self._worker.on_idle = self._warn
+        self._copies = [_Copy(runtime.loop, target, self._warn) for target in self.targets]
+        self._late: list[_Copy] = []  # those that did not answer the latest wait
         self._problem: str | None = None
         self._warned = False
         self._document: dict[str, Any] = {}
-        self._saved: dict[str, Any] | None = None
         self._timer = Timer()
         self._in_state_dir(store.prepare)
         self.write()
-        self._in_state_dir(store.prune)
+        self._in_state_dir(lambda folder: self._prune_one(pruning.steps(folder)))
 
     def now(self) -> float:
         return time.monotonic() + self._offset
@@ -87,7 +97,9 @@ class Record:
 
     @property
     def saved_at(self) -> str:
-        return self.targets[-1] if self.targets and not self._problem else ""
+        """A file from which the record can be read as it now is, or the empty string."""
+        current = (c for c in self._copies if c.file.is_current and c not in self._late)
+        return ["", *(copy.file.path for copy in current)][-1]
 
     def publish_ticket(self, ticket: str) -> None:
         self._in_state_dir(lambda _: tickets.publish(self.path(store.TICKET), ticket))
@@ -115,7 +127,7 @@ class Record:
 
         def write(_: str) -> None:
             with contextlib.suppress(OSError):
-                store.replace(self.path(suffix), text())
+                files.replace(self.path(suffix), text())
 
         self._in_state_dir(write)
 
@@ -159,7 +171,7 @@ class Record:
     async def amend(self, **fields: Any) -> None:
         """Correct a finished record."""
         self._document = self._document | fields
-        self._worker.do(self._save)
+        self._save_copies()
         await self._await_writes()
 
     def write_soon(self) -> None:
@@ -175,28 +187,45 @@ class Record:
             "phases_omitted": self.timeline.omitted,
             "seconds": self.timeline.seconds(now),
         }
-        self._worker.do(self._save)
+        self._save_copies()
 
     async def _await_writes(self) -> None:
-        if not await self._worker.finish(_WRITE_WAIT):
-            self._problem = self._problem or "the file system does not answer"
-            self._warn()
+        def mark(copy: _Copy) -> None:
+            copy.worker.do(lambda: loop.from_thread(lambda: late.remove(copy)))
+
+        loop, late = self._runtime.loop, list(self._copies)
+        self._late = late
+        for copy in self._copies:
+            mark(copy)
+        if not await loop.until(lambda: not late, _WRITE_WAIT):
+            self._problem = self._problem or f"{late[0].file.path} does not answer"
+        elif self.state_dir:
+            await self._copies[0].worker.finish(_PRUNE_WAIT)
+        self._warn()
 
     def _write_if_changed(self) -> None:
         self._timer.cancel()
         if self._document["phases"] != self.timeline.phases():
             self.write_soon()
 
-    def _save(self) -> None:
+    def _save_copies(self) -> None:
+        for copy in self._copies:
+            copy.worker.do(functools.partial(self._save, copy))
+
+    def _save(self, copy: _Copy) -> None:
         document = self._document  # only the latest matters
-        if document is not self._saved:
-            self._saved = document
-            for target in self.targets:
-                self._try(functools.partial(store.save, target, document), target)
+        if document is not copy.saved:
+            self._try(functools.partial(store.save, copy.file, document), copy.file.path)
+            copy.saved = document
+
+    def _prune_one(self, steps: Iterator[str]) -> None:
+        """Each goes to the back of the queue, so no write waits for more than one."""
+        if next(steps, None):
+            self._in_state_dir(lambda _: self._prune_one(steps))
 
     def _in_state_dir(self, chore: Callable[[str], object]) -> None:
         if folder := self.state_dir:
-            self._worker.do(lambda: self._try(lambda: chore(folder), folder))
+            self._copies[0].worker.do(lambda: self._try(lambda: chore(folder), folder))
 
     def _try(self, chore: Callable[[], object], where: str) -> None:
         try:

@@ -6,9 +6,11 @@ import os
 import time
 
 from rankguard_launcher.model import text
+from rankguard_launcher.sinks import files
 
 _PATH = "/dev/termination-log"
 _LONGEST = 3000  # Kubernetes keeps the last 4,096 bytes, and the first cause comes first
+_WRITE_WAIT = 5.0
 
 
 def write(words: str) -> None:
@@ -20,7 +22,16 @@ def write(words: str) -> None:
 
 
 def write_error_file(path: str, code: int, words: str) -> None:
+    from rankguard_launcher.system.patience import Call
+
     more = {"py_callstack": words, "timestamp": str(int(time.time()))}
     headline = "; ".join(words.split("\n")[:2])
-    with contextlib.suppress(OSError), open(path, "w") as file:
-        json.dump({"message": {"message": headline, "extraInfo": more, "errorCode": code}}, file)
+    error = json.dumps({"message": {"message": headline, "extraInfo": more, "errorCode": code}})
+    file = files.Destination(path, _is_error_file)
+    with contextlib.suppress(OSError):
+        Call(lambda: file.write(error, is_last=True)).result(_WRITE_WAIT)
+
+
+def _is_error_file(contents: bytes) -> bool:
+    """Of an earlier job, which torchrun would replace too."""
+    return contents.startswith(b'{"message": {"message": ')

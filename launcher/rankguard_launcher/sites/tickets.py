@@ -4,9 +4,11 @@ A file may be left from an earlier launch of the same name. That is harmless: it
 """
 
 import contextlib
+import errno
 import json
 import os
 import socket
+import stat
 
 from rankguard._wire import net
 from rankguard_launcher import __version__
@@ -14,6 +16,7 @@ from rankguard_launcher import __version__
 VARIABLE = "SLURM_RANKGUARD_TICKET"  # srun passes SLURM_* on, even with --export=NONE
 # So does Open MPI with OMPI_*. Its -x would clash with a user's mca_base_env_list.
 VARIABLES = (VARIABLE, "OMPI_RANKGUARD_TICKET")
+_BEGINNING = b'{"address": '
 
 
 def issue(address: "net.Address", key: bytes) -> str:
@@ -38,18 +41,33 @@ def dial(ticket: str, timeout: float) -> socket.socket:
 
 
 def publish(path: str, ticket: str) -> None:
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # none, or another user's
+        if not _is_ticket(path):
+            raise FileExistsError(errno.EEXIST, "it holds something that rankguard did not write")
     draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        with open(fd, "w") as file:
             file.write(ticket)
         os.replace(draft, path)
-    finally:
-        withdraw(draft)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
 
 
 def withdraw(path: str) -> None:
     with contextlib.suppress(OSError):
-        os.unlink(path)
+        if _is_ticket(path):
+            os.unlink(path)
+
+
+def _is_ticket(path: str) -> bool:
+    """A host that crashed may have left only its beginning, or an empty file."""
+    if not stat.S_ISREG(os.lstat(path).st_mode):
+        return False
+    with open(path, "rb", buffering=0) as file:
+        return _BEGINNING.startswith(file.read(len(_BEGINNING)))
 
 
 def fetch(path: str) -> str:

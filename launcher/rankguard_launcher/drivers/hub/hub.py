@@ -11,8 +11,8 @@ from typing import Any
 from rankguard_launcher.drivers.hub.holding import Holding
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
+from rankguard_launcher.model import masking, text
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.model.settings import Settings
@@ -46,7 +46,7 @@ class Hub:
         self.record = Record(runtime, settings, command)
         self.links: Links
         self.variables: dict[str, str] = {}  # for ranks, past a launcher that must not see them
-        self._command = command
+        self._command, self._secrets = command, masking.Secrets(command, vars(settings))
         self._job: dict[str, Any] = {}
         self._tracker = mlflow.Tracker(runtime, self.record)
         self._metrics = None
@@ -96,7 +96,7 @@ class Hub:
     def post(self, event: p.Message, rank: int = HUB) -> None:
         if not self._events:
             self.loop.soon(self._step)
-        self._events.append((rank, event))
+        self._events.append((rank, self._secrets.hide_in(event)))
 
     def _step(self) -> None:
         # A diagnosis that the last answer brings is added meanwhile, and goes in with this turn's.
@@ -310,7 +310,7 @@ class Hub:
         document = await self.record.finish(verdict)
         if why := document.get("no_restart"):
             self.runtime.say(text.printable(f"no restart: {why}"))
-        if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
+        if lines := summary.summary(verdict, self.record.saved_at):
             self.runtime.say(lines)
             termination.write(lines)
         if self._metrics:
