@@ -1,11 +1,17 @@
 """The settings of a job with one command on each host: what is left out, and what cannot be."""
 
 import os
+import signal
 
 from rankguard_launcher.commands.options import Reading
+from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import keys, operators
 from rankguard_launcher.sites.placement import Place
+from rankguard_launcher.system import guard
+from rankguard_launcher.system.patience import Call
+
+_LOOK_EVERY = 0.5
 
 
 def settle(reading: Reading, place: Place, other_launcher: str) -> Place:
@@ -37,4 +43,16 @@ def key(reading: Reading, place: Place) -> keys.Key:
     host = settings.rdzv_endpoint[0]
     is_one_machine = host in ("localhost", "::1") or host.startswith("127.")
     may_be_local = is_one_machine or "state_dir" in reading.sources or place.size > 1
-    return keys.find(os.environ, settings.state_dir, may_be_local)
+    call = Call(lambda: keys.find(os.environ, settings.state_dir, may_be_local))
+    waited = 0.0
+    # The key's file may hang. There is no loop yet, and signals are blocked until there is one.
+    while not call.has_returned(_LOOK_EVERY):
+        for signum in signal.sigpending() & set(guard.ENDING):
+            if signal.getsignal(signum) != signal.SIG_IGN:
+                raise Refusal(
+                    f"{text.signal_name(signum)} came before the key was read", 128 + signum
+                )
+        if (waited := waited + _LOOK_EVERY) >= settings.startup_timeout:
+            problem = f"the key's file system has not answered in {text.duration(waited)}"
+            raise Refusal(f"{problem}. {keys.HOW}", codes.TIMED_OUT)
+    return call.result(0)

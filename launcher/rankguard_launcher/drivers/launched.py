@@ -5,18 +5,14 @@ import os
 import socket
 
 from rankguard_launcher.drivers.rank.joining import join
+from rankguard_launcher.drivers.rendezvous import ADVICE, Rendezvous
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import keys, pmi, tickets
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system.runtime import Runtime
 
-_ADVICE = (
-    "Set --state-dir to a folder that all hosts share, give --rdzv-endpoint, "
-    "or put rankguard in front of the launcher."
-)
 _RANK_0_WAIT = 10  # if it is there after all, its own timeout began at about the same time
 
 
@@ -40,19 +36,22 @@ async def _take_part(
 ) -> int:
     if key:
         return await _meet_at_endpoint(runtime, place, settings, command, key)
-    file = rendezvous(place, settings) if place.size > 1 else ""
-    if place.rank == 0:
+    file = Rendezvous(runtime, place, settings) if place.size > 1 else None
+    if file:
+        await file.prepare()
+    if place.rank == 0 or not file:
         from rankguard_launcher.drivers.hub.inside import Inside
 
         return await Inside(runtime, place, settings, command, file).serve()
-    advice = f"{socket.gethostname()} sees no sign of rank 0 in {settings.state_dir}. {_ADVICE}"
+    advice = f"{socket.gethostname()} sees no sign of rank 0 in {settings.state_dir}. {ADVICE}"
     timeout = settings.startup_timeout
     if settings.mlflow:  # rank 0 creates the run first, and may be slow to load MLflow
         from rankguard_launcher.sinks import mlflow
 
         timeout, advice = timeout + mlflow.TIMEOUT, ""
+        file.timeout = timeout
     own = {"command": command, "settings": vars(settings)}
-    return await join(runtime, place, lambda: tickets.fetch(file), timeout, own, advice)
+    return await join(runtime, place, file.fetch, timeout, own, advice)
 
 
 async def _meet_at_endpoint(
@@ -70,22 +69,4 @@ async def _meet_at_endpoint(
     address, nonce = json.loads(await endpoint.fetch())
     ticket = tickets.issue(address, keys.derive(secret, nonce))
     own = {"command": command, "settings": vars(settings)}
-    return await join(runtime, place, lambda: ticket, settings.startup_timeout, own)
-
-
-def rendezvous(place: Place, settings: Settings) -> str:
-    """The file in which rank 0 leaves its ticket, until all have joined."""
-    name = pmi.launch_name(place, os.environ)
-    if not settings.state_dir and os.path.expanduser("~") == "~":  # a user with no home
-        return os.path.abspath(f".rankguard-{name}")
-    if not settings.state_dir:
-        problem = "the ranks need a state folder to find each other"
-        raise Refusal(f"{problem}. {_ADVICE}", codes.CANNOT_START)
-    try:
-        folder = store.prepare(settings.state_dir, "launches")
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(0, "it is read-only")
-    except OSError as error:
-        problem = f"the ranks find each other in {settings.state_dir}, which cannot be written"
-        raise Refusal(f"{problem}: {error.strerror}. {_ADVICE}", codes.CANNOT_START) from None
-    return os.path.join(folder, name)
+    return await join(runtime, place, ticket, settings.startup_timeout, own)

@@ -16,6 +16,8 @@ import json
 import os
 import sys
 
+import _rankguard_notes  # type: ignore[import-not-found]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -157,9 +159,7 @@ class _Tracking:
             client.set_tag(self._job_run, "rankguard.experiment." + experiment, experiment)
         except Exception:
             if self._trackers:
-                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-                with open(os.open(self._trackers, flags, 0o600), "w") as file:
-                    file.write(json.dumps([uri, os.getcwd(), experiment]) + "\n")
+                _rankguard_notes.add(self._trackers, [uri, os.getcwd(), experiment])
 
     def _note_open_run(self) -> None:
         with contextlib.suppress(Exception):

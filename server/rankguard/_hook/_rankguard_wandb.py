@@ -8,10 +8,11 @@ Like its neighbours, this keeps to the syntax of 3.6 and imports nothing of rank
 import atexit
 import contextlib
 import functools
-import json
 import os
 import sys
 import time
+
+import _rankguard_notes  # type: ignore[import-not-found]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,9 +70,7 @@ def _describe(run: "Any") -> "dict[str, Any]":
 
 
 def _note(run: "dict[str, Any]", **news: "Any") -> None:
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-    with open(os.open(os.environ[_NOTES], flags, 0o600), "w") as file:
-        file.write(json.dumps({**run, **news}) + "\n")
+    _rankguard_notes.add(os.environ[_NOTES], {**run, **news})
 
 
 def _note_open_runs() -> None:

@@ -46,6 +46,8 @@ def install(load: "Callable[[str], Any]") -> None:
         after("mpi4py.MPI", _report_world)
     if role == "each":
         after("rankguard", lambda _: report(["imported", 1], hold=False))
+    for tracker in ("mlflow", "wandb"):
+        after(tracker, lambda _: load("_rankguard_notes"))
     for library, name in _ADAPTERS:
         after(library, lambda _, name=name: load(name).install())
     _keep_lines()

@@ -7,8 +7,8 @@ import socket
 from typing import TYPE_CHECKING
 
 from rankguard_launcher import __version__
-from rankguard_launcher.drivers import launched
 from rankguard_launcher.drivers.endpoint import Calls, Door, Endpoint
+from rankguard_launcher.drivers.rendezvous import Rendezvous
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
@@ -61,17 +61,14 @@ class _Meeting:
             return await self._meet_at(self._endpoint)
         if self._place.size == 1:
             return await self._chair(None)
-        file = launched.rendezvous(self._place, settings)
+        file = Rendezvous(runtime, self._place, settings)
+        await file.prepare()
         if self._place.rank:
             return await self._attend(await self._call_by_file(file))
         door = Door(runtime.loop, self._secret, settings.interface)
-        runtime.guard.note(rendezvous=file)
-        try:
-            tickets.publish(file, tickets.issue(door.address, self._secret))
-        except OSError as error:
-            raise Refusal(f"cannot write {file}: {error.strerror}", codes.CANNOT_START) from None
+        await file.published(tickets.issue(door.address, self._secret))
         code = await self._chair(door)
-        tickets.withdraw(file)
+        await file.withdrawn()
         return code
 
     async def _meet_at(self, endpoint: Endpoint) -> int:
@@ -84,13 +81,13 @@ class _Meeting:
                 await self._runtime.loop.sleep(_CALL_AGAIN_AFTER)
         return await self._chair(met)
 
-    async def _call_by_file(self, file: str) -> socket.socket:
+    async def _call_by_file(self, file: Rendezvous) -> socket.socket:
         whom = f"the first host by way of {self._settings.state_dir}, which all must share"
         calls = Calls(self._runtime, self._settings, whom)
         while await calls.are_due():
             try:
+                ticket = await file.fetch()
                 with self._runtime.loop.blocking():
-                    ticket = tickets.fetch(file)
                     sock, self._secret = (
                         tickets.dial(ticket, calls.patience),
                         tickets.read(ticket)[1],

@@ -20,6 +20,7 @@ from rankguard_launcher.system.runtime import Runtime
 
 if TYPE_CHECKING:
     from rankguard_launcher.drivers.endpoint import Door
+    from rankguard_launcher.drivers.rendezvous import Rendezvous
 
 _FLUSH_WAIT = 0.2
 _OUTPUT_WAIT = 1  # for the launcher to pass on the ranks' last lines
@@ -27,7 +28,12 @@ _OUTPUT_WAIT = 1  # for the launcher to pass on the ranks' last lines
 
 class Inside(Hub):
     def __init__(
-        self, runtime: Runtime, place: Place, settings: Settings, command: list[str], file: str
+        self,
+        runtime: Runtime,
+        place: Place,
+        settings: Settings,
+        command: list[str],
+        file: "Rendezvous | None",
     ) -> None:
         """`file` is where the other ranks look for the ticket, if there are any."""
         super().__init__(runtime, settings, command, Form(net.machine(), place.size))
@@ -37,7 +43,8 @@ class Inside(Hub):
 
     async def serve(self) -> int:
         await super().serve()
-        tickets.withdraw(self._file)
+        if self._file:
+            await self._file.withdrawn()
         await self.loop.until(lambda: self.links.flushed, _FLUSH_WAIT)
         code, job = await self._supervisor.wait(), self.run.job
         never_came = job.findings.has(DEADLINE) and not job.roster.all_joined
@@ -51,23 +58,22 @@ class Inside(Hub):
         self.links.accept(hubs)
         self._supervisor = Supervisor(self.runtime, self._place, ours, self._own, has_hub=True)
         if self._file:
-            self.runtime.guard.note(rendezvous=self._file)
-            try:
-                tickets.publish(self._file, self.links.ticket)
-            except OSError as error:
-                why = f"cannot write {self._file}, by which ranks find each other: {error.strerror}"
-                self.post(Failed(SETUP_FAILED, codes.CANNOT_START, why))
+            self._file.publish(
+                self.links.ticket,
+                lambda why: self.post(Failed(SETUP_FAILED, codes.CANNOT_START, why)),
+            )
 
     def all_have_joined(self) -> None:
         super().all_have_joined()
-        tickets.withdraw(self._file)
+        if self._file:
+            self._file.withdraw()
 
 
 class AtEndpoint(Inside):
     def __init__(
         self, runtime: Runtime, place: Place, settings: Settings, command: list[str], door: "Door"
     ) -> None:
-        super().__init__(runtime, place, settings, command, "")
+        super().__init__(runtime, place, settings, command, None)
         self._door, self._nonce = door, os.urandom(16).hex()
 
     def fresh_key(self) -> bytes:

@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 from rankguard._wire import net
@@ -18,7 +18,9 @@ from rankguard_launcher.sites import placement, tickets
 from rankguard_launcher.system.link import line
 from rankguard_launcher.system.runtime import Runtime, write_to_stderr
 
+Source = str | Callable[[], Awaitable[str]]  # a ticket, or the way to read one
 _NOT_SHARED_AFTER = 10
+_LAST_CALL = 0.5  # for a ticket that was read just as the time ran out
 _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 
 
@@ -41,20 +43,20 @@ def supervise(
     except Refusal as refusal:
         write_to_stderr(text.prefixed(str(refusal)))
         os._exit(refusal.code)
-    runtime.run(lambda _: join(runtime, here, lambda: ticket, timeout, own))
+    runtime.run(lambda _: join(runtime, here, ticket, timeout, own))
 
 
 async def join(
     runtime: Runtime,
     place: placement.Place,
-    fetch: Callable[[], str],
+    source: Source,
     timeout: float,
     own: dict[str, Any] | None = None,
     advice: str = "",
 ) -> int:
     """Take part in the job to its end, and return its code."""
     is_inherited = not own or bool(place.seat)
-    sock, has_agent = await _find_hub(runtime, place, fetch, timeout, is_inherited, advice)
+    sock, has_agent = await _find_hub(runtime, place, source, timeout, is_inherited, advice)
     supervisor = Supervisor(runtime, place, sock, own, has_agent=has_agent)
     code = await supervisor.wait()
     await supervisor.take_leave()
@@ -64,7 +66,7 @@ async def join(
 async def _find_hub(
     runtime: Runtime,
     place: placement.Place,
-    fetch: Callable[[], str],
+    source: Source,
     timeout: float,
     inherited: bool,
     advice: str,
@@ -75,9 +77,10 @@ async def _find_hub(
     deadline = started + timeout
     while loop.now < deadline:
         try:
+            ticket = source if isinstance(source, str) else await source()
+            time_left = max(deadline - loop.now, _LAST_CALL)
             with loop.blocking():
-                ticket = fetch()
-                return _dial(runtime, place, ticket, min(patience, deadline - loop.now))
+                return _dial(runtime, place, ticket, min(patience, time_left))
         except FileNotFoundError:
             # A hub that gives up withdraws its ticket. Why we did not get through still holds.
             problem = problem if ticket and problem else os.strerror(errno.ENOENT)
