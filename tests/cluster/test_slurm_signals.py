@@ -33,7 +33,6 @@ def test_we_add_no_term_to_those_that_slurm_delivers(box, labs, proctrack, form,
         assert len(set(senders)) == 1 and len(senders) <= (1 if "-s" in ending else 2), senders
 
 
-@pytest.mark.parametrize("proctrack", ["linuxproc"])
 @pytest.mark.parametrize("form", LINES)
 def test_a_step_that_is_stopped_for_longer_than_the_peer_timeout_goes_on(
     box, labs, proctrack, form

@@ -5,6 +5,7 @@ from typing import Any
 
 OFF = math.inf
 SHORT_GRACE, LONG_GRACE = 5, 30  # from TERM to KILL: in a served job, and as torchrun has it
+HOOK_VARIABLE = "RANKGUARD_HOOK"  # tells a rankguard that a hook or a probe has started it
 _LONGEST_BEAT = 5
 
 
