@@ -34,10 +34,8 @@ def test_we_add_no_term_to_those_that_slurm_delivers(box, labs, proctrack, form,
 
 
 @pytest.mark.parametrize("form", LINES)
-def test_a_step_that_is_stopped_for_longer_than_the_peer_timeout_goes_on(
-    box, labs, proctrack, form
-):
-    lab = labs(proctrack, nodes=2)
+def test_a_step_that_is_stopped_for_longer_than_the_peer_timeout_goes_on(box, labs, form):
+    lab = labs("linuxproc", nodes=2)
     job, job_id = submit(box, lab, form, "--peer-timeout", "3")
     lab.do("run", "scancel", "-s", "STOP", f"{job_id}.0")
     time.sleep(7)

@@ -46,6 +46,11 @@ HABITS = (
 TYPED = b"a line of input\n"
 
 
+def without_closed(streams):
+    """A launcher takes a closed stream's number for something else, and then fails or hangs."""
+    return tuple("null" if kind == "closed" else kind for kind in streams)
+
+
 @dataclass(frozen=True)
 class Case:
     """A sender is one of these:
@@ -70,7 +75,10 @@ class Case:
         form = FORMS[seed % len(FORMS)]
         way = Way(rng.choice(["mpich", "openmpi", "system"]), form)
         streams = rng.choice(INPUTS), rng.choice(OUTPUTS), rng.choice([*OUTPUTS, "same"])
-        habits = tuple(rng.sample(HABITS, rng.randint(0, 4)))
+        if form.endswith("inside"):
+            streams = without_closed(streams)
+        # With no launcher, RANK and WORLD_SIZE would say that one has started us.
+        habits = tuple(rng.sample(HABITS[form == "alone" :], rng.randint(0, 4)))
         ignored = " ".join(habit for habit in habits if habit.startswith("trap")).split()
         names = [name for name in SIGNALS if name not in ignored]
         signals = rng.choices(rng.sample(names, 2), k=rng.choice([0, 1, 2, 3]))
@@ -143,7 +151,8 @@ class Stream:
 def observe(case, folder, is_guarded, lab):
     folder.mkdir()
     box = Sandbox(folder, case.way.build)
-    streams = [Stream(fd, kind, folder) for fd, kind in enumerate(case.streams)]
+    kinds = case.streams if is_guarded or case.way.form == "alone" else without_closed(case.streams)
+    streams = [Stream(fd, kind, folder) for fd, kind in enumerate(kinds)]
     try:
         job = _start(case, box, streams, is_guarded, lab)
         names = [f"report{rank}" for rank in case.ranks]
@@ -152,7 +161,10 @@ def observe(case, folder, is_guarded, lab):
         if all(reports) and (is_guarded or not case.signals_a_launcher):
             _send_signals(case, box, job, reports, lab)
         (folder / "go").touch()
-        code, survivors = job.process.wait(PATIENCE), job.survivors()
+        code = job.process.wait(PATIENCE)
+        if code and case.way.form.endswith("inside"):  # the launcher may not have waited for us
+            until(lambda: not job.survivors(), "the job's last processes")
+        survivors = job.survivors()
         logs = [box.read(f"signals{rank}").splitlines() for rank in case.ranks]
     finally:
         box.close()

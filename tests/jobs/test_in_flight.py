@@ -67,7 +67,7 @@ def test_the_filter_of_a_rank_that_we_end(box):
 
 @pytest.mark.parametrize(
     ("stray", "name"),
-    [("sleep 9999", "sleep"), ("yes | sleep 9999", "yes"), ("tail -f /dev/null", "tail")],
+    [("sleep 9999", "sleep"), ("yes | sleep 9999", "yes"), ("mkfifo f; cat f", "cat")],
 )
 def test_an_idle_leftover_that_no_launcher_waits_for_is_ended_and_named(box, stray, name):
     command = ["bash", "-c", f"exec >/dev/null 2>&1; {stray} &"]
@@ -196,7 +196,7 @@ def test_standard_error_waits_for_a_slow_reader(box, form, code):
 
 def test_a_served_jobs_output_that_is_never_read_is_no_success(box):
     source = "sys.stderr.write('@' * 150_000)"
-    job = box.start(source, "--stop-timeout", "1", form="alone", stderr=subprocess.PIPE)
+    job = box.start(source, "--label", "--stop-timeout", "1", form="alone", stderr=subprocess.PIPE)
     with job.process.stderr:
         job.finish().expect(124, "deadline")
 
