@@ -12,6 +12,7 @@ import signal
 import sys
 
 from rankguard._process.attachment import Attachment, attached
+from rankguard._servers import alone, children
 from rankguard._servers.rank import Rank
 from rankguard._servers.tree import Severed, Tree
 from rankguard._wire import job
@@ -86,6 +87,8 @@ def _join(attachment: Attachment, interface: str | None) -> Rank:
         _give_up(attachment, "wrong-size", MPI.COMM_WORLD.size)
     _wait_for_all(attachment, "initialized")
     comm = MPI.COMM_WORLD.Dup()  # so that our messages never meet the user's
+    alone.forget_launcher()
+    children.install()
     return Rank(comm, Tree(comm, interface), attachment)
 
 
