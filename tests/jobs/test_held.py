@@ -3,6 +3,7 @@
 import re
 import signal
 
+import psutil
 import pytest
 
 from harness import until
@@ -191,10 +192,12 @@ def test_across_hosts_a_client_attaches_from_anywhere_and_a_value_travels_once_t
     lab.assert_no_shared_memory()
 
 
-def test_a_client_that_is_cut_off_loses_the_world_and_does_not_hold_it_up(box, labs):
-    source = """
-        def large(): return mark("running"), await_file("cut"), bytes(64 << 20)
-        try: rankguard.connect(sys.argv[1]).run(large)
+@pytest.mark.parametrize("call", ["world.run(large, 0)", "list(world.map(large, [0]))"])
+def test_a_client_that_is_cut_off_loses_the_world_and_does_not_hold_it_up(box, labs, call):
+    source = f"""
+        def large(_): return mark("running"), await_file("cut"), bytes(64 << 20)
+        world = rankguard.connect(sys.argv[1])
+        try: {call}
         except rankguard.WorldLost as error: print(error)
         """
     lab = labs()
@@ -236,3 +239,75 @@ def test_in_a_jupyter_kernel_output_comes_to_its_cell_and_an_interrupt_spares_th
     env = {"HOME": str(box.dir), "JUPYTER_RUNTIME_DIR": str(box.dir)}
     job = box.spawn(["python", box.write(source)], env).finish(linger=30)
     assert job.code == 0, job.err
+
+
+FREEZING = """
+    import psutil
+    def freeze(depth=2):
+        "The guard, and then the hub."
+        (guard,) = psutil.Process().children()
+        for process in [guard, *guard.children()][2 - depth :]: process.suspend()
+    """
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "freeze(); world.close()",
+        "freeze(1); world.restart(); assert world.run(me) == [0]; world.close()",
+        "running = world.submit(hang); freeze(1); assert running.exception(); world.close()",
+        pytest.param("freeze(1)", marks=pytest.mark.repeat),
+        pytest.param("world.submit(hang); freeze(); 1 / 0", marks=pytest.mark.repeat),
+    ],
+)
+@pytest.mark.slow
+def test_no_wait_of_an_owner_outlasts_a_frozen_hub(box, steps):
+    source = f"{FREEZING}world = rankguard.start(1)\n    {steps}"
+    job = box.spawn(["python", box.write(source)], {"RANKGUARD_PEER_TIMEOUT": "3"}).finish()
+    assert job.code == ("1 / 0" in steps), job.err
+
+
+def slow_launcher(box):
+    box.write("#!/bin/sh\n[ $1 = --version ] || { touch launched; exec sleep 999; }\n", "srun")
+    (box.dir / "srun").chmod(0o755)
+    return ["./srun", "-n", "2"]
+
+
+@pytest.mark.slow
+def test_start_gives_up_on_a_hub_that_freezes_before_the_ranks_are_ready(box):
+    source = box.write(f"rankguard.start(launcher={slow_launcher(box)})")
+    owner = box.spawn(["python", source], {"RANKGUARD_PEER_TIMEOUT": "3"})
+    until(lambda: box.has("launched"), "the launch")
+    psutil.Process(owner.process.pid).children()[0].children()[0].suspend()
+    assert "did not start: the world's rankguard has not answered for 3 s" in owner.finish().err
+
+
+@pytest.mark.slow
+def test_connect_gives_up_on_such_a_hub_too(box):
+    world = box.spawn(["rankguard", "--hold", "--peer-timeout", "3", *slow_launcher(box)])
+    until(lambda: box.has("launched") and box.records(), "the launch")
+    (hub,) = psutil.Process(world.process.pid).children()
+    sockets = len(hub.net_connections("unix"))
+    client = box.spawn(["python", box.write(f"rankguard.connect({world.record['id']!r})")])
+    until(lambda: len(hub.net_connections("unix")) > sockets or client.process.poll(), "a call")
+    hub.suspend()
+    assert "does not answer" in client.finish().err
+    hub.kill(), world.finish()
+
+
+def test_a_program_that_ends_normally_waits_for_its_batches(box):
+    source = "rankguard.start(1).submit(lambda: (time.sleep(1.5), mark('late')))"
+    assert box.call("python", box.write(source)).expect(0).err == "" and box.has("late")
+
+
+def test_a_batch_can_print_after_its_client_is_killed(box):
+    source = """
+        def work(): mark("running"), await_file("killed"), print("still here"), mark("done")
+        rankguard.connect(sys.argv[1]).run(work)
+        """
+    world = box.spawn(["rankguard", "-n", "1", "--hold"])
+    client = box.spawn(["python", box.write(source), held(world)])
+    box.marked("running"), client.signal(signal.SIGKILL), client.finish()
+    (box.dir / "killed").touch(), box.marked("done")
+    world.signal(signal.SIGTERM), world.finish().expect(143, "signal")
+    assert world.out == "still here\n"

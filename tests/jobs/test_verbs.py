@@ -148,9 +148,9 @@ def test_the_executor_is_good_for_asyncio_and_dask_and_keeps_its_order_among_bat
             assert asyncio.run(gather()) == list(range(50))
             assert dask.array.arange(1000, chunks=50).sum().compute(scheduler=pool) == 499_500
             failed, fine = pool.submit(int, "x"), pool.submit(int, "11", base=2)
-            assert "ValueError" in failed.exception().traceback and fine.result() == 3
+            assert "ValueError" in failed.exception().__cause__.traceback and fine.result() == 3
             try: list(pool.map(lambda n: (mark(f"n{n}"), await_file("n0", "n1"), 1 / 0), [0, 1]))
-            except rankguard.BatchError: pass
+            except ZeroDivisionError: pass
             held = [pool.submit(lambda: (mark(f"busy{me()}"), await_file("go"))) for _ in range(2)]
             dropped, kept = pool.submit(mark, "dropped"), pool.submit(mark, "kept")
             await_file("busy0", "busy1")

@@ -8,9 +8,8 @@ from typing import Any
 
 import click
 
-from rankguard._wire import net
 from rankguard_launcher.model import protocol, text
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import epoch_of
@@ -100,11 +99,14 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
                 return None
             is_slow = isinstance(message, protocol.Query) and message.native
             sock.settimeout(_ANSWER_TIMEOUT + is_slow * protocol.SURVEY_TIME[protocol.NATIVE])
-            if isinstance(message, protocol.Locate):  # the job's own timeouts bound that
-                sock.settimeout(None)
-                net.mind_silence(sock, Settings().peer_timeout)
             sock.sendall(line(protocol.encode(message)))
-            return json.loads(sock.makefile("rb").readline())
+            answers = sock.makefile("rb")
+            while True:
+                match json.loads(answers.readline()):
+                    case ["heartbeat", seconds]:  # a held world is not ready yet
+                        sock.settimeout(seconds if seconds < OFF else None)
+                    case answer:
+                        return answer
     except ConnectionRefusedError:
         raise Gone(f"{job} is gone: it was killed before it could record its end", 1) from None
     except PermissionError:

@@ -24,7 +24,7 @@ from typing import TYPE_CHECKING, Any
 from rankguard._client.futures import Batch, Condition, Watched
 from rankguard._client.transport import Local, Parcels, Remote
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
-from rankguard._wire import job, parcel, shared
+from rankguard._wire import job, parcel, shared, spool
 from rankguard._wire.channel import abridged
 
 if TYPE_CHECKING:
@@ -40,9 +40,15 @@ _SKIPPED = "an earlier batch failed, so this one ran nowhere; it can be sent aga
 
 
 class Connection:
-    def __init__(self, way: Local | Remote, size: int, printer: Printer | None = None) -> None:
+    def __init__(
+        self,
+        way: Local | Remote,
+        size: int,
+        printer: Printer | None = None,
+        peer_timeout: float = inf,
+    ) -> None:
         """Only a client that has attached has a printer."""
-        self.size, self.printer = size, printer
+        self.size, self.printer, self.peer_timeout = size, printer, peer_timeout
         self.pool: Any = None
         self.before_batch: Callable[[], object] = lambda: None
         self.lock = threading.RLock()  # a signal handler may submit while it is held
@@ -91,7 +97,7 @@ class Connection:
             parcels += [parts for _, parts in packed if parts]
             extras["items"] = dict(zip(ranks or range(self.size), labels, strict=True))
         if self.printer:
-            extras["printer"] = self.printer.expect()
+            extras["printer"] = self.printer.expect(), self.peer_timeout
         batch = Batch(self, owner, weight, ranks or range(self.size))
         try:
             self._queue(batch, label, extras, parcels)
@@ -176,7 +182,7 @@ class Connection:
     def _is_full(self, batch: Batch) -> bool:
         return bool(self._pending and not self._lost) and (
             len(self._pending) >= MAX_QUEUED_BATCHES
-            or self._weight + batch.weight > MAX_QUEUED_BYTES
+            or self._weight + batch.weight > min(MAX_QUEUED_BYTES, spool.most_queued())
         )
 
     def _take(self, number: int) -> Batch | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
         def tell(self, *message: object) -> None: ...
 
         def heed_ctrl_c(self) -> None: ...
+
+
+def uncaught() -> BaseException | None:
+    """For exit handlers: the exception that is ending the program. At a prompt, none ever does."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
 class Condition(threading.Condition):
@@ -46,7 +52,8 @@ class Watched(Future[Any]):
         self._connection = connection
 
     def result(self, timeout: float | None = None) -> Any:
-        self.exception(timeout)
+        if (error := self.exception(timeout)) is not None and not error:
+            raise error  # the base class takes an exception that is false for a success
         return super().result()
 
     def wait(self, timeout: float | None = None) -> BaseException | None:
@@ -61,11 +68,14 @@ class Watched(Future[Any]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = self.wait(timeout)
-        if error and self in self.owner:
+        if error is not None and self in self.owner:
             self.owner.discard(self)
-            if isinstance(error, BatchError):
-                self._connection.tell("seen", self.number)
+            self.looked_at(error)
         return error
+
+    def looked_at(self, error: BaseException) -> None:
+        if isinstance(error, BatchError):
+            self._connection.tell("seen", self.number)
 
     def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
         def call(_: object) -> None:

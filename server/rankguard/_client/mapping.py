@@ -26,7 +26,7 @@ def start(
     iterables: tuple[Iterable[Any], ...],
     chunksize: int,
     progress: bool,
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     sizes = [len(each) for each in iterables if isinstance(each, Sized)]
     total = min(sizes) if len(sizes) == len(iterables) else None
     mapped = _Map(connection, function, zip(*iterables, strict=False), chunksize, total)
@@ -71,9 +71,12 @@ class _Map(pool.Order):
         self._done += len(results)
         self._news.put(None)
 
-    def fail(self, error: BaseException, is_its_own: bool) -> None:
-        if not self._error:
-            self._is_own_error, self._error = is_its_own, error
+    def fail(self, where: BatchError, pickled: bytes) -> None:
+        self._is_own_error |= not self._error
+        self.abort(where)
+
+    def abort(self, error: BaseException) -> None:
+        self._error = self._error or error
         self._news.put(None)
 
     def results(self, bar: _Bar | None) -> Generator[Any, None, None]:

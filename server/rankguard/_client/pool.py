@@ -37,7 +37,12 @@ class Order:
     def deliver(self, first: int, results: list[Any], rank: int, host: str) -> None:
         raise NotImplementedError
 
-    def fail(self, error: BaseException, is_its_own: bool) -> None:
+    def fail(self, where: BatchError, pickled: bytes) -> None:
+        """The function has raised the exception that is in `pickled`."""
+        raise NotImplementedError
+
+    def abort(self, error: BaseException) -> None:
+        """The shift has ended before this order's work was done."""
         raise NotImplementedError
 
 
@@ -106,7 +111,8 @@ class Pool:
 
         shift, self._count = _Shift(), self._count + 1
         number = self._count
-        batch = self._connection.submit((work, (self._gate.address, self._key, number), {}), set())
+        arguments = self._gate.address, self._key, number, self._connection.peer_timeout
+        batch = self._connection.submit((work, arguments, {}), set())
         self._shifts[number] = shift
         batch.add_done_callback(ended)
         return shift
@@ -173,7 +179,8 @@ class Pool:
         if results:
             order.deliver(first, results, hand.rank, hand.host)
         if failure:
-            order.fail(BatchError(hand.rank, hand.host, failure), is_its_own=True)
+            text, pickled = failure
+            order.fail(BatchError(hand.rank, hand.host, text), pickled)
 
     def _employ(self, hand: _Hand, shift: _Shift) -> None:
         while shift.queue and not hand.work and hand.socket.fileno() >= 0 and not shift.end:
@@ -200,7 +207,7 @@ class Pool:
             self._let_go(hand)
         error = (shift.end and shift.end.exception()) or ConnectionError("no rank could reach us")
         for order in dict.fromkeys(work.order for work in undone):
-            order.fail(error, is_its_own=False)
+            order.abort(error)
 
     def _let_go(self, hand: _Hand) -> None:
         if self._hands.pop(hand.socket.fileno(), None):

@@ -14,6 +14,7 @@ import sys
 import threading
 import time
 from itertools import chain
+from math import inf
 from typing import Any
 
 from rankguard._process.attachment import Attachment, attached
@@ -27,23 +28,32 @@ DIAL_TIMEOUT = 30
 _AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
+def _as_timeout(seconds: float) -> float | None:
+    return seconds if seconds < threading.TIMEOUT_MAX else None
+
+
 class Local:
-    def __init__(self, at: tuple[str, str] | None = None, version: Any = None) -> None:
+    def __init__(
+        self, at: tuple[str, str] | None = None, version: Any = None, patience: float = inf
+    ) -> None:
         """`at` is the supervisor's address and token, for a client that has attached.
 
         `version` is the Python's of one elsewhere, which can take no file.
+        `patience` is how long the supervisor may take to answer.
         """
-        self._spool = SpoolWriter()
+        sequel, far_sequel = socket.socketpair()
+        self._spool = SpoolWriter(sequel)
         (self.results, far), (self.files, far_files) = socket.socketpair(), socket.socketpair()
-        self.sockets = [self.results, self.files]
+        self.sockets = [self.results, self.files, sequel]
         try:
-            with far, far_files:
-                fds = [self._spool.fd, far.fileno(), far_files.fileno()]
-                terms = {"is_guest": bool(at), "takes_files": not version}
+            with far, far_files, far_sequel:
+                fds = [self._spool.fd, far.fileno(), far_files.fileno(), far_sequel.fileno()]
+                terms = {"is_guest": bool(at), "takes_files": not version, "has_sequel": True}
                 self.channel = Channel(
                     "client", version or sys.version_info[:2], terms, fds=fds, at=at
                 )
             self.sockets.append(self.channel.socket)
+            self.channel.socket.settimeout(_as_timeout(patience))
             self.id, refusal = self.channel.receive()
         except OSError as error:
             refusal = f"cannot reach this job's supervisor: {error}"
@@ -79,7 +89,10 @@ class Local:
         """That saves the leader a copy. The kernel lets only so many be on their way."""
         if sum(len(part) for parts in parcels for part in parts) < shared.WORTH_A_FILE:
             return False
-        fd = shared.write(parcels)
+        try:
+            fd = shared.write(parcels)
+        except OSError:  # as under `ulimit -f`
+            return False
         try:
             rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder))]
             return bool(self.files.sendmsg([parcel.LENGTH.pack(number)], rights, _AT_ONCE))
@@ -94,13 +107,15 @@ class Remote:
         self.sockets, name = list[socket.socket](), os.urandom(8)
         try:
             for place in range(3):
-                self.sockets.append(net.dial(address, key, DIAL_TIMEOUT))
+                self.sockets.append(net.dial(address, key, min(DIAL_TIMEOUT, peer_timeout)))
                 terms = sys.version_info[:2], peer_timeout
                 lines.send(self.sockets[-1], ("attach", name, place, *terms))
             self._batches, self.results, talk = self.sockets
             net.mind_silence(talk, peer_timeout)
             self.channel = Channel.over(talk)
+            talk.settimeout(_as_timeout(peer_timeout))
             self.id, refusal = self.channel.receive()
+            talk.settimeout(None)
         except OSError as error:
             refusal = f"cannot reach the job's rank 0: {error}"
         self._outbox = queue.SimpleQueue[list[bytes]]()

@@ -8,10 +8,11 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from rankguard._client import connection
-from rankguard._client.futures import Watched
+from rankguard._client.futures import Watched, uncaught
 from rankguard._errors import BatchError, BatchSkipped, WorldLost
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_started: set[World] = set()
+_held_worlds: set[World] = set()  # those that are still open
 
 
 def connect(job: str | int | None = None) -> World:
@@ -37,9 +38,7 @@ def start(ranks: int | None = None, *, launcher: Sequence[str] | None = None) ->
 
     if (ranks is None) == (not launcher) or isinstance(launcher, str):
         raise TypeError('give either a number of ranks, or a list such as launcher=["srun", "-n8"]')
-    world = World(Owned(list(launcher or ["-n", str(operator.index(ranks or 0))])))
-    _started.add(world)
-    return world
+    return World(Owned(list(launcher or ["-n", str(operator.index(ranks or 0))])))
 
 
 class _Verbs:
@@ -96,6 +95,9 @@ class World(_Verbs):
         self._connection = _held.connect() if _held else connection.of_task()
         self._open: set[Watched] = set()  # running, or failed and not looked at
         self._closed = False
+        self._unread: ModuleType | None = None  # loaded by the first map
+        if _held:
+            _held_worlds.add(self)
 
     def on(self, ranks: int | Iterable[int]) -> _View:
         """A view with `run`, `submit` and `scatter` for these ranks only."""
@@ -113,13 +115,15 @@ class World(_Verbs):
         progress: bool = False,
     ) -> Iterator[T]:
         """As Python's own, with each chunk of items going to whichever rank is free."""
-        from rankguard._client import mapping
+        from rankguard._client import mapping, unread
 
         if not iterables:
             raise TypeError("map needs at least one iterable")
         if operator.index(chunksize) < 1:
             raise ValueError("chunksize must be at least 1")
-        return mapping.start(self._checked(function), function, iterables, chunksize, progress)
+        connection, self._unread = self._checked(function), unread
+        results = mapping.start(connection, function, iterables, chunksize, progress)
+        return unread.Results(results, connection, self)
 
     def executor(self) -> Executor:
         """Each of its calls goes to whichever rank is free."""
@@ -129,12 +133,14 @@ class World(_Verbs):
 
     def interrupt(self) -> None:
         """Raise KeyboardInterrupt in this process's running batch, and drop those behind it."""
+        self._cancel_unread_maps()
         self._connection.interrupt()
 
     def restart(self) -> None:
         """Replace the ranks with fresh ones, whatever they are doing. Their state is lost."""
         if not self._held:
             raise RuntimeError("only a world from start() or connect(job=...) can be restarted")
+        self._cancel_unread_maps()
         self._checked().close("the world has been restarted")
         self._open.clear()
         self._connection = self._held.connect(is_renewed=True)
@@ -143,12 +149,15 @@ class World(_Verbs):
         """Wait for this connection's batches, and raise a failure that nobody has looked at."""
         self._closed = True
         try:
+            if self._unread:
+                self._unread.finish(self, only_dropped=False)
             for future in sorted(self._open.copy(), key=lambda future: future.number):
                 try:
                     error = future.wait()  # a callback or another thread may yet look
                 except CancelledError:
                     continue
-                if error and future in self._open and not isinstance(error, BatchSkipped):
+                is_failure = error is not None and not isinstance(error, BatchSkipped)
+                if is_failure and future in self._open:
                     future.result()
             if self._held and self._connection.pool:  # so that a map's results can still be read
                 with contextlib.suppress(BatchError, BatchSkipped, WorldLost):
@@ -167,11 +176,18 @@ class World(_Verbs):
             raise RuntimeError("this connection is closed; call rankguard.connect() again")
         if not callable(function):
             raise TypeError(f"a batch needs a function, not {type(function).__name__}")
+        if self._unread:
+            self._unread.finish(self, only_dropped=True)
         return self._connection
+
+    def _cancel_unread_maps(self) -> None:
+        if self._unread:
+            self._unread.cancel(self)
 
     def _leave(self) -> None:
         self._closed = True
-        _started.discard(self)
+        self._cancel_unread_maps()
+        _held_worlds.discard(self)
         if self._held:
             is_idle = self._connection.is_idle
             self._connection.close("this connection is closed")
@@ -180,8 +196,10 @@ class World(_Verbs):
 
 @atexit.register  # before an executor's handler is, so it runs after
 def _leave_all() -> None:
-    for world in list(_started):
-        world._leave()
+    """As with other pools, a program that ends normally waits for the work that it has sent."""
+    with contextlib.ExitStack() as stack:
+        for world in list(_held_worlds):
+            stack.callback(world.close if uncaught() is None else world._leave)
 
 
-os.register_at_fork(after_in_child=_started.clear)
+os.register_at_fork(after_in_child=_held_worlds.clear)

@@ -9,7 +9,7 @@ import socket
 import time
 
 from rankguard._servers.rank import DONE, INTERRUPTED, RAISED, Rank
-from rankguard._wire import parcel, shared
+from rankguard._wire import memfd, parcel, shared
 from rankguard._wire.board import BUSY, QUEUED
 from rankguard._wire.spool import SpoolReader
 
@@ -29,7 +29,9 @@ class _Client:
         spool, sock = fds.pop(0), fds.pop(0)
         self.files = socket.socket(fileno=fds.pop(0) if terms else os.dup(sock))
         self.files.settimeout(None)
-        self.spool = SpoolReader(spool)
+        sequel = socket.socket(fileno=fds.pop(0) if terms.get("has_sequel") else os.dup(sock))
+        sequel.settimeout(None)
+        self.spool = SpoolReader(spool, sequel)
         self.socket = socket.socket(fileno=sock)
         self.socket.settimeout(None)
         self.connected = True
@@ -171,15 +173,23 @@ class Leader:
             if isinstance(sizes, list):
                 large.append((end, sizes))
                 end += shared.span(sizes)
-        if large and file is None:
+        if large and file is None and end > memfd.largest():
+            extras["file"] = shared.NO_FILE
+            for start, sizes in large:
+                self._rank.unshared[start] = parcel.allocate(sizes)
+                self._fill(client, self._rank.unshared[start])
+        elif large and file is None:
             file = shared.create(end)
             for start, sizes in large:
-                for piece in parcel.pieces(shared.parts(file, start, sizes, to_fill=True)):
-                    client.spool.read_into(piece)
-                    self._rank.advance()
+                self._fill(client, shared.parts(file, start, sizes, to_fill=True))
         if file is not None:
             extras["file"] = shared.handle(file)
         return file
+
+    def _fill(self, client: _Client, parts: list[memoryview]) -> None:
+        for piece in parcel.pieces(parts):
+            client.spool.read_into(piece)
+            self._rank.advance()
 
     def _settle(self, client: _Client, number: int, outcome: int, labels: dict[int, Any]) -> None:
         """Every rank has come back from a batch that failed."""

@@ -44,6 +44,7 @@ class Rank:
         self.comm, self.tree, self.attachment = comm, tree, attachment
         self.number, self._pid, self._board = comm.rank, os.getpid(), attachment.board
         self.result: list[memoryview] = []  # the parts of a large result, until it is collected
+        self.unshared: dict[int, list[memoryview]] = {}  # the leader's parcels that fit no file
         self.was_interrupted, self._everyone = False, range(comm.size)
         self.meanwhile: Callable[[], object] = lambda: None  # while the ranks below are busy
         self._result_file: int | None = None
@@ -109,8 +110,9 @@ class Rank:
         if file := extras.get("file"):
             from rankguard._servers.values import Values
 
-            self._values = self._values or Values(self.comm, self.advance)
+            self._values = self._values or Values(self.comm, self.advance, self.unshared)
             parts, own = self._values.common(label, file, ranks), self._values.item(items, file)
+            self.unshared.clear()
         item = items.get(self.number)
         return [(label, parts), (item[0], own)] if item else [(label, parts)]
 

@@ -27,10 +27,11 @@ _DIAL_TIMEOUT = 60
 _TOO_LONG = 0.01
 
 
-def work(address: Any, key: bytes, number: int) -> None:
+def work(address: Any, key: bytes, number: int, peer_timeout: float) -> None:
     """Until the pool hangs up, which it may have done already."""
     with contextlib.suppress(ConnectionError), net.dial(address, key, _DIAL_TIMEOUT) as sock:
         assert server.current
+        net.mind_silence(sock, peer_timeout)  # a client that is cut off must not keep the rank
         lines.send(sock, (number, server.current.number, socket.gethostname()))
         _Shift(server.current, sock).work()
 
@@ -61,7 +62,7 @@ class _Shift:
             self._chunks = None
             self._news.put(False)
 
-    def _run(self, items: list[Any], size: int) -> tuple[list[Any], str]:
+    def _run(self, items: list[Any], size: int) -> tuple[list[Any], tuple[str, bytes] | None]:
         results: list[Any] = []
         chunks = iter([items[at : at + size] for at in range(0, len(items), size)])
         if len(items) > size:
@@ -85,8 +86,10 @@ class _Shift:
         except BaseException as error:
             if self._rank.was_interrupted or os.getpid() != self._pid:
                 raise
-            return results, server.describe(error, preface)
-        return results, ""
+            from rankguard._wire import raised
+
+            return results, (server.describe(error, preface), raised.pack(error))
+        return results, None
 
     def _watch(self) -> None:
         while self._news.get():

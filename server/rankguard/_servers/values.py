@@ -1,14 +1,15 @@
 """Bringing a batch's large values from the leader's file to the ranks.
 
 One rank on each host, its *head*, gets the arguments that all share, and the others map its file.
-A scattered item goes to its own rank alone.
+A scattered item goes to its own rank alone. Where `ulimit -f` allows no such file, each rank gets a
+copy by MPI.
 """
 
 from __future__ import annotations
 
 import os
 
-from rankguard._wire import parcel, shared
+from rankguard._wire import memfd, parcel, shared
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
 class Values:
     """Every rank makes one at the same batch."""
 
-    def __init__(self, comm: Intracomm, advance: Callable[[], object]) -> None:
+    def __init__(
+        self, comm: Intracomm, advance: Callable[[], object], unshared: dict[int, list[memoryview]]
+    ) -> None:
+        """`unshared` has the leader's parcels by their places, while a batch has no file."""
+        self._unshared, self._largest = unshared, min(comm.allgather(memfd.largest()))
         self._comm, self._advance, self._rank = comm, advance, comm.rank
         probe, host = shared.create(0), shared.host()
         hosts, handles = zip(*comm.allgather((host, shared.handle(probe))), strict=True)
@@ -39,6 +44,8 @@ class Values:
     def common(self, label: Label, file: Handle, ranks: Collection[int]) -> list[memoryview]:
         if isinstance(label, bytes):
             return []
+        if file == shared.NO_FILE or shared.span(label) > self._largest:
+            return self._copy_to_each(label, file, ranks)
         me, head, comm = self._rank, self._heads[self._rank], self._comm
         far = sorted({self._heads[rank] for rank in ranks} - {0})
         is_for_all = len(far) == len(set(self._heads)) - 1
@@ -65,18 +72,33 @@ class Values:
 
     def item(self, items: dict[int, tuple[Label, int]], file: Handle) -> list[memoryview]:
         """Each has its place in the file. Only the leader knows them all."""
+
+        def is_far(rank: int) -> bool:
+            return bool(rank if file == shared.NO_FILE else self._heads[rank])
+
         for rank, (label, start) in items.items() if self._rank == 0 else ():
-            if self._heads[rank] and isinstance(label, list):
+            if is_far(rank) and isinstance(label, list):
                 self._move(self._read(file, start, label), [rank], False)
         label, start = items.get(self._rank, (b"", 0))
         if isinstance(label, bytes):
             return []
-        if not self._heads[self._rank]:
+        if not is_far(self._rank):
             return self._read(file, start, label)
         self._move(parts := parcel.allocate(label), [], False)
         return parts
 
+    def _copy_to_each(
+        self, sizes: list[int], file: Handle, ranks: Collection[int]
+    ) -> list[memoryview]:
+        if self._rank and self._rank not in ranks:
+            return []
+        parts = parcel.allocate(sizes) if self._rank else self._read(file, 0, sizes)
+        self._move(parts, [rank for rank in ranks if rank], False)
+        return parts
+
     def _read(self, file: Handle, start: int, sizes: list[int]) -> list[memoryview]:
+        if file == shared.NO_FILE:
+            return self._unshared[start]
         fd = os.dup(file[1]) if file == self._own(file[1]) else shared.borrow(*file)
         try:
             return shared.parts(fd, start, sizes)

@@ -1,6 +1,14 @@
 """A file in memory with no name, so that nothing can be left of it."""
 
 import os
+import resource
+import sys
+
+
+def largest() -> int:
+    """`ulimit -f` holds for these files too."""
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 def create(label: str) -> int:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 WORTH_A_FILE = 4 << 20  # less is copied, or many values would run into vm.max_map_count
+NO_FILE = 0, -1, 0  # in place of a handle, for values that are larger than `ulimit -f`
 _ALIGNMENT, _PAGE = 64, 1 << 16  # the largest that Linux has
 
 

@@ -1,5 +1,7 @@
 """A job with --hold: telling clients where its world is, renewing it, and ending with its owner."""
 
+import contextlib
+import os
 import signal
 import socket
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from typing import Any
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
-from rankguard_launcher.system.link import Link
+from rankguard_launcher.system.link import Link, line
 from rankguard_launcher.system.runtime import Runtime
 
 
@@ -18,11 +20,15 @@ class Holding:
         self._ticket: dict[str, Any] = {}
         self._job: object = None  # the attempt that it is of
         self._askers: list[Link] = []
+        self._to_owner: socket.socket | None = None  # outlasts the link, which ends at a hang-up
         if (fd := run.settings.owner) is not None:
+            self._to_owner = socket.socket(fileno=os.dup(fd))
             owner = Link(runtime.loop, socket.socket(fileno=fd))
             owner.on_message = lambda data: self.locate(owner, p.Locate(*data[1:]))
             why = "the process that had started the world left it"
             owner.on_close = lambda: post(p.Signalled(signal.SIGKILL, again=True, why=why))
+        if run.settings.hold:
+            self._beat()
 
     def hear(self, event: p.Held) -> None:
         self._ticket = event.ticket | {"peer_timeout": self._run.settings.peer_timeout}
@@ -43,8 +49,25 @@ class Holding:
         elif question.is_renewed:
             self._job = None
             self._post(stages.Renew())
-            self._askers.append(link)
+            self._keep_waiting(link)
         elif self._job is run.job and not run.job.work_is_over:
             link.send(self._ticket)
         else:
-            self._askers.append(link)
+            self._keep_waiting(link)
+
+    def _keep_waiting(self, link: Link) -> None:
+        self._askers.append(link)
+        link.send(self._heartbeat)
+
+    @property
+    def _heartbeat(self) -> list[Any]:
+        return ["heartbeat", self._run.settings.peer_timeout]
+
+    def _beat(self) -> None:
+        """By this, a client that waits can tell a slow start or end from a frozen hub."""
+        for link in self._askers:
+            link.send(self._heartbeat)
+        if self._to_owner:
+            with contextlib.suppress(OSError):  # the owner reads only while it waits
+                self._to_owner.send(line(self._heartbeat), socket.MSG_DONTWAIT)
+        self._runtime.loop.later(self._run.settings.beat_interval, self._beat)
