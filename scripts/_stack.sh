@@ -55,7 +55,8 @@ main() {
         work=$(mktemp -d /tmp/compat.XXXXXX)
         trap 'rmdir "$work"' EXIT
         unshare --mount --net --uts --ipc --pid --fork --kill-child --mount-proc \
-            env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin work="$work" in_root="$root" "$script" </dev/null
+            env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin work="$work" in_root="$root" \
+            REPEATS="${REPEATS:-1}" "$script" </dev/null
         return
     fi
     mount -t tmpfs tmpfs "$work"
@@ -71,7 +72,7 @@ main() {
         pivot_root . mnt # not chroot, which nsenter would undo
     fi
     cd "$work"
-    cp "$checkout"/scripts/compat-jobs/* .
+    cp -r "$checkout"/scripts/compat-jobs/* .
     export HOME=$work RANKGUARD_STATE_DIR=$work/state PYTHONDONTWRITEBYTECODE=1 LC_ALL=C.UTF-8
     printf '127.0.0.1 localhost\n10.78.0.9 head\n10.78.0.1 node1\n10.78.0.2 node2\n' >hosts
     mount --bind hosts /etc/hosts
@@ -93,9 +94,9 @@ node() {
         sh -c 'hostname "$0" && mount -t tmpfs tmpfs /dev/shm && exec "$@"' "node$1" "${@:2}" >&2
 }
 
-# await CMD...: for up to 30 seconds.
+# await CMD...: for up to $patience seconds, or 30.
 await() {
-    local deadline=$((SECONDS + 30))
+    local deadline=$((SECONDS + ${patience:-30}))
     until "$@" &>/dev/null; do ((SECONDS < deadline)) || die "gave up waiting for: $*"; sleep 0.1; done
 }
 
