@@ -65,6 +65,26 @@ def test_a_pool_that_a_rank_keeps_can_run_what_is_sent_later(box):
     box.run(SCRIPT + source, n=1).expect(0)
 
 
+def test_a_function_and_its_items_have_the_same_globals(box):
+    source = """
+        calls = 0
+        class Item:
+            def read(self): return calls
+        def work(item):
+            global calls
+            calls += 1
+            return item.read()
+        def readers():
+            global number
+            for number in range(3): yield lambda: number
+        world = rankguard.connect()
+        assert list(world.map(work, [Item()] * 3)) == [1, 2, 3]
+        assert world.scatter(work, [Item()]) == [1]
+        assert list(world.map(lambda read: read(), readers())) == [0, 1, 2]
+        """
+    box.run(source, n=1).expect(0)
+
+
 def test_a_class_that_comes_back_with_a_result_is_left_as_it_is(box):
     source = """
         RATE = 1

@@ -7,7 +7,6 @@ initializer has set. Only a copy that came after a running child had started tra
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import pickle
@@ -114,6 +113,4 @@ def _dumps(value: Any) -> bytes:
     """A global that cannot be pickled, such as a file that a call has opened, becomes None."""
     from rankguard._wire import pickler
 
-    with contextlib.suppress(Exception):
-        return pickler.dumps(value, None)
     return pickler.dumps_what_it_can(value)

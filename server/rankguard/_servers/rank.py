@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 
-from rankguard._wire import board, parcel, shared
+from rankguard._wire import board, parcel, script, shared
 from rankguard._wire.board import INTERRUPT, MOVED, RUNNING, WHEN, WORK
 from rankguard._wire.channel import abridged
 
@@ -126,9 +126,12 @@ class Rank:
                 self._board[RUNNING] = board.code(*batch)
                 if self._board[INTERRUPT]:
                     self._heed_interrupt()
-                function, args, kwargs = parcel.unpack(*parcels[0])
                 if parcels[1:]:
-                    args = parcel.unpack(*parcels[1]), *args
+                    call = script.Call()
+                    function, args, kwargs = call.load(parcel.unpack, *parcels[0])
+                    args = call.load_item(parcel.unpack, *parcels[1]), *args
+                else:
+                    function, args, kwargs = parcel.unpack(*parcels[0])
                 preface = ""
                 value = function(*args, **kwargs)
             finally:

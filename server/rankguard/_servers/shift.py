@@ -15,7 +15,7 @@ import threading
 import time
 
 from rankguard._servers import rank as server
-from rankguard._wire import lines, net
+from rankguard._wire import lines, net, script
 from rankguard._wire.board import WORK
 
 TYPE_CHECKING = False
@@ -39,7 +39,7 @@ def work(address: Any, key: bytes, number: int, peer_timeout: float) -> None:
 class _Shift:
     def __init__(self, rank: server.Rank, sock: socket.socket) -> None:
         self._rank, self._socket, self._pid = rank, sock, os.getpid()
-        self._pickled, self._function = b"", None
+        self._pickled, self._function, self._call = b"", None, script.Call()
         self._lock = threading.Lock()
         self._chunks: Iterator[list[Any]] | None = None  # those of a group that have not begun
         self._news = queue.SimpleQueue[bool]()  # a group has begun, or the shift is over
@@ -50,7 +50,7 @@ class _Shift:
             while True:
                 function, items, size = lines.receive(self._socket)
                 if function:
-                    self._pickled, self._function = function, None
+                    self._pickled, self._function, self._call = function, None, script.Call()
                 began = time.perf_counter()
                 results, failure = self._run(items, size)
                 server.flush()
@@ -72,12 +72,15 @@ class _Shift:
                 self._watcher.start()
         preface = server.CANNOT_REBUILD
         try:
-            function = self._function = self._function or pickle.loads(self._pickled)
+            if (function := self._function) is None:
+                function = self._function = self._call.load(pickle.loads, self._pickled)
             for chunk in chunks:
                 for item in chunk:
                     preface = server.CANNOT_REBUILD
-                    arguments, preface = lines.thaw(item), ""
-                    value, preface = function(*arguments), server.CANNOT_PICKLE
+                    if type(item) is bytes:
+                        item = self._call.load_item(lines.thaw, item)
+                    preface = ""
+                    value, preface = function(*item), server.CANNOT_PICKLE
                     if os.getpid() != self._pid:
                         raise SystemExit
                     results.append(lines.freeze((value,)))

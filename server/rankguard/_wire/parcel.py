@@ -50,7 +50,7 @@ def _pack_anything(value: object) -> tuple[Label, list[memoryview]]:
             parts.append(raw)
         return raw.nbytes < SMALL
 
-    data = pickler.dumps(value, keep_in_band)
+    data = pickler.dumps(value, keep_in_band, parts.clear)
     if len(data) < SMALL and not parts:
         return data, parts
     parts.insert(0, memoryview(data))

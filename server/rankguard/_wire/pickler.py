@@ -13,11 +13,14 @@ import cloudpickle
 from rankguard._wire import script
 
 _CACHED = type(functools.cache(int))
+_REBUILDERS = "cloudpickle.cloudpickle", script.__name__
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is FunctionType and value.__globals__.get("__name__") in _REBUILDERS:
+            return NotImplemented  # by name, which cloudpickle is slow to decide
         if kind is CodeType:  # the task and the ranks run one version of Python
             return marshal.loads, (marshal.dumps(value),)
         if kind.__name__ == "Tensor" and kind.__module__ == "torch":
@@ -27,6 +30,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is _CACHED and value.__module__ == "__main__":  # it would go by its name alone
             parts = _cached, (value.__wrapped__, value.cache_parameters()), None, None, None, None
             return script.note(value, parts)
+        if kind is FunctionType and value.__globals__.get("__name__") == "__main__":
+            self.globals_ref.setdefault(id(value.__globals__), script.Globals())
         parts = super().reducer_override(value)
         if (
             parts is not NotImplemented
@@ -34,6 +39,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             and (kind is FunctionType or isinstance(value, type))
         ):
             return script.note(value, parts)
+        return parts
+
+
+class _WithBareClasses(_Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        parts = super().reducer_override(value)
+        if isinstance(value, type) and script.key_of(value):
+            return script.bare(parts)
         return parts
 
 
@@ -53,9 +66,19 @@ def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def dumps(value: object, keep_in_band: Callable[[PickleBuffer], bool] | None) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file, 5, keep_in_band).dump(value)
+def dumps(
+    value: object,
+    keep_in_band: Callable[[PickleBuffer], bool] | None,
+    start_over: Callable[[], object] = lambda: None,
+) -> bytes:
+    try:
+        _Pickler(file := io.BytesIO(), 5, keep_in_band).dump(value)
+    except Exception:
+        if not script.copies:
+            raise
+        # The fault may lie in a global that the methods of a result's class use.
+        start_over()
+        _WithBareClasses(file := io.BytesIO(), 5, keep_in_band).dump(value)
     return file.getvalue()
 
 

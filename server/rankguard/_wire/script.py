@@ -6,6 +6,7 @@ copy that is still in use. Copies are held weakly, because their globals may be 
 
 from __future__ import annotations
 
+import contextvars
 import itertools
 import os
 import sys
@@ -23,9 +24,48 @@ if TYPE_CHECKING:
 copies: weakref.WeakValueDictionary[Key, Any] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[Any, Key] = weakref.WeakKeyDictionary()
 on_arrival: list[Callable[[Key], object]] = []
+_shared_globals = contextvars.ContextVar["dict[str, Any] | None"]("globals", default=None)
 _serials = itertools.count()
 _own_classes: weakref.WeakSet[type] = weakref.WeakSet()
 _IS_RANK = job.role == "server"  # or a rank's child
+
+
+class Globals(dict):  # type: ignore[type-arg]
+    """Stands for the script's globals in a pickle, so that `Call` can choose where they go."""
+
+    def __reduce__(self) -> Any:
+        return _globals, (dict(self),)
+
+
+def _globals(names: dict[str, Any]) -> dict[str, Any]:
+    if (shared := _shared_globals.get()) is None:
+        return names
+    shared.update(names)
+    return shared
+
+
+class Call:
+    """A function and its items are pickled apart, and must still have the same globals."""
+
+    def __init__(self) -> None:
+        self._globals: dict[str, Any] = {}
+        self._of_items: set[str] = set()
+
+    def load(self, load: Callable[..., Any], *arguments: Any) -> Any:
+        token = _shared_globals.set(self._globals)
+        try:
+            return load(*arguments)
+        finally:
+            _shared_globals.reset(token)
+
+    def load_item(self, load: Callable[..., Any], *arguments: Any) -> Any:
+        """An item does not overwrite what the function has brought, or has set."""
+        kept = {name: self._globals[name] for name in self._globals.keys() - self._of_items}
+        try:
+            return self.load(load, *arguments)
+        finally:
+            self._of_items = self._globals.keys() - kept.keys()
+            self._globals.update(kept)
 
 
 def note(value: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -39,6 +79,16 @@ def note(value: Any, parts: tuple[Any, ...]) -> tuple[Any, ...]:
         return parts
     make, arguments, state, _, _, set_state = parts
     return make, arguments, (name, set_state, state), None, None, _arrive
+
+
+def bare(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A class without its methods, for the client that has sent it."""
+    return parts[0], parts[1], (), None, None, _expect_known
+
+
+def _expect_known(value: type, _: object) -> None:
+    if value not in _own_classes and not key_of(value):
+        raise TypeError(f"cannot pickle the class {value.__name__}, and this process lacks it")
 
 
 def _arrive(value: Any, details: tuple[str, Any, Any]) -> None:
@@ -62,7 +112,7 @@ def add(key: Key, value: Any) -> None:
 
 
 def key_of(value: Any) -> Key | None:
-    return _keys.get(value) if type(value).__hash__ is not None else None
+    return _keys.get(value)
 
 
 def newest(name: str) -> Any:
