@@ -11,8 +11,8 @@ from typing import Any
 from rankguard_launcher.drivers.hub.holding import Holding
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
+from rankguard_launcher.model import masking, text
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.model.settings import Settings
@@ -46,7 +46,7 @@ class Hub:
         self.record = Record(runtime, settings, command)
         self.links: Links
         self.variables: dict[str, str] = {}  # for ranks, past a launcher that must not see them
-        self._command = command
+        self._command, self._secrets = command, masking.Secrets(command, vars(settings))
         self._job: dict[str, Any] = {}
         self._tracker = mlflow.Tracker(runtime, self.record)
         self._metrics = None
@@ -96,7 +96,7 @@ class Hub:
     def post(self, event: p.Message, rank: int = HUB) -> None:
         if not self._events:
             self.loop.soon(self._step)
-        self._events.append((rank, event))
+        self._events.append((rank, self._secrets.hide_in(event)))
 
     def _step(self) -> None:
         # A diagnosis that the last answer brings is added meanwhile, and goes in with this turn's.
@@ -104,8 +104,11 @@ class Hub:
             e for e in self._events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)
         ]
         self._events = []
+        if self._job and self.run.contact.beat_at <= self.loop.now:
+            self.run.contact.kernels_answer = self.links.are_acknowledged()
         events, orders = self.run.step(self.loop.now, events)
-        self._trace.add(self.loop.now, events, orders)
+        with self.loop.only_watching():
+            self._trace.add(self.loop.now, events, orders)
         for rank, order in orders:
             if rank == HERE or isinstance(order, (p.Say, p.Diagnose)):
                 self._do(order)
@@ -146,16 +149,16 @@ class Hub:
                     self._master_addr = order.master_addr or self._address_of_rank_0(order.hosts)
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
-            case p.Deliver(signal.SIGTERM):
-                self._inquiries.keep_stacks(p.PARTING)  # supervisors answer that first
+            case p.Deliver(signal.SIGTERM) if not self.run.job.is_ending:
+                self._inquiries.keep_parting_stacks()  # supervisors answer that first
             case p.Paused(paused):
                 self.loop.paused = paused
             case p.Exit():
                 self.loop.soon(self.dismissed)
             case p.VerdictSoFar():
                 self.runtime.guard.note(so_far=order.values())
-                if self.run.form.in_front and self.run.job.stop.signum:
-                    self.runtime.guard.note(patience=self.settings.checkpoint_timeout)
+        if self.run.form.in_front and isinstance(order, p.Freeze | p.VerdictSoFar):
+            self.runtime.guard.note(patience=self.settings.checkpoint_timeout)  # ranks may save
         self.links.send(rank, order)
 
     def _do(self, order: p.Message) -> None:
@@ -310,7 +313,7 @@ class Hub:
         document = await self.record.finish(verdict)
         if why := document.get("no_restart"):
             self.runtime.say(text.printable(f"no restart: {why}"))
-        if lines := summary.summary(verdict, next(reversed(self.record.targets), None)):
+        if lines := summary.summary(verdict, self.record.saved_at):
             self.runtime.say(lines)
             termination.write(lines)
         if self._metrics:
