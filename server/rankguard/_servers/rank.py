@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 
-from rankguard._wire import board, parcel, shared
+from rankguard._wire import board, parcel, script, shared
 from rankguard._wire.board import INTERRUPT, MOVED, RUNNING, WHEN, WORK
 from rankguard._wire.channel import abridged
 
@@ -44,6 +44,7 @@ class Rank:
         self.comm, self.tree, self.attachment = comm, tree, attachment
         self.number, self._pid, self._board = comm.rank, os.getpid(), attachment.board
         self.result: list[memoryview] = []  # the parts of a large result, until it is collected
+        self.unshared: dict[int, list[memoryview]] = {}  # the leader's parcels that fit no file
         self.was_interrupted, self._everyone = False, range(comm.size)
         self.meanwhile: Callable[[], object] = lambda: None  # while the ranks below are busy
         self._result_file: int | None = None
@@ -109,8 +110,9 @@ class Rank:
         if file := extras.get("file"):
             from rankguard._servers.values import Values
 
-            self._values = self._values or Values(self.comm, self.advance)
+            self._values = self._values or Values(self.comm, self.advance, self.unshared)
             parts, own = self._values.common(label, file, ranks), self._values.item(items, file)
+            self.unshared.clear()
         item = items.get(self.number)
         return [(label, parts), (item[0], own)] if item else [(label, parts)]
 
@@ -124,9 +126,12 @@ class Rank:
                 self._board[RUNNING] = board.code(*batch)
                 if self._board[INTERRUPT]:
                     self._heed_interrupt()
-                function, args, kwargs = parcel.unpack(*parcels[0])
                 if parcels[1:]:
-                    args = parcel.unpack(*parcels[1]), *args
+                    call = script.Call()
+                    function, args, kwargs = call.load(parcel.unpack, *parcels[0])
+                    args = call.load_item(parcel.unpack, *parcels[1]), *args
+                else:
+                    function, args, kwargs = parcel.unpack(*parcels[0])
                 preface = ""
                 value = function(*args, **kwargs)
             finally:

@@ -15,7 +15,7 @@ import threading
 import time
 
 from rankguard._servers import rank as server
-from rankguard._wire import lines, net
+from rankguard._wire import lines, net, script
 from rankguard._wire.board import WORK
 
 TYPE_CHECKING = False
@@ -27,10 +27,11 @@ _DIAL_TIMEOUT = 60
 _TOO_LONG = 0.01
 
 
-def work(address: Any, key: bytes, number: int) -> None:
+def work(address: Any, key: bytes, number: int, peer_timeout: float) -> None:
     """Until the pool hangs up, which it may have done already."""
     with contextlib.suppress(ConnectionError), net.dial(address, key, _DIAL_TIMEOUT) as sock:
         assert server.current
+        net.mind_silence(sock, peer_timeout)  # a client that is cut off must not keep the rank
         lines.send(sock, (number, server.current.number, socket.gethostname()))
         _Shift(server.current, sock).work()
 
@@ -38,7 +39,7 @@ def work(address: Any, key: bytes, number: int) -> None:
 class _Shift:
     def __init__(self, rank: server.Rank, sock: socket.socket) -> None:
         self._rank, self._socket, self._pid = rank, sock, os.getpid()
-        self._pickled, self._function = b"", None
+        self._pickled, self._function, self._call = b"", None, script.Call()
         self._lock = threading.Lock()
         self._chunks: Iterator[list[Any]] | None = None  # those of a group that have not begun
         self._news = queue.SimpleQueue[bool]()  # a group has begun, or the shift is over
@@ -49,7 +50,7 @@ class _Shift:
             while True:
                 function, items, size = lines.receive(self._socket)
                 if function:
-                    self._pickled, self._function = function, None
+                    self._pickled, self._function, self._call = function, None, script.Call()
                 began = time.perf_counter()
                 results, failure = self._run(items, size)
                 server.flush()
@@ -61,7 +62,7 @@ class _Shift:
             self._chunks = None
             self._news.put(False)
 
-    def _run(self, items: list[Any], size: int) -> tuple[list[Any], str]:
+    def _run(self, items: list[Any], size: int) -> tuple[list[Any], tuple[str, bytes] | None]:
         results: list[Any] = []
         chunks = iter([items[at : at + size] for at in range(0, len(items), size)])
         if len(items) > size:
@@ -71,12 +72,15 @@ class _Shift:
                 self._watcher.start()
         preface = server.CANNOT_REBUILD
         try:
-            function = self._function = self._function or pickle.loads(self._pickled)
+            if (function := self._function) is None:
+                function = self._function = self._call.load(pickle.loads, self._pickled)
             for chunk in chunks:
                 for item in chunk:
                     preface = server.CANNOT_REBUILD
-                    arguments, preface = lines.thaw(item), ""
-                    value, preface = function(*arguments), server.CANNOT_PICKLE
+                    if type(item) is bytes:
+                        item = self._call.load_item(lines.thaw, item)
+                    preface = ""
+                    value, preface = function(*item), server.CANNOT_PICKLE
                     if os.getpid() != self._pid:
                         raise SystemExit
                     results.append(lines.freeze((value,)))
@@ -85,8 +89,10 @@ class _Shift:
         except BaseException as error:
             if self._rank.was_interrupted or os.getpid() != self._pid:
                 raise
-            return results, server.describe(error, preface)
-        return results, ""
+            from rankguard._wire import raised
+
+            return results, (server.describe(error, preface), raised.pack(error))
+        return results, None
 
     def _watch(self) -> None:
         while self._news.get():
