@@ -95,6 +95,26 @@ def test_the_port_and_the_store_are_the_jobs_to_use_again(box):
 
 
 @pytest.mark.torch
+def test_one_process_serves_every_store_of_groups_that_come_and_go(box):
+    source = f"""{TORCH}
+        kept = []
+        for number in range(14):
+            dist.init_process_group("gloo")
+            store = dist.distributed_c10d._get_default_store()
+            assert store.add(f"count{{me()}}", 1) == 1
+            if number >= 4:
+                kept.append(torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1)))
+            total(), dist.destroy_process_group()
+        mark(f"done{{me()}}"), await_file("counted")
+        """
+    job = box.start(source, "--each", *LONG)
+    box.marked("done0"), box.marked("done1")
+    keepers = [each for each in job.survivors() if "_rankguard_torch" in each.cmdline()[-1]]
+    (box.dir / "counted").touch()
+    assert job.finish().expect(0).err == "" and len(keepers) == 1
+
+
+@pytest.mark.torch
 def test_a_store_that_cannot_start_fails_with_pytorchs_own_words(box):
     source = f"""{TORCH}
         import datetime

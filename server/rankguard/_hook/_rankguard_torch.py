@@ -3,8 +3,9 @@
 PyTorch would serve the store from a thread of rank 0's. Here a keeper serves it: this file, run as
 a process of its own. Rank 0 leaves when it likes, and its peers' collectives break as they should.
 
-The keeper gives its port up just when that thread would have, so the job can bind it again. It then
-serves the connections that it has, and exits after the last.
+The keeper gives its port up just when that thread would have, so the job can bind it again. It goes
+on serving the connections that it has, and serves rank 0's later stores too. Once rank 0 has left,
+it exits after the last connection.
 """
 
 import atexit
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PARAMETERS = ("host_name", "port", "world_size", "is_master", "timeout")
-_NAME = "rankguard/keeper"  # the key by which a peer tells one keeper from the next
+_CLOSED = "rankguard/closed"  # this key tells peers that a store has given up its port
 _PAUSE = 0.2
+_LONGEST = 1 << 18  # of the messages between rank 0 and its keeper
 
-_keeper: "_Keeper | None" = None  # the one that listens for this process
-_spare: "Any" = None  # a standby's line to a keeper that has loaded PyTorch already
+_keeper: "_Keeper | None" = None  # this process's, or one that a fork has inherited
 _is_installed = False
-_joined = _left = b""  # the keeper of a peer's group, and of the one that it last destroyed
+_last_store: "Any" = None  # that a peer has joined
+_has_left = False  # and whether the peer has destroyed that group
 
 
 def install() -> None:
@@ -44,14 +46,17 @@ def install() -> None:
             if options.get("is_master"):
                 if _is_kept(options, is_default):
                     args, kwargs = (), dict(options, is_master=False, world_size=None)
+                elif is_default:  # PyTorch serves it, so peers must not wait for a keeper's word
+                    construct(store, *args, **kwargs)
+                    return store.set(_CLOSED, "")  # type: ignore[no-any-return]
             elif is_default:
                 return _join(construct, store, options)
         return construct(store, *args, **kwargs)  # type: ignore[no-any-return]
 
     def _update_default_pg(group: "Any") -> None:
-        global _left
+        global _has_left
         if group is None:
-            _left = _joined
+            _has_left = True
             _release()
         set_default_group(group)
 
@@ -62,9 +67,15 @@ def install() -> None:
 
 def prepare() -> None:
     """In a standby. The keeper has no port until it is asked for a store."""
-    global _spare
-    if _is_installed and os.environ["RANK"] == "0" and not _spare:
-        _spare = _start_keeper()
+    if _is_installed and os.environ["RANK"] == "0":
+        _own_keeper()
+
+
+def _own_keeper() -> "_Keeper":
+    global _keeper
+    if not (_keeper and _keeper.owner == os.getpid()):
+        _keeper = _Keeper()
+    return _keeper
 
 
 def _is_in_init_process_group() -> bool:
@@ -76,40 +87,37 @@ def _is_in_init_process_group() -> bool:
 
 def _is_kept(options: "dict[str, Any]", is_default: bool) -> bool:
     """Whether a keeper serves this store. Tenants of one port, such as RPC, share its server."""
-    global _keeper
     if is_default:
         _release()
         try:
-            _keeper = _Keeper(options)
+            keeper = _own_keeper()
+            keeper.open_store(options)
         except Exception:  # PyTorch serves it then, or says why it cannot
+            _dismiss(b"leave")
             return False
         try:
-            _keeper.await_peers()
+            keeper.await_peers()
         except BaseException:
-            _release()
+            _dismiss(b"leave")
             raise
     return bool(_keeper and _keeper.port == options.get("port"))
 
 
 def _join(construct: "Any", store: "Any", options: "dict[str, Any]") -> None:
     """A peer that starts its next group before rank 0 has left the last must not join that."""
-    global _joined
-
-    def keeper_of(client: "Any") -> bytes:
-        try:
-            return bytes(client.get(_NAME)) if client.check([_NAME]) else b""
-        except (AttributeError, RuntimeError):
-            return b""
-
-    deadline = time.monotonic() + options["timeout"].total_seconds()
-    while _left and time.monotonic() < deadline:
-        if keeper_of(type(store)(**dict(options, world_size=None))) != _left:
-            break
-        time.sleep(_PAUSE)
-    if "_RANKGUARD_WARM" in os.environ:
+    global _last_store, _has_left
+    last, _last_store = _last_store, None
+    deadline, pause = time.monotonic() + options["timeout"].total_seconds(), 0.002
+    try:
+        while last and _has_left and not last.check([_CLOSED]) and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 1.2, _PAUSE)
+    except (AttributeError, RuntimeError):  # that store is gone
+        pass
+    if "_RANKGUARD_WARM" in os.environ or last:
         _await_listener(options["host_name"], options["port"])
     construct(store, **options)
-    _joined = keeper_of(store)
+    _last_store, _has_left = store, False
 
 
 def _await_listener(host: str, port: int) -> None:
@@ -126,7 +134,12 @@ def _await_listener(host: str, port: int) -> None:
             return
 
 
-def _release(last_word: bytes = b"release") -> None:
+def _release() -> None:
+    if _keeper and _keeper.owner == os.getpid() and _keeper.port is not None:
+        _keeper.close_store()
+
+
+def _dismiss(last_word: bytes) -> None:
     global _keeper
     keeper, _keeper = _keeper, None
     if keeper and keeper.owner == os.getpid():
@@ -134,67 +147,73 @@ def _release(last_word: bytes = b"release") -> None:
 
 
 def _at_exit() -> None:
+    global _last_store
+    _last_store = None
     # A wrapper may handle the failure, and peers must not wait in the store for a rank that failed.
     if _keeper:
-        _release(b"exit" if sys.modules["_rankguard_exits"].status() else b"release")
-
-
-def _start_keeper() -> "Any":
-    import pickle
-    import socket
-    import subprocess
-
-    line, theirs = socket.socketpair()
-    line.settimeout(None)
-    # Not a fork, which would pin the rank's memory and its devices. -S skips every hook.
-    argv = [sys.executable, "-S", globals()["__loader__"].path]
-    path = [os.path.dirname(sys.modules["torch"].__path__[0]), *sys.path]
-    try:
-        with theirs:
-            null = subprocess.DEVNULL
-            subprocess.call(argv, stdin=theirs.fileno(), stdout=null, stderr=null)
-        line.sendall(pickle.dumps(path), socket.MSG_NOSIGNAL)
-    except BaseException:
-        line.close()
-        raise
-    return line
+        has_failed = _keeper.port is not None and sys.modules["_rankguard_exits"].status()
+        _dismiss(b"exit" if has_failed else b"leave")
 
 
 class _Keeper:
     """Rank 0's end of the line to a keeper."""
 
-    def __init__(self, options: "dict[str, Any]") -> None:
+    def __init__(self) -> None:
         import pickle
         import socket
+        import subprocess
 
-        global _spare
-        self.owner, self.port = os.getpid(), options["port"]
-        self._line, _spare = _spare or _start_keeper(), None
+        self.owner, self.port = os.getpid(), None  # it has a port only while it listens
+        self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._line.settimeout(None)
+        theirs.settimeout(None)
+        # Not a fork, which would pin the rank's memory and its devices. -S skips every hook.
+        argv = [sys.executable, "-S", globals()["__loader__"].path]
+        path = [os.path.dirname(sys.modules["torch"].__path__[0]), *sys.path]
         try:
-            self._line.sendall(pickle.dumps(options), socket.MSG_NOSIGNAL)
-            if not self._line.recv(1):
-                raise EOFError
+            with theirs:
+                null = subprocess.DEVNULL
+                subprocess.call(argv, stdin=theirs.fileno(), stdout=null, stderr=null)
+            self._send(pickle.dumps(path))
         except BaseException:
             self._line.close()
             raise
 
+    def open_store(self, options: "dict[str, Any]") -> None:
+        import pickle
+
+        self._send(pickle.dumps(options))
+        if self._line.recv(_LONGEST) != b"listening":
+            raise EOFError
+        self.port = options["port"]
+
     def await_peers(self) -> None:
-        answer = self._line.recv(4096).decode(errors="replace")
+        answer = self._line.recv(_LONGEST).decode(errors="replace")
         if answer != "joined":
             error = getattr(sys.modules["torch.distributed"], "DistStoreError", RuntimeError)
             raise error(answer or "the process that serves the store has died")
 
-    def dismiss(self, last_word: bytes) -> None:
+    def close_store(self) -> None:
         """Returns once the port is free."""
-        import socket
+        self.port = None
+        try:
+            self._send(b"close")
+            self._line.recv(_LONGEST)
+        except OSError:
+            pass
 
+    def dismiss(self, last_word: bytes) -> None:
+        """So does this."""
         try:
             with self._line:
-                self._line.sendall(last_word, socket.MSG_NOSIGNAL)
-                while self._line.recv(4096):
+                self._send(last_word)
+                while self._line.recv(_LONGEST):
                     pass
         except OSError:
             pass
+
+    def _send(self, data: bytes) -> None:
+        self._line.send(data, sys.modules["socket"].MSG_NOSIGNAL)
 
 
 # The keeper
@@ -211,13 +230,13 @@ def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # or it would pass for a program that saves
     if os.fork():  # the supervisor adopts it, so the program has no child that it did not start
         os._exit(0)
-    sys.path[:] = pickle.load(sys.stdin.buffer)
+    sys.path[:] = pickle.loads(os.read(0, _LONGEST))
 
     def serve(native: "Any") -> None:
         try:
             sys.modules["torch.distributed"] = type(sys)("torch.distributed")
             native._c10d_init()
-            _serve(native._distributed_c10d.TCPStore, pickle.load(sys.stdin.buffer))
+            _serve(native._distributed_c10d.TCPStore)
         finally:
             os._exit(0)
 
@@ -225,58 +244,106 @@ def _main() -> None:
     __import__("torch")
 
 
-def _serve(kind: "Any", options: "dict[str, Any]") -> None:
+def _serve(kind: "Any") -> None:
+    import pickle
     import signal
-    import threading
 
-    def await_peers() -> None:
+    stores = _Stores(kind)
+    while True:
         try:
-            kind(**options)
-            os.write(0, b"joined")
-        except RuntimeError as error:
-            os.write(0, str(error).encode())
-
-    store = kind(**dict(options, world_size=None))
-    store.set(_NAME, os.urandom(8).hex())
-    os.write(0, b".")
-    threading.Thread(target=await_peers).start()
-    try:
-        last_word = os.read(0, 64)  # none if rank 0 left without its exit handlers
-    except OSError:
-        last_word = b""
-    _stop_listening()
-    store.num_keys()  # a server that is asleep in poll() holds on to the old socket
+            word = os.read(0, _LONGEST)  # none if rank 0 left without its exit handlers
+        except OSError:
+            word = b""
+        if word not in (b"close", b"leave", b"exit", b""):
+            stores.open(pickle.loads(word))
+            continue
+        stores.close()
+        if word != b"close":
+            break
+        os.write(0, b"closed")
     os.close(0)
     pause = 0.002  # peers mostly leave with rank 0, and the job's end waits for us
-    while last_word != b"exit" and len(_sockets()) > 2:  # the two ends of our own connection
+    while word != b"exit" and stores.have_clients():
         term = signal.sigtimedwait([signal.SIGTERM], pause)
         pause = min(pause * 1.2, _PAUSE)
         if term and term.si_pid == os.getppid():
             break
 
 
-def _stop_listening() -> None:
-    """The server has no call for this, so its socket is swapped for a pipe that stays silent."""
+class _Stores:
+    """One at most listens. Each has both ends of a connection to itself, beside its clients'."""
+
+    def __init__(self, kind: "Any") -> None:
+        self._kind = kind
+        self._open: Any = None
+        self._closed: list[tuple[Any, set[int]]] = []  # each with the inodes of its sockets
+        self._silent, _ = os.pipe()
+
+    def open(self, options: "dict[str, Any]") -> None:
+        """PyTorch makes a store and waits for the peers in one call, so that call gets a thread."""
+        import threading
+
+        def make() -> None:
+            try:  # a tenant would share the server of the last store on this port
+                self._open = self._kind(**dict(options, multi_tenant=False))
+                answer = b"joined"
+            except Exception as error:
+                answer = str(error).encode()
+            has_ended.set()
+            has_answered.wait()
+            os.write(0, answer)
+
+        self._closed = self._in_use()
+        has_ended, has_answered = threading.Event(), threading.Event()
+        threading.Thread(target=make).start()
+        while not (_listeners() or has_ended.wait(0.001)):
+            pass
+        os.write(0, b"listening" if _listeners() else b"failed")
+        has_answered.set()
+
+    def close(self) -> None:
+        """The server has no call for this, so its socket is swapped for a pipe that is silent."""
+        for fd in _listeners():
+            os.dup2(self._silent, fd)
+        store, self._open = self._open, None
+        if store:
+            store.num_keys()  # a server that is asleep in poll() holds on to the old socket
+            store.set(_CLOSED, "")
+            earlier = (inodes for _, inodes in self._closed)
+            self._closed.append((store, {*_sockets().values()}.difference(*earlier)))
+
+    def have_clients(self) -> bool:
+        return bool(self._in_use())
+
+    def _in_use(self) -> "list[tuple[Any, set[int]]]":
+        now = {*_sockets().values()}
+        return [(store, inodes) for store, inodes in self._closed if len(inodes & now) > 2]
+
+
+def _listeners() -> "list[int]":
     import socket
 
-    silent, _ = os.pipe()
+    found = []
     for fd in _sockets():
         try:
             with socket.socket(fileno=os.dup(fd)) as sock:
                 if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                    os.dup2(silent, fd)
+                    found.append(fd)
         except OSError:  # a peer has just left
             pass
+    return found
 
 
-def _sockets() -> "list[int]":
+def _sockets() -> "dict[int, int]":
+    """The inode of each, by descriptor. The line to rank 0 is left out."""
     import stat
 
-    found = []
+    found = {}
     for fd in map(int, os.listdir("/proc/self/fd")):
         try:
-            if stat.S_ISSOCK(os.fstat(fd).st_mode):
-                found.append(fd)
+            status = os.fstat(fd)
+            if fd and stat.S_ISSOCK(status.st_mode):
+                found[fd] = status.st_ino
         except OSError:
             pass
     return found
