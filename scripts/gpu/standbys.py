@@ -9,7 +9,7 @@ from gpu import processes
 from gpu.job import plan
 from gpu.jobs import TRAIN
 
-_STILL_FOR = 1.5  # longer than rankguard waits between a standby's imports
+_STILL_FOR = 1.5  # longer than a standby pauses while it loads
 
 
 def await_loaded(job, rank_pids):

@@ -1,175 +1,344 @@
-"""--warm: a standby becomes the rank, and the program cannot tell."""
+"""--warm: a standby becomes the rank, and neither the program nor the live attempt can tell."""
 
 import os
 import signal
-import textwrap
+import subprocess
+import sys
 
 import psutil
 import pytest
 
-from harness import ROOT, until
+import standbys
+from harness import AS_TYPED, ROOT, until
+from standbys import cold_because, install, restart, run, start, waiting
 
 WARM = ("--each", "--max-restarts", "2", "--warm")
 RESUMER = ["python", ROOT / "scripts/benchmarks/resumer.py"]
-# The first attempt fails when the test says so.
-FAIL_ONCE = """
-import os, time
-if os.environ["RANKGUARD_ATTEMPT"] == "1":
-    open("up" + os.environ["RANK"], "w")
-    while not os.path.exists("go"): time.sleep(0.01)
-    raise SystemExit(3)
+# A library that knows whether it was loaded by a standby.
+AHEAD = """
+import os
+IS_AHEAD = "TracerPid:\\t0" not in open("/proc/self/status").read()
 """
+LIBC = "import ctypes; libc = ctypes.CDLL(None)\n"
 
 
-def run(box, source, *, form="local", n=1, command=("python", "job.py"), loads=2, **libraries):
-    """Each library notes its loads. The first attempt fails once `lib` has had `loads` of them."""
-    (folder := box.dir / "site-packages").mkdir()
-    for name, text in libraries.items():
-        note = f"import os\nwith open('loads.{name}', 'a') as file: print(os.getpid(), file=file)\n"
-        (folder / f"{name}.py").write_text(note + textwrap.dedent(text))
-    before, _, after = textwrap.dedent(source).partition("FAIL_ONCE")
-    (box.dir / "job.py").write_text(before + FAIL_ONCE + after)
-    job = box.start(None, *WARM, n=n, form=form, command=command, env={"PYTHONPATH": str(folder)})
-    until(lambda: all(box.has(f"up{rank}") for rank in range(n)))
-    until(lambda: len(loaded(box)) >= loads * n, "the standbys")
-    (box.dir / "go").touch()
-    return job.finish().expect(0)
-
-
-def loaded(box, name="lib"):
-    return (box.dir / f"loads.{name}").read_text().split() if box.has(f"loads.{name}") else []
-
-
-def cold_because(job):
-    attempt = job.record["attempts"][1]
-    assert attempt["warm"] == (attempt["cold_because"] is None)
-    return attempt["cold_because"]
+def shell(box, line):
+    subprocess.run(line, shell=True, cwd=box.dir, check=True)
 
 
 @pytest.mark.parametrize("form", ["local", "inside", "front"])
 def test_the_standby_is_the_next_rank_with_its_variables_output_and_priority(mpi, form):
     source = """
         import os, sys
-        print("before", "lib" in sys.modules, os.environ.get("SET_BY_LIB"))
         import lib
         FAIL_ONCE
         names = "RANK", "RANKGUARD_ATTEMPT", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"
         assert lib.SEEN == [os.environ[name] for name in names] and lib.SEEN[1:3] == ["2", "1"]
         assert os.environ["SET_BY_LIB"] and os.sched_getscheduler(0) == os.SCHED_OTHER
         assert open("/proc/self/oom_score_adj").read() != "1000\\n"
+        assert lib.IS_AHEAD and "TracerPid:\\t0" in open("/proc/self/status").read()
+        assert sys.gettrace() is None and type(__import__) is type(len)
         print("done")
         """
     library = """
-        names = "RANK", "RANKGUARD_ATTEMPT", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"
-        SEEN = [os.environ[name] for name in names]
-        os.environ["SET_BY_LIB"] = "yes"
-        print("loading")
-        """
-    job = run(mpi, source, form=form, n=2, lib=library)
+names = "RANK", "RANKGUARD_ATTEMPT", "TORCHELASTIC_RESTART_COUNT", "MASTER_PORT"
+SEEN = [os.environ[name] for name in names]
+os.environ["SET_BY_LIB"] = "yes"
+print("loading")
+"""
+    install(mpi, lib=AHEAD + library)
+    job = run(mpi, source, "--each", form=form, n=2)
     assert cold_because(job) is None
-    assert (
-        sorted(job.out.splitlines()) == ["before False None"] * 4 + ["done"] * 2 + ["loading"] * 4
-    )
+    assert sorted(job.out.splitlines()) == ["done"] * 2 + ["loading"] * 4
+
+
+@pytest.mark.parametrize("form", ["inside", "front"])
+def test_a_job_with_no_flag_is_warm_too(box, form):
+    install(box, lib=AHEAD)
+    source = "import lib\nFAIL_ONCE\nprint(lib.IS_AHEAD, 'RANK' in os.environ)"
+    job = run(box, source, form=form, n=2)
+    assert cold_because(job) is None and job.out == "True False\n" * 2
 
 
 @pytest.mark.parametrize("build", ["oldest", "newest"])
 @pytest.mark.tools
 def test_on_other_pythons_and_with_input(box, build):
     box.build = build
-    job = run(box, "import lib\nFAIL_ONCE\nimport sys; print(repr(sys.stdin.read()))", lib="")
-    assert cold_because(job) is None and job.out == "''\n"
+    install(box, lib=AHEAD + "import ctypes, tempfile; tempfile.gettempdir()", late=AHEAD)
+    (box.dir / "mine.py").write_text("import sys, lib\nprint('mine')\nimport late")
+    source = """
+        '''A docstring.'''
+        try: import missing
+        except ImportError: missing = None
+        import mine
+        FAIL_ONCE
+        print(repr(mine.sys.stdin.read()), mine.lib.IS_AHEAD, mine.late.IS_AHEAD)
+        """
+    job = run(box, source)
+    assert cold_because(job) is None and job.out == "mine\nmine\n'' True False\n"
 
 
-def test_none_of_the_users_code_runs_ahead(box):
-    (box.dir / "mine.py").write_text(
-        "import os\nprint('mine', os.environ['RANKGUARD_ATTEMPT'])\nimport lib"
-    )
-    job = run(box, "import mine\nprint(__name__)\nFAIL_ONCE", lib="")
-    assert job.out == "mine 1\n__main__\nmine 2\n__main__\n" and cold_because(job) is None
+@pytest.mark.parametrize("how", ["script", "module", "package", "text", "console script"])
+def test_only_the_imports_before_the_first_other_statement_run_ahead(box, how):
+    install(box, first=AHEAD, second=AHEAD, third=AHEAD)
+    (box.dir / "quiet.py").write_text('"""Only imports."""\nimport second\nLIMIT = 3')
+    source = """
+        import first, quiet, sys
+        print(__name__, flush=True); import third
+        FAIL_ONCE
+        print(first.IS_AHEAD, quiet.second.IS_AHEAD, third.IS_AHEAD)
+        """
+    (box.dir / "pack").mkdir()
+    (box.dir / "pack/__init__.py").write_text("import first")
+    (box.dir / "pack/__main__.py").symlink_to("../job.py")
+    (box.dir / "tool").symlink_to("job.py")
+    command = {
+        "script": ["python", "job.py"],
+        "module": ["python", "-m", "job"],
+        "package": ["python", "-m", "pack"],
+        "text": ["python", "-c", "import first, quiet\nexec(open('job.py').read())"],
+        "console script": ["./tool"],
+    }[how]
+    (box.dir / "job.py").touch(0o755)
+    job = run(box, f"#!{sys.executable}" + source.replace("\n        ", "\n"), command=command)
+    assert job.out == "__main__\n__main__\nTrue True False\n" and cold_because(job) is None
 
 
-def test_a_variable_that_the_script_sets_first_is_seen_by_the_library(box):
-    source = "import os\nos.environ['MODE'] = 'fast'\nimport lib\nFAIL_ONCE\nprint(lib.MODE)"
-    job = run(box, source, lib="MODE = os.environ.get('MODE')")
-    assert job.out == "fast\n" and "lib may read MODE, which the program sets" in cold_because(job)
+def test_the_users_modules_run_in_their_turn_even_if_a_library_imports_them(box):
+    install(box, lib=AHEAD + "import plugin\nprint('lib')")
+    (box.dir / "plugin.py").write_text("import time\nAT = time.time()\nprint('plugin')")
+    source = """
+        import lib
+        FAIL_ONCE
+        print(lib.IS_AHEAD, lib.plugin.AT > float(open("failed").read()))
+        """
+    job = run(box, source, meanwhile=lambda: shell(box, "date +%s.%N >failed"))
+    assert job.out == "plugin\nlib\n" * 2 + "True True\n"
 
 
-def test_one_that_the_library_does_not_read_costs_nothing(box):
-    job = run(box, "import os\nos.environ['MODE'] = 'fast'\nimport lib\nFAIL_ONCE", lib="")
+def test_what_the_script_does_before_an_import_reaches_the_library(box):
+    library = "import logging, os\nlogging.warning(os.environ.get('MODE'))"
+    install(box, first=AHEAD, lib=library)
+    source = """
+        import first, logging, os
+        logging.basicConfig(filename="log", format="%(message)s")
+        if os.path.exists("go"): os.environ["MODE"] = "resume"
+        import lib
+        logging.warning(f"script {first.IS_AHEAD}")
+        FAIL_ONCE
+        """
+    job = run(box, source)
+    assert (box.dir / "log").read_text() == "None\nscript False\nresume\nscript True\n"
     assert cold_because(job) is None
 
 
-def test_one_that_only_a_later_attempt_sets_makes_it_start_again(box):
+def test_a_variable_that_one_rank_sets_on_resume_starts_nothing_over(box):
     source = """
         import os
+        open(f"began.{os.environ['RANK']}", "a").write(".")
         if os.path.exists("go"): os.environ["MODE"] = "resume"
-        import lib
+        if os.environ["RANK"] == "0": import yaml
         FAIL_ONCE
-        print(lib.MODE)
         """
-    job = run(box, source, lib="MODE = os.environ.get('MODE')")
-    assert job.out == "resume\n" and "has set MODE before lib" in cold_because(job)
+    assert cold_because(run(box, source, n=2)) is None
+    assert [path.read_text() for path in box.dir.glob("began.*")] == ["..", ".."]
 
 
-def test_native_code_may_read_any_variable(box):
-    source = """
-        import lib, os
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        import numpy
-        FAIL_ONCE
-        print(len(os.listdir("/proc/self/task")))
-        """
-    job = run(box, source, loads=3, lib="")
-    assert job.out == "1\n" and "numpy may read OPENBLAS_NUM_THREADS" in cold_because(job)
+def test_a_library_may_replace_streams_set_handlers_and_load_lazily(box):
+    library = """
+import atexit, importlib.util, signal, sys
+class Loud:
+    def write(self, text): return os.write(1, text.upper().encode())
+    def flush(self): pass
+os.write(2, b"one\\n"), os.write(1, b"two\\n")
+sys.stdout = Loud()
+atexit.register(print, "exit")
+signal.signal(signal.SIGUSR1, lambda *_: print("signal"))
+spec = importlib.util.find_spec("lazy")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+lazy = sys.modules["lazy"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(lazy)
+"""
+    install(box, lib=AHEAD + library, lazy="print('lazy'); VALUE = 7")
+    job = start(box, "import lib\nFAIL_ONCE\nprint(lib.IS_AHEAD), print(lib.lazy.VALUE)")
+    waiting(job)[0].send_signal(signal.SIGUSR1)  # as Slurm does to every process
+    assert (job.out, job.err) == ("two\n", "one\n")
+    assert restart(job).out == "two\nEXIT\ntwo\nTRUE\nLAZY\n7\nEXIT\n"
+    assert job.err.count("one\n") == 2 and cold_because(job) is None
+
+
+def test_a_library_sees_the_kind_of_streams_and_the_processors_that_the_rank_has(box):
+    look = "[(os.isatty(n), os.fstat(n).st_mode >> 12) for n in range(3)], os.sched_getaffinity(0)"
+    install(box, lib=f"{AHEAD}SEEN = {look}")
+    source = f"import lib\nFAIL_ONCE\nassert lib.IS_AHEAD and lib.SEEN == ({look}) and os.isatty(1)"
+    far, near = os.openpty()
+    try:
+        assert cold_because(run(box, source, "--bind", "core", stdout=near)) is None
+    finally:
+        os.close(far), os.close(near)
+
+
+def case(name, *values, repeat=False):
+    return pytest.param(*values, id=name, marks=[pytest.mark.repeat] * repeat)
 
 
 @pytest.mark.parametrize(
     ("library", "why"),
     [
-        ("import socket; PORT = socket.create_server(('127.0.0.1', 0))", "opens socket"),
-        (
-            "import _thread, time; _thread.start_new_thread(time.sleep, (99,)); time.sleep(0.2)",
-            "thread",
-        ),
-        ("assert not os.path.exists('up0') or os.path.exists('go')", "raised AssertionError"),
+        case("log", "log = open('kept', 'w'); print('live', file=log, flush=True)", "writes kept"),
+        case("native", LIBC + "libc.close(libc.open(b'kept', 0o1101, 0o644))", "writes kept"),
+        case("lock", "open('kept', 'x').close(); os.remove('kept')", "writes kept"),
+        case("folder", "import tempfile; TOP = tempfile.TemporaryDirectory()", "makes the folder"),
+        case("process", "os.system('echo $RANKGUARD_ATTEMPT >kept')", "starts a process"),
+        case("port", "import socket; S = socket.create_server(('127.0.0.1', 0))", "listen"),
+        case("thread", "import threading as t; "
+             "t.Thread(target=t.Event().wait, daemon=True).start()", "starts a thread"),
+        case("clock", "import time; BEGAN = time.time()", "keeps the time of day in lib.BEGAN"),
+        case("flock", "import fcntl; fcntl.flock(open(__file__), 1)", "flock", repeat=True),
+        case("input", "os.read(0, 1)", "uses descriptor 0", repeat=True),
+        case("alarm", "import signal; signal.alarm(999)", "system call", repeat=True),
+        case("chatter", "print('x' * 99_000)", "prints too much", repeat=True),
+        case("database", "import sqlite3; sqlite3.connect('kept').execute('vacuum')", "writes",
+             repeat=True),
     ],
-)
-def test_a_library_that_does_more_than_load_is_left_to_the_program(box, library, why):
-    job = run(box, "import lib, other\nFAIL_ONCE", loads=3, lib="", other=library)
-    assert why in cold_because(job)
+)  # fmt: skip
+def test_a_library_that_does_more_than_load_is_stopped_first_and_left_to_the_rank(
+    box, library, why
+):
+    def files():
+        paths = [*box.dir.glob("kept"), *box.dir.glob("tmp/*")]
+        return {path: path.stat().st_ctime_ns for path in paths}
+
+    install(box, first=AHEAD, lib=AHEAD + library)
+    source = """
+        import first, lib
+        import glob, os
+        if not os.path.exists("go"):
+            paths = glob.glob(os.getcwd() + "/kept") + glob.glob(os.getcwd() + "/tmp/*")
+            open("as-left", "w").write(repr({p: os.stat(p).st_ctime_ns for p in paths}))
+        FAIL_ONCE
+        assert first.IS_AHEAD and not lib.IS_AHEAD
+        """
+    job = start(box, source)
+    waiting(job)
+    assert {str(p): at for p, at in files().items()} == eval((box.dir / "as-left").read_text())
+    assert why in cold_because(restart(job)) and cold_because(job).startswith("rank 0: lib ")
 
 
-def test_so_is_one_that_imports_the_users_code(box):
-    (box.dir / "plugin.py").write_text("print('plugin')")
-    job = run(box, "import lib, other\nFAIL_ONCE", lib="", other="import plugin")
-    assert job.out == "plugin\n" * 2 and "other imports plugin" in cold_because(job)
+@pytest.mark.parametrize(
+    ("reading", "change", "result"),
+    [
+        case("file", "open('saves/1').read()", "printf new >saves/1", "new"),
+        case("listing", "max(os.listdir('saves'))", "touch saves/2", "2"),
+        case("script's folder", "'late' in os.listdir()", "touch late", "True"),
+        case("absent", "os.path.exists('late')", "touch late", "True"),
+        case("native", "libc.access(b'saves/1', 0)", "rm saves/1", "-1"),
+        case("shadowed", "__import__('colorsys').__doc__[:4]", "echo '\"mine\"' >colorsys.py",
+             "mine"),
+        case("size", "os.stat('saves/1').st_size", "echo >>saves/1", "4", repeat=True),
+        case("link", "os.readlink('last')", "ln -sfn saves/2 last", "saves/2", repeat=True),
+        case("code", "1", "echo VALUE = 2 >>site-packages/lib.py", "2", repeat=True),
+        case("script", "1", "sed -i s/lib.VALUE/3/ job.py", "3", repeat=True),
+    ],
+)  # fmt: skip
+def test_if_what_a_library_has_read_changes_the_rank_starts_cold(box, reading, change, result):
+    shell(box, "mkdir saves; printf old >saves/1; ln -s saves/1 last")
+    settings = "import signal; signal.signal(10, signal.SIG_IGN), os.umask(os.umask(0) + 1)\n"
+    library = "import signal; WAS = signal.getsignal(10), os.environ.get('SET')\n"
+    library += f"{settings}os.environ['SET'] = 'yes'\nVALUE = {reading}\n"
+    install(box, lib=AHEAD + LIBC + library)
+    source = """
+        import lib
+        print(lib.WAS, lib.os.umask(0o22))
+        FAIL_ONCE
+        print(lib.VALUE, lib.IS_AHEAD)
+        """
+    job = run(box, source, meanwhile=lambda: shell(box, change))
+    first, second, last = job.out.splitlines()
+    assert first == second and last == f"{result} False"
+    assert "has changed since a standby read it" in cold_because(job)
+
+
+def test_checkpoints_beside_the_script_or_in_the_working_folder_cost_nothing(box):
+    library = "import importlib.metadata as m, sys; m.entry_points(group='none')"
+    install(box, lib=AHEAD + library)
+    shell(box, "mkdir -p code/deep; touch job.py; ln job.py code/deep/job.py")
+    job = start(
+        box, "import lib\nFAIL_ONCE\nprint(lib.IS_AHEAD)", command=["python", "code/deep/job.py"]
+    )
+    waiting(job)
+    shell(box, "touch checkpoint code/checkpoint code/deep/checkpoint tmp/scratch")
+    assert restart(job).out == "True\n" and cold_because(job) is None
+
+
+def test_standbys_stop_before_a_library_whose_input_keeps_changing(box):
+    install(box, first=AHEAD, lib="import os; SAVES = os.listdir('saves')")
+    source = """
+        import first, lib, os, time
+        attempt = os.environ["RANKGUARD_ATTEMPT"]
+        print(first.IS_AHEAD, len(lib.SAVES))
+        open("up.1", "w")
+        while attempt != "4" and not os.path.exists(f"saves/{attempt}"): time.sleep(0.01)
+        raise SystemExit(attempt != "4")
+        """
+    shell(box, "mkdir saves")
+    job = start(box, source, "--max-restarts", "3")
+    for attempt in (1, 2, 3):
+        waiting(job, attempt=attempt + 1)
+        shell(box, f"touch saves/{attempt}")
+    assert job.finish().expect(0).out == "False 0\nFalse 1\nFalse 2\nTrue 3\n"
+
+
+@pytest.mark.parametrize("ending", ["restart", "kill"])
+def test_a_standby_that_is_still_loading(box, ending):
+    library = """
+import importlib.util, time
+libc.prctl(15, b"loading")
+while "TracerPid:\\t0" not in open("/proc/self/status").read():
+    importlib.util.find_spec("missing"), time.sleep(0.01)
+"""
+    install(box, lib=AHEAD + LIBC + library)
+    job = start(box, "import lib\nFAIL_ONCE\nprint(lib.IS_AHEAD)")
+    (standby,) = until(lambda: standbys.of(job))
+    until(lambda: standbys.hurry(job) or standby.name() == "loading")
+    if ending == "kill":
+        standby.kill()
+        until(lambda: not standby.is_running())
+        assert restart(job).out == "False\n" and "had died" in cold_because(job)
+    else:  # on a busy machine it may not stop in time
+        assert restart(job).out == f"{cold_because(job) is None}\n"
 
 
 @pytest.mark.parametrize(
     "command",
     [("sh", "-c", "echo wrapper; exec python job.py"), ("python", "-S", "job.py")],
 )
-def test_what_cannot_be_held_starts_cold(box, command):
-    job = run(box, "import lib, time\ntime.sleep(1.5)\nFAIL_ONCE", command=command, loads=1, lib="")
-    assert "does not start Python" in cold_because(job) and len(loaded(box)) == 2
+def test_what_cannot_be_held_starts_cold_and_says_so_at_the_start(box, command):
+    job = start(box, "FAIL_ONCE", command=command)
+    until(lambda: "--warm has no effect, because the command does not start Python" in job.err)
+    assert not standbys.of(job) and "does not start Python" in cold_because(restart(job))
 
 
 def test_so_does_an_mpi_program(mpi):
-    job = run(mpi, "import lib\nfrom mpi4py import MPI\nFAIL_ONCE", n=2, loads=1, lib="")
-    assert cold_because(job) == "the program uses MPI"
+    job = start(mpi, "from mpi4py import MPI\nFAIL_ONCE", n=2)
+    until(lambda: "--warm has no effect, because the program uses MPI" in job.err)
+    assert cold_because(restart(job)) == "the program uses MPI"
 
 
-@pytest.mark.parametrize("ending", ["success", "standby", "term", "front", "supervisor"])
+@pytest.mark.parametrize("ending", ["success", "standby", "tracer", "term", "front", "supervisor"])
 def test_a_standby_is_never_left_and_its_death_is_not_the_jobs(box, ending):
-    job = box.start("import numpy; mark('up'), await_file('go')", *WARM, n=1)
+    job = box.start("mark('up'), await_file('go')", *WARM, n=1, env=AS_TYPED)
     rank = psutil.Process(box.marked("up")["pid"])
-    (standby,) = until(lambda: [each for each in rank.parent().children() if each != rank])
+    (standby,) = until(lambda: standbys.of(job))
     until(lambda: os.sched_getscheduler(standby.pid) != os.SCHED_OTHER)
-    victims = {"standby": standby, "front": job.process, "supervisor": rank.parent()}
+    (tracer,) = {*rank.parent().children()} - {rank, standby}
+    victims = {"standby": standby, "tracer": tracer, "front": job.process}
+    victims["supervisor"] = rank.parent()
     victims[ending].kill() if ending in victims else None
     job.signal(signal.SIGTERM) if ending == "term" else (box.dir / "go").touch()
     job.finish(linger=30 * (ending == "front"))
-    assert ending not in ("success", "standby") or len(job.expect(0).record["attempts"]) == 1
+    if ending in ("success", "standby", "tracer"):
+        assert len(job.expect(0).record["attempts"]) == 1
 
 
 def test_a_victim_keeps_its_files_and_its_exit_handlers(box):
@@ -186,6 +355,18 @@ def test_a_victim_keeps_its_files_and_its_exit_handlers(box):
     assert box.has("handled")
 
 
+def test_a_victim_keeps_its_finalizers(box):
+    source = """
+        import zipfile
+        if os.environ["RANKGUARD_ATTEMPT"] == "1":
+            cycle = [zipfile.ZipFile("saved", "w")]
+            cycle[0].writestr("name", "kept"), cycle.append(cycle)
+            raise ConnectionResetError
+        assert zipfile.ZipFile("saved").read("name") == b"kept"
+        """
+    box.run(source, *WARM, n=1).expect(0)
+
+
 @pytest.mark.alone
 @pytest.mark.torch
 def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box):
@@ -200,9 +381,11 @@ def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box
         None, *WARM, "--stall-timeout", "6", "--stall-start-timeout", "80", command=command
     )
     first = psutil.Process(until(trainer))
-    until(lambda: len(first.parent().children()) > 1, "the standby")
+    until(lambda: standbys.of(job), "the standby")
     first.kill()
-    os.kill(until(lambda: trainer() != first.pid and trainer()), signal.SIGSTOP)
+    second = until(lambda: trainer() != first.pid and trainer())
+    os.kill(second, signal.SIGSTOP)
+    until(lambda: standbys.hurry(job) or trainer() != second, "the third attempt")
     attempts = job.finish().expect(0).record["attempts"]
     assert [attempt["exit_code"] for attempt in attempts] == [137, 123, 0] and attempts[2]["warm"]
     assert job.out == undisturbed and undisturbed.startswith("weights ")

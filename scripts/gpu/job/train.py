@@ -39,9 +39,8 @@ def main(backend, workload, event):
 def choose_gpu():
     count = torch.cuda.device_count()
     if count < plan.RANKS:
-        # NCCL refuses two ranks of one host on one GPU. A change to os.environ would make --warm
-        # start the imports that follow cold, and only NCCL's C code reads this variable.
-        os.putenv("NCCL_HOSTID", f"gpu-check-rank-{RANK}")
+        # NCCL refuses two ranks of one host on one GPU. This makes each a host of its own.
+        os.environ["NCCL_HOSTID"] = f"gpu-check-rank-{RANK}"
     torch.cuda.set_device(RANK % count)
     return torch.device("cuda", RANK % count)
 

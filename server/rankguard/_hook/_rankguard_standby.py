@@ -1,11 +1,12 @@
-"""With --warm: a process that imports libraries ahead of its attempt, before the program begins.
+"""With --warm: the next attempt's process, which makes the script's first imports ahead of time.
 
-The program must find what it would in a cold start. So the modules are then taken out of
-sys.modules, and each import's come back when the program makes that import, with what they printed
-and the variables that they set. If they read a variable that now has another value, or are not the
-files that the program would get, the process starts again, cold.
+A tracer sees each of its system calls first. The tracer kills it rather than let it change
+anything, and notes what it reads. When the attempt begins, the tracer checks those notes. If
+something has changed, the process starts again, cold, before any statement but imports has run.
+The launcher's drivers/rank/standby.py and drivers/tracer/main.py are the other sides.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import _thread
 import marshal
@@ -13,229 +14,301 @@ import os
 import sys
 import time
 
+import _rankguard_extras  # type: ignore[import-not-found]
+import _rankguard_leading_imports  # type: ignore[import-not-found]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
-_ALL = "="  # in place of a variable's name: all of them have been listed, or C may have read any
-_STANDARD = os.path.dirname(os.__file__) + "/"
-_LINES = ("_RANKGUARD_", "PMI_FD", "PMIX_SERVER_URI")  # to the supervisor; new in each attempt
-_HARMLESS = ("/dev/null", "/dev/urandom")
-
-
-class _Unfit(BaseException):
-    """No library catches it."""
-
-
-class _Import:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.modules: dict[str, Any] = {}
-        self.reads: set[str] = set()
-        self.writes: dict[str, str | None] = {}
-        self.before: dict[str, str | None] = {}  # what those replaced
-        self.printed: list[bytes] = []  # on each of the two streams
-
-    def conflict(self, changed: "set[str]") -> str:
-        names = changed if _ALL in self.reads else changed & self.reads
-        return min(names, default="")
+_NO_DESCRIPTOR = 1 << 30  # the tracer reads what is written to it
+_EXTRAS = -1
+_PR_SET_PTRACER = 0x59616D61
+_HARMLESS_TIMES = ("numpy.f2py.rules",)  # SciPy imports it. Its time is for a comment in C code
+_TURN = 0.01  # seconds of loading between two looks for an order
+_is_library, _namespace = _rankguard_leading_imports.is_library, _rankguard_extras.namespace
 
 
 class Standby:
-    def __init__(self, fd: int) -> None:
-        self._line = _socket.socket(fileno=fd)
-        os.set_inheritable(fd, False)
-        self._imports: list[_Import] = []
-        self._must_pause, self._paused_at = False, 0.0
-        self._problem = ""
-        self._pipes = []
-        for stream in (1, 2):
-            reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-            os.dup2(writing, stream)
-            os.close(writing)
-            self._pipes.append(reading)
+    def __init__(self, lines: "list[int]", on_rank: "Callable[[], object]") -> None:
+        """`on_rank` is called once it has the rank's variables and descriptors."""
+        self._line, self._tracer = (_socket.socket(fileno=fd) for fd in lines)
+        for fd in lines:
+            os.set_inheritable(fd, False)
+        self._on_rank, self._start = on_rank, _Start()
+        self._imports = _rankguard_leading_imports.LeadingImports(self)
+        self._patches: list[tuple[Any, str, Any]] = []
+        self._checked = set(sys.modules)
+        self._began = time.time(), time.monotonic()
+        self._step, self._looked_at, self._remark = 0, time.monotonic(), ""
+        self._is_rank = False
+
+    def begin(self) -> None:
+        """Returns once the tracer is attached. Python then goes on to run the script."""
+        _, tracer, self._stop_before, self._must_pause = marshal.loads(self._line.recv(4096))
+        _allow_tracing_by(tracer)
+        lines = [self._line.fileno(), self._tracer.fileno()]
+        self._tracer.send(marshal.dumps((lines, _module_path()), 2))
+        if not self._tracer.recv(1):
+            os._exit(1)
+        self._spare_the_standard_library()
+        self._imports.start()
+
+    # What LeadingImports tells us
+
+    def may_import(self, name: str) -> bool:
+        if self._step + 1 == self._stop_before:
+            return False
+        self._step += 1
+        _tell("step", self._step, name or "a relative import", _module_path())
+        return True
+
+    def after_import(self) -> None:
+        if _thread._count():
+            _tell("unfit", "starts a thread")
+        for name in sys.modules.keys() - self._checked:
+            self._checked.add(name)
+            if name in _HARMLESS_TIMES:
+                continue
+            if key := _time_kept_by(sys.modules.get(name), *self._began):
+                _tell("unfit", f"keeps the time of day in {name}.{key}")
+
+    def before_module(self) -> None:
+        worked = time.monotonic() - self._looked_at
+        if worked < _TURN or self._is_rank:
+            return
+        # With no way to lower its priority, it takes half of a processor at most.
+        self._line.settimeout(min(worked, 1) if self._must_pause else 0)
+        try:
+            has_order = bool(self._line.recv(1, _socket.MSG_PEEK))
+        except OSError:
+            has_order = False
+        self._line.settimeout(None)
+        self._looked_at = time.monotonic()
+        if has_order:
+            self._imports.stop_watching()
+            self.hold()
 
     def hold(self) -> None:
-        """Until it is the rank, with the rank's variables and descriptors."""
-        while True:
+        """Until it is the rank."""
+        try:
+            self._obey()
+        except BaseException:  # the program must not go on as a standby
+            os._exit(1)
+
+    # Waiting
+
+    def _obey(self) -> None:
+        is_new = True
+        while not self._is_rank:
+            if is_new:
+                self._start_store()
+                self._line.send(b"." + self._remark.encode())
             data, passed, _, _ = self._line.recvmsg(1 << 20, _socket.CMSG_SPACE(64))
             order, *details = marshal.loads(data)
-            if order == "go":
-                break
-            if not self._problem:
-                self._problem = self._load(*details)
-            self._line.send(b"." + self._problem.encode(errors="replace")[:500])
-        self._changes, targets = details
-        for target, fd in zip(targets, memoryview(passed[0][2]).cast("i")):  # noqa: B905
-            os.dup2(fd, target)
-            os.close(fd)
-        for fd in (self._line.detach(), *self._pipes):
-            os.close(fd)
-        for done in reversed(self._imports):
-            _set(done.before)
-        _set(self._changes)
-        sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())  # type: ignore[union-attr]
+            is_new = order == "extras"
+            if order == "extras":
+                self._load_extras(details)
+            elif order == "go":
+                self._become_rank(list(memoryview(passed[0][2]).cast("i")), *details)
 
-    def hand_over(self) -> "_LoadedAhead":
-        ahead = _LoadedAhead(self._imports)
-        if self._problem:
-            ahead.start_cold(f"{self._imports[-1].name} {self._problem}")
-        changed = {name for name in self._changes if not name.startswith(_LINES)}
-        for done in self._imports:
-            if changed & done.reads:
-                ahead.start_cold(f"{done.name} reads {min(changed & done.reads)} as it loads")
-        return ahead
-
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "mpi4py.MPI":
-            raise _Unfit("would join an MPI world")
-        # With no way to lower its priority, it takes half of a processor at most.
-        if self._must_pause and time.process_time() > self._paused_at + 0.01:
-            self._line.settimeout(time.process_time() - self._paused_at)
-            try:  # noqa: SIM105
-                self._line.recv(1, _socket.MSG_PEEK)  # all that can come now is the word to go
-            except OSError:
-                pass
-            self._line.settimeout(None)
-            self._paused_at = time.process_time()
-
-    def _load(self, name: str, changed: "list[str]", must_pause: bool) -> str:
-        """Returns why it cannot be loaded ahead, if so."""
-        done, self._must_pause = _Import(name), must_pause
-        by_program = set(changed).difference(*(earlier.writes for earlier in self._imports))
-        self._imports.append(done)
-        modules, environ, files = set(sys.modules), dict(os.environ), _open_files()
-        threads = _thread._count()
-        try:
-            self._import(done)
-        except _Unfit as why:
-            return str(why)
-        except BaseException as error:
-            return f"raised {type(error).__name__} in a standby"
-        finally:
-            now = dict(os.environ)
-            done.writes = {n: now.get(n) for n in {*now, *environ} if now.get(n) != environ.get(n)}
-            done.before = {name: environ.get(name) for name in done.writes}
-            done.printed = self._printed()
-        new = (each for each in sys.modules if each not in modules)
-        done.modules = {n: sys.modules[n] for n in new if not n.startswith("_rankguard_")}
-        if any(map(_is_native_library, done.modules.values())):
-            done.reads.add(_ALL)
-        if done.conflict(by_program):
-            return f"may read {done.conflict(by_program)}, which the program sets before it"
-        if _thread._count() > threads:
-            return "starts a thread"
-        if _open_files() - files:
-            return f"opens {min(_open_files() - files)}"
+    def _start_store(self) -> None:
         if "_rankguard_torch" in sys.modules:
+            _tell("trusted", True)
             sys.modules["_rankguard_torch"].prepare()
-        return ""
+            _tell("trusted", False)
 
-    def _import(self, done: _Import) -> None:
-        kind: Any = type(os.environ)
-        get, iterate = kind.__getitem__, kind.__iter__
-
-        def noting(name: str, value: "Any") -> "Any":
-            done.reads.add(os.fsdecode(name))
-            return value
-
-        kind.__getitem__ = lambda own, name: get(own, noting(name, name))
-        kind.__iter__ = lambda own: iterate(noting(_ALL, own))
-        sys.meta_path.insert(0, self)
-        try:
-            __import__(done.name)
-        finally:
-            kind.__getitem__, kind.__iter__ = get, iterate
-            sys.meta_path.remove(self)
-
-    def _printed(self) -> "list[bytes]":
-        printed = []
-        for stream, pipe in zip((sys.stdout, sys.stderr), self._pipes):  # noqa: B905
-            stream.flush()
+    def _load_extras(self, facts: "list[str]") -> None:
+        if "torch" not in sys.modules:
+            self._remark = "the program imports torch after a statement that is no import"
+        elif _rankguard_extras.MODULE not in sys.modules and not _is_inside_library():
+            _tell("step", _EXTRAS, _rankguard_extras.MODULE, _module_path())
             try:
-                printed.append(os.read(pipe, 1 << 20))
-            except BlockingIOError:
-                printed.append(b"")
-        return printed
+                why = _rankguard_extras.load(*facts)
+            except Exception as error:
+                why = f"raised {type(error).__name__} in a standby"
+            if why and self._is_rank:
+                self._start_cold(f"{_rankguard_extras.MODULE} {why}", _EXTRAS)
+            elif why:
+                _tell("unfit", why)
+
+    # Becoming the rank
+
+    def _become_rank(
+        self, fds: "list[int]", argv: "list[str]", changes: "dict[str, Any]", targets: "list[int]"
+    ) -> None:
+        self._is_rank, self._command = True, (argv, changes, targets)
+        _tell("check", [os.fsencode(name) for name in self._imports.sought])
+        why, step, printed = marshal.loads(self._tracer.recv(1 << 20))
+        self._tracer.close()
+        self._line.close()
+        if _thread._count():
+            why = why or "a library has started a thread"
+        if _open_descriptors() & {*targets} - {0, 1, 2, *fds}:
+            why = why or "a library holds a descriptor that the rank needs"
+        _move(fds, targets)
+        _update(os.environ, changes)
+        self._on_rank()
+        if why:
+            self._start_cold(why, step)
+        if self._imports in sys.meta_path:
+            sys.meta_path.remove(self._imports)
+        for owner, name, original in self._patches:
+            setattr(owner, name, original)
+        if logging := sys.modules.get("logging"):  # from which it counts relativeCreated
+            is_exact = isinstance(getattr(logging, "_startTime", 0.0), int)
+            vars(logging)["_startTime"] = time.time_ns() if is_exact else time.time()
+        for fd, data in printed:
+            while data:
+                data = data[os.write(fd, data) :]
+
+    def _start_cold(self, why: str, step: int) -> "NoReturn":
+        try:  # noqa: SIM105
+            sys.modules["_rankguard_watch"].report(["cold", why, step], hold=True)
+        except OSError:
+            pass
+        self._start.repeat(*self._command)
+
+    # The standard library's own reads and writes
+
+    def _spare_the_standard_library(self) -> None:
+        """Or no import would be fit: it writes caches, tries out /tmp, and lists sys.path."""
+        after, system = sys.modules["_rankguard_imports"].after, "_frozen_importlib_external"
+        self._patch(sys.modules[system].SourceFileLoader, "set_data", lambda _: _do_nothing)
+        self._patch(sys.modules[system].FileFinder, "_fill_cache", self._listing_modules)
+        for name in ("importlib.metadata", "importlib_metadata"):
+            after(name, lambda it: self._patch(it.FastPath, "children", self._listing_modules))
+        after("tempfile", lambda it: self._patch(it, "_get_default_tempdir", _without_writing))
+
+    def _patch(self, owner: "Any", name: str, wrap: "Callable[[Any], Any]") -> None:
+        if not self._is_rank:
+            self._patches.append((owner, name, getattr(owner, name)))
+            setattr(owner, name, wrap(getattr(owner, name)))
+
+    def _listing_modules(self, method: "Any") -> "Any":
+        def listing(finder: object) -> object:
+            _tell("lists modules", True)
+            try:
+                return method(finder)
+            finally:
+                _tell("lists modules", False)
+
+        return listing
 
 
-class _LoadedAhead:
-    """It is the loader of the modules that it holds."""
+class _Start:
+    """What this process began with, and would keep through an exec."""
 
-    def __init__(self, imports: "list[_Import]") -> None:
-        self._imports, self._pid = imports, os.getpid()
-        self._environ, self._folder = dict(os.environ), os.getcwd()
-        self._expected = dict(os.environ)
-        self._held = {name: done for done in imports for name in done.modules}
-        for name in self._held:
-            sys.modules.pop(name, None)
+    def __init__(self) -> None:
+        with open("/proc/self/environ", "rb") as file:
+            entries = map(os.fsdecode, file.read().split(b"\0"))
+        self._environ = dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
+        self._descriptors, self._cpus = _open_descriptors(), os.sched_getaffinity(0)
+        self._ignored, self._mask = _ignored_signals(), _signal.pthread_sigmask(0, ())
+        self._umask = os.umask(0)
+        os.umask(self._umask)
 
-    def has(self, name: str) -> bool:
-        return name in self._held
-
-    def adapt(self, name: str, found: "Any") -> "Any":
-        module = self._held[name].modules[name]
-        own = getattr(module, "__spec__", None)
-        if found and own and found.origin != own.origin and own.name == name:
-            self.start_cold(f"{name} is now {found.origin}")
-        spec = found or sys.modules["_frozen_importlib"].ModuleSpec(name, self)
-        spec.loader = self
-        return spec
-
-    def create_module(self, spec: "Any") -> None:
-        return None
-
-    def exec_module(self, module: "Any") -> None:
-        """With all earlier imports, which it may use; and with any later one within its package."""
-        last = self._imports.index(self._held[module.__name__])
-        packages: set[str] = set()
-        for at, done in enumerate(self._imports):
-            last = max(last, at) if done.name.partition(".")[0] in packages else last
-            packages.update(done.modules if at <= last else ())
-        due, self._imports = self._imports[: last + 1], self._imports[last + 1 :]
-        now = dict(os.environ)
-        changed = {n for n in {*now, *self._expected} if now.get(n) != self._expected.get(n)}
-        for done in due:
-            if done.conflict(changed):
-                self.start_cold(f"the program has set {done.conflict(changed)} before {done.name}")
-        for done in due:
-            self._give(done)
-
-    def start_cold(self, why: str) -> "NoReturn":
-        if os.getpid() != self._pid:
-            raise ImportError(f"rankguard --warm: {why}, in a forked process")
-        sys.modules["_rankguard_watch"].report(["cold", why], hold=True)
-        os.chdir(self._folder)
-        del self._environ["_RANKGUARD_WARM"]
-        os.execve(sys.executable, sys.orig_argv, self._environ)
-
-    def _give(self, done: _Import) -> None:
-        sys.modules.update(done.modules)
-        for name in done.modules:
-            del self._held[name]
-        _set(done.writes)
-        _set(done.writes, self._expected)
-        for stream, data in zip((sys.stdout, sys.stderr), done.printed):  # noqa: B905
-            if data:
-                stream.write(data.decode(errors="replace"))
+    def repeat(
+        self, argv: "list[str]", changes: "dict[str, Any]", targets: "list[int]"
+    ) -> "NoReturn":
+        for fd in _open_descriptors() - self._descriptors - {*targets}:
+            os.set_inheritable(fd, False)
+        for signum in _ignored_signals() - self._ignored:
+            _signal.signal(signum, _signal.SIG_DFL)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, self._mask)
+        os.sched_setaffinity(0, self._cpus)
+        os.umask(self._umask)
+        _update(self._environ, changes)
+        os.execvpe(argv[0], argv, self._environ)
 
 
-def _set(values: "dict[str, str | None]", environ: "Any" = os.environ) -> None:
-    for name, value in values.items():
+def _tell(*words: "Any") -> None:
+    try:  # noqa: SIM105
+        os.write(_NO_DESCRIPTOR, marshal.dumps(words, 2))
+    except OSError:
+        pass
+
+
+def _allow_tracing_by(pid: int) -> None:
+    """Where Yama lets only an ancestor trace a process."""
+    was_loaded = "_ctypes" in sys.modules
+    try:
+        native = __import__("_ctypes")
+        native.call_function(native.dlsym(native.dlopen(None), "prctl"), (_PR_SET_PTRACER, pid))
+    except (ImportError, AttributeError, OSError):  # the tracer says so if it cannot attach
+        pass
+    if not was_loaded:
+        sys.modules.pop("_ctypes", None)
+
+
+def _module_path() -> "list[bytes]":
+    return [os.fsencode(entry) for entry in sys.path if isinstance(entry, str)]
+
+
+def _time_kept_by(module: object, wall: float, steady: float) -> str:
+    """The name of a global that holds a reading of a clock. Those need no system call."""
+    names = _namespace(module)
+    if "-packages/" not in str(names.get("__file__")):
+        return ""
+    wall_now, steady_now = time.time(), time.monotonic()
+    for name, value in list(names.items()):
+        kind = type(value)
+        if kind.__name__ == "datetime" and value.year == time.localtime().tm_year:
+            value, kind = value.timestamp(), float
+        if kind is int and value.bit_length() in range(40, 64):
+            value, kind = value / 1e9, float
+        if kind in (int, float) and int(wall) <= value <= wall_now:
+            return str(name)
+        if kind is float and steady <= value <= steady_now and value != round(value, 3):
+            return str(name)
+    return ""
+
+
+def _is_inside_library() -> bool:
+    """Whether a library is half loaded, because it has imported a module of the user's."""
+    frame: Any = sys._getframe()
+    while frame:
+        is_module = frame.f_code.co_name == "<module>" and frame.f_globals["__name__"] != "__main__"
+        if is_module and _is_library(frame.f_code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _do_nothing(*_: object, **__: object) -> None:
+    pass
+
+
+def _without_writing(find_folder: "Any") -> "Any":
+    def find_by_asking(*arguments: object) -> object:
+        for folder in () if arguments else sys.modules["tempfile"]._candidate_tempdir_list():
+            if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK):
+                return os.path.abspath(folder)
+        return find_folder(*arguments)
+
+    return find_by_asking
+
+
+def _open_descriptors() -> "set[int]":
+    return {int(fd) for fd in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{fd}")}
+
+
+def _ignored_signals() -> "set[int]":
+    with open("/proc/self/status", "rb") as file:
+        mask = int(file.read().partition(b"SigIgn:")[2].split()[0], 16)
+    return {signum for signum in range(1, 65) if mask >> signum - 1 & 1}
+
+
+def _move(fds: "list[int]", targets: "list[int]") -> None:
+    for at in range(len(fds)):
+        while fds[at] in targets:
+            fds[at] = os.dup(fds[at])
+    for fd, target in zip(fds, targets):  # noqa: B905
+        os.dup2(fd, target)
+        os.close(fd)
+
+
+def _update(environ: "Any", changes: "dict[str, str | None]") -> None:
+    for name, value in changes.items():
         environ.pop(name, None) if value is None else environ.update({name: value})
-
-
-def _is_native_library(module: "Any") -> bool:
-    path = object.__getattribute__(module, "__dict__").get("__file__") if module is not None else ""
-    is_standard = str(path).startswith(_STANDARD) and "-packages/" not in str(path)
-    return str(path).endswith(".so") and not is_standard
-
-
-def _open_files() -> "set[str]":
-    """Those that could be a GPU, a port or a lock: all but plain files that are only read."""
-    found = set()
-    for fd in os.listdir("/proc/self/fd"):
-        path = f"/proc/self/fd/{fd}"
-        if os.path.exists(path) and (not os.path.isfile(path) or os.lstat(path).st_mode & 0o200):
-            found.add(f"{os.readlink(path)} as descriptor {fd}")
-    return {each for each in found if not each.startswith(_HARMLESS)}

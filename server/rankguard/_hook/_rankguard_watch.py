@@ -59,21 +59,29 @@ def install(load: "Callable[[str], Any]") -> None:
             _warm(load, os.environ["_RANKGUARD_WARM"])
 
 
-def _warm(load: "Callable[[str], Any]", line: str) -> None:
-    """A standby never returns from here, unless it has become the rank."""
-    global _address, _token
+def _warm(load: "Callable[[str], Any]", lines: str) -> None:
+    """A standby goes on from here to the script's imports, and is held after them."""
     load("_rankguard_hurry").install()
-    if line == "learn":
+    extras = load("_rankguard_extras")
+    if lines == "live":
         report(["began", "\0".join(sys.orig_argv)], hold=True)
-        load("_rankguard_learner").install(None)
+        extras.report_when_loaded()
         return
-    _address = ""  # the supervisor's socket is the live rank's
-    try:
-        standby = load("_rankguard_standby").Standby(int(line))
-        standby.hold()
+    send = report
+    unsent: list[list[object]] = []  # the supervisor's socket is still the live rank's
+
+    def on_rank() -> None:
+        global _address, _token
         _address, _token, *_ = os.environ["_RANKGUARD_JOB"].split()
-        _keep_lines()
-        load("_rankguard_learner").install(standby.hand_over())
+        globals()["report"] = send
+        for words in unsent:
+            send(words, hold=False)
+        extras.report_when_loaded()
+
+    globals()["report"] = lambda words, hold: unsent.append(words)
+    try:
+        load("_rankguard_leading_imports")
+        load("_rankguard_standby").Standby(list(map(int, lines.split())), on_rank).begin()
     except BaseException:
         os._exit(1)
 

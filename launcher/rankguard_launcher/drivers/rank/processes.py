@@ -177,7 +177,9 @@ class Processes:
             )
             return
         if self._warm:
-            self._warm.expect(self._world, environment.of_next_attempt)
+            is_last = self._job["attempt"] > settings.max_restarts
+            ahead = None if is_last else environment.of_next_attempt
+            self._warm.expect(self._world, ahead, start.local_size)
         environ = environment.in_world()
         argv = environment.server_command() if settings.serve else self._job["command"]
         if torchrun := environment.torchrun:
