@@ -1,6 +1,7 @@
 """How soon a DDP job trains again after a fault, and how much of its time it trains."""
 
 import argparse
+import contextlib
 import os
 import random
 import shlex
@@ -10,6 +11,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
 
 from jobs import HERE, Job, ours, spread, torchrun
 
@@ -58,12 +62,33 @@ def end(job):
     job.finish()
 
 
+def await_standbys(job):
+    """Until both have loaded. They have idle priority, so on a busy machine that takes long."""
+
+    def waits(process):
+        with contextlib.suppress(OSError, psutil.Error):
+            folder = Path(f"/proc/{process.pid}")
+            is_traced = "TracerPid:\t0\n" not in (folder / "status").read_text()
+            return is_traced and process.status() == psutil.STATUS_SLEEPING and process.cpu_times()
+        return None
+
+    def look():
+        return list(filter(None, map(waits, psutil.Process(job.process.pid).children(True))))
+
+    before, deadline = None, time.monotonic() + 300
+    while (now := look()) != before or len(now) < 2:
+        if time.monotonic() > deadline:
+            raise SystemExit("the standbys did not load")
+        before = now
+        time.sleep(2)
+
+
 def kills(count):
     times = {}
     for name, launcher in LAUNCHERS.items():
         job, times[name] = start(launcher), []
         for number in range(count):
-            time.sleep(8 if "--warm" in launcher else 1)
+            await_standbys(job) if "--warm" in launcher else time.sleep(1)
             times[name].append(kill(job, number % 2))
         end(job)
     yield "| Launcher | A killed rank to the first new step | Ratio |\n|---|---|---|"
