@@ -75,7 +75,7 @@ class Case:
         form = FORMS[seed % len(FORMS)]
         way = Way(rng.choice(["mpich", "openmpi", "system"]), form)
         streams = rng.choice(INPUTS), rng.choice(OUTPUTS), rng.choice([*OUTPUTS, "same"])
-        if form.endswith("inside"):
+        if form.endswith("inside") or streams[1:] == ("closed", "same"):
             streams = without_closed(streams)
         # With no launcher, RANK and WORLD_SIZE would say that one has started us.
         habits = tuple(rng.sample(HABITS[form == "alone" :], rng.randint(0, 4)))
@@ -178,6 +178,8 @@ def _start(case, box, streams, is_guarded, lab):
     way, size = case.way, len(case.ranks)
     launcher = way.guarded(size) if is_guarded else way.bare(size)
     probe = ["python", shutil.copy(PROGRAMS / "probe.py", box.dir), *set(case.signals)]
+    if case.streams[0] not in ("null", "closed"):  # whose end Open MPI 5 never passes on
+        probe.append("read")
     start = " ".join(["exec", shlex.join([*launcher, *probe]), *(s.redirection for s in streams)])
     argv = "bash", "-c", "\n".join(["unset PYTHONPATH RANKGUARD_SERVE", *case.habits, start])
     ends = [stream.ends[1] for stream in streams if stream.ends]

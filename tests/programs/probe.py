@@ -1,6 +1,7 @@
 """Reports all that a rank can see of its surroundings, and logs each signal with its sender.
 
-It knows nothing of rankguard. It runs until the file `go` exists.
+Its arguments are the signals to log, and `read` if there is input. It knows nothing of rankguard,
+and runs until the file `go` exists.
 """
 
 import fcntl
@@ -12,7 +13,7 @@ import stat
 import sys
 from pathlib import Path
 
-COUNTED = {signal.Signals[f"SIG{name}"] for name in sys.argv[1:]}
+COUNTED = {signal.Signals[f"SIG{name}"] for name in sys.argv[1:] if name != "read"}
 RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 
 
@@ -48,7 +49,7 @@ def look():
 
 rank = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0")
 seen = look()
-if rank == "0" and sys.stdin:
+if rank == "0" and "read" in sys.argv:
     seen["input"] = sys.stdin.readline()
 for signum in COUNTED:
     signal.signal(signum, lambda *_: None)
