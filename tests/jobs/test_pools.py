@@ -1,5 +1,7 @@
 """What a program that was written for Python's other pools may count on."""
 
+import gzip
+
 import pytest
 
 from harness import LONG
@@ -243,3 +245,33 @@ def test_a_limit_on_the_size_of_files_does_not_limit_batches(box):
     line = f"ulimit -f 20000; exec rankguard -n 2 python {box.write(source)}"
     box.call("bash", "-c", line).expect(0)
     assert (box.dir / "log1").read_text() == f"{(8 << 20) - 1}\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "world.run(in_state)",
+        "world.run(in_global, 0), world.run(gc.collect)",
+        "world.run(in_global, 0)",
+        "list(world.map(in_global, range(6)))",
+        "list(world.executor().map(in_global, range(6)))",
+    ],
+)
+def test_a_file_that_a_call_leaves_open_is_whole_in_the_end(box, call):
+    source = f"""
+        import gc, gzip
+        file = None
+        def opened():
+            return gzip.open(f"{{os.urandom(4).hex()}}.gz", "wt")
+        def in_state():
+            rankguard.state["file"] = opened()
+            print("a line", file=rankguard.state["file"])
+        def in_global(_):
+            global file
+            file = file or opened()
+            print("a line", file=file)
+        with rankguard.connect() as world: {call}
+        """
+    box.run(source).expect(0)
+    lines = b"".join(gzip.decompress(path.read_bytes()) for path in box.dir.glob("*.gz"))
+    assert lines == b"a line\n" * (6 if "map" in call else 2)

@@ -1,6 +1,8 @@
 """TERM, INT and HUP; suspension; and nothing cutting a save short."""
 
 import os
+import pty
+import shlex
 import signal
 import time
 
@@ -176,6 +178,17 @@ def test_a_second_ctrl_c_kills_at_once(box):
     box.marked("interrupted")
     job.signal(signal.SIGINT)
     job.finish().expect(130, "signal")
+
+
+@pytest.mark.parametrize("form", ["alone", "local"])
+def test_ctrl_c_stops_the_shell_script_that_runs_the_job(box, form):
+    master, terminal = pty.openpty()
+    line = shlex.join([*box.argv(form, 2, ["--each"]), "python", box.write("mark('up'); hang()")])
+    job = box.spawn(["setsid", "-wc", "bash", "-c", f"{line}; touch went-on"], stdin=terminal)
+    box.marked("up")
+    os.write(master, b"\x03")
+    assert job.finish().record["exit_code"] == 130 and not box.has("went-on")
+    os.close(master), os.close(terminal)
 
 
 def test_a_batchs_own_term_handler_gets_the_term_grace(box):

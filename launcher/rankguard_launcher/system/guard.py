@@ -20,7 +20,7 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.system import forks, procfs, pump, shm
 
-_SIGSTKFLT = 16
+_SIGSTKFLT, _SI_KERNEL = 16, 0x80
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 NOTICES = (
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT, signal.SIGALRM, signal.SIGVTALRM),
@@ -94,8 +94,11 @@ def split(after_kill: AfterKill, ranks_have_terminal: bool) -> Guard:
         if typed:
             os.close(typed[0])
             pump.start(os.dup(0), typed[1])
-        status, notes = _await_worker(worker, writing), _read(file)
-        os._exit(_finish(status, notes, bystanders, after_kill))
+        status, had_ctrl_c = _await_worker(worker, writing)
+        code = _finish(status, _read(file), bystanders, after_kill)
+        if had_ctrl_c and code == 128 + signal.SIGINT:
+            _die_of_ctrl_c()
+        os._exit(code)
     os.close(writing)
     if typed:
         os.dup2(typed[0], 0)
@@ -130,7 +133,16 @@ def _settle_streams() -> list[int]:
     return closed
 
 
-def _await_worker(worker: int, pipe: int) -> int:
+def _die_of_ctrl_c() -> None:
+    """A shell stops its script or loop only if the command has died of the signal."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.raise_signal(signal.SIGINT)
+
+
+def _await_worker(worker: int, pipe: int) -> tuple[int, bool]:
+    """Returns its status, and whether the terminal has sent us INT."""
+    had_ctrl_c = False
     signal.pthread_sigmask(signal.SIG_SETMASK, WATCHED)  # one that is blocked waits, if ignored too
     os.set_blocking(pipe, False)
     os.close(0)  # whoever writes to it must not wait for us
@@ -139,8 +151,9 @@ def _await_worker(worker: int, pipe: int) -> int:
         signum = info.si_signo
         if signum == signal.SIGCHLD:
             if (status := _reap().get(worker)) is not None:
-                return status
+                return status, had_ctrl_c
             continue
+        had_ctrl_c |= signum == signal.SIGINT and info.si_code == _SI_KERNEL
         from_slurm = procfs.read(info.si_pid, "comm").startswith("slurmstepd")
         with contextlib.suppress(OSError):
             os.write(pipe, bytes([signum | FROM_SLURM * from_slurm]))

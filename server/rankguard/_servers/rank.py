@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 
+from rankguard._servers import open_files
 from rankguard._wire import board, parcel, script, shared
 from rankguard._wire.board import INTERRUPT, MOVED, RUNNING, WHEN, WORK
 from rankguard._wire.channel import abridged
@@ -87,6 +88,7 @@ class Rank:
         if self.number in ranks:
             outcome, labels[self.number] = self._call(batch, parcels, extras.get("printer"))
         del parcels
+        open_files.hold()
         self.meanwhile()
         for child in self.tree.children:
             theirs, below = child.receive()

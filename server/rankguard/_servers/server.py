@@ -12,7 +12,7 @@ import signal
 import sys
 
 from rankguard._process.attachment import Attachment, attached
-from rankguard._servers import alone, children
+from rankguard._servers import alone, children, open_files
 from rankguard._servers.rank import Rank
 from rankguard._servers.tree import Severed, Tree
 from rankguard._wire import job
@@ -30,6 +30,7 @@ def main() -> None:
     if not attachment.channel:
         sys.exit("rankguard: a server cannot run without its supervisor")
     _survive_signals(attachment)
+    open_files.install()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)  # a rank may be killed in mid-batch
     try:

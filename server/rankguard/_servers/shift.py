@@ -14,6 +14,7 @@ import socket
 import threading
 import time
 
+from rankguard._servers import open_files
 from rankguard._servers import rank as server
 from rankguard._wire import lines, net, script
 from rankguard._wire.board import WORK
@@ -50,6 +51,7 @@ class _Shift:
             while True:
                 function, items, size = lines.receive(self._socket)
                 if function:
+                    open_files.hold()
                     self._pickled, self._function, self._call = function, None, script.Call()
                 began = time.perf_counter()
                 results, failure = self._run(items, size)
@@ -59,7 +61,7 @@ class _Shift:
                     lines.send(self._socket, (results, failure, time.perf_counter() - began))
                 self._rank.advance(WORK)
         finally:
-            self._chunks = None
+            self._chunks, self._function, self._call = None, None, script.Call()
             self._news.put(False)
 
     def _run(self, items: list[Any], size: int) -> tuple[list[Any], tuple[str, bytes] | None]:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 copies: weakref.WeakValueDictionary[Key, Any] = weakref.WeakValueDictionary()
 _keys: weakref.WeakKeyDictionary[Any, Key] = weakref.WeakKeyDictionary()
+on_globals: list[Callable[[dict[str, Any]], object]] = []
 on_arrival: list[Callable[[Key], object]] = []
 _shared_globals = contextvars.ContextVar["dict[str, Any] | None"]("globals", default=None)
 _serials = itertools.count()
@@ -39,7 +40,9 @@ class Globals(dict):  # type: ignore[type-arg]
 
 def _globals(names: dict[str, Any]) -> dict[str, Any]:
     if (shared := _shared_globals.get()) is None:
-        return names
+        shared = {}
+    for callback in () if shared else on_globals:
+        callback(shared)
     shared.update(names)
     return shared
 

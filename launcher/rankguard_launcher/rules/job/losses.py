@@ -27,9 +27,12 @@ def lose(job: State, rank: int, event: p.Lost) -> None:
 
 
 def _fail(job: State, rank: int, event: p.Lost) -> None:
-    hint = "Check that host. If it was only slow, raise --peer-timeout." if event.silent else ""
+    launcher, hint = job.launcher, ""
+    if event.silent:
+        hint = "Check that host. If it was only slow, raise --peer-timeout."
+    elif launcher.carries_output and rank != HUB:
+        hint = "The launcher may have done that. MPICH's does when it cannot write the output."
     cause = job.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
-    launcher = job.launcher
     if rank == HUB and isinstance(job.stage, stages.Running):
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.
         launcher.front_loss = launcher.front_loss or cause
