@@ -64,7 +64,7 @@ all_venvs() {
 }
 
 debian_packages() {
-    local packages=(openmpi-bin libopenmpi-dev libpmix-dev slurm-wlm munge iproute2 gcc gfortran git)
+    local packages=(openmpi-bin libopenmpi-dev libpmix-dev slurm-wlm munge iproute2 gcc git)
     packages+=(elfutils g++ gfortran) # for native stacks
     # What the differential suite's programs use, and CPython's own tests.
     packages+=(gdb strace valgrind make perl procps bsdutils locales-all pypy3)

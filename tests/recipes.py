@@ -3,7 +3,7 @@
 import re
 import signal
 
-from harness import ROOT, until
+from harness import AS_TYPED, ROOT, until
 
 ENV = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
 
@@ -15,7 +15,7 @@ def documented(title, language):
 
 def start(box, title, **env):
     (box.dir / "train.py").write_text(documented(title, "python"))
-    env = ENV | {"RANKGUARD_METRICS": "job.prom"} | env
+    env = ENV | AS_TYPED | {"RANKGUARD_METRICS": "job.prom"} | env
     return box.spawn(documented("Frameworks", "bash").split(), env=env)
 
 

@@ -12,7 +12,10 @@ from harness import LONG, until
 
 forms = pytest.mark.parametrize("form", ["inside", "front"])
 SRUN = ("-N2", "--ntasks-per-node=2")
-WAIT = "subprocess.Popen(['setsid', 'sleep', '999']), mark(f'up{me()}'), await_file('go')"
+WAIT = """
+    stray = subprocess.Popen(["setsid", "sleep", "999"])
+    mark(f"up{me()}"), await_file("go"), stray.kill()
+    """
 
 
 @pytest.fixture

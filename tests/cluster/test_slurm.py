@@ -477,3 +477,23 @@ def test_a_notice_that_slurm_sends_stops_all_at_one_step_and_is_handled_once(box
     job.finish().expect(0, "notice")
     first, second, third = ((box.dir / f"log{rank}").read_text() for rank in range(3))
     assert first == "handled\n" + second and second == third
+
+
+@forms
+def test_a_monitor_that_slurm_would_kill_is_ended_at_once(box, lab, form):
+    source = "subprocess.Popen('while :; do date; sleep 0.1; done', shell=True)"
+    job = lab.start(box, source, "--each", *LONG, form=form, srun=("-n2",)).finish()
+    assert "ended what the job had left running" in job.expect(0).err
+
+
+@pytest.mark.parametrize(("proctrack", "start"), [("linuxproc", "env"), ("pgid", "setsid")])
+def test_an_upload_that_slurm_would_leave_alone_finishes(box, lab, start):
+    source = f"subprocess.Popen(['{start}', 'sh', '-c', 'sleep 7; touch sent']), time.sleep(0.5)"
+    lab.start(box, source, "--each", srun=("-n1",)).finish().expect(0)
+    assert box.has("sent")
+
+
+def test_where_slurms_settings_cannot_be_read_a_monitor_has_the_stop_timeout(box, lab):
+    line = "env", "SLURM_CONF=/nowhere", "rankguard", "--each", "--stop-timeout", "3"
+    job = lab.spawn(box, "srun", *line, "sh", "-c", "while :; do date; sleep 0.1; done &")
+    job.finish().expect(124, "deadline")

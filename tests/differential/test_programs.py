@@ -11,7 +11,7 @@ To add a case, put a healthy program in programs/. It runs on two ranks as task.
     forms   the ways of starting it that suit it; see compare.Way
     flags   for rankguard
     varies  a pattern for output that is not the same from one bare run to the next
-    leaves  what it leaves running for ever when bare, which is then not waited for
+    leaves  what it leaves running for ever when bare. We end that, and say so
 
 In CI each program runs in one way, which its name picks. `scripts/test --all` runs it in its first
 way too, and on the oldest and newest Python if it uses Python. With TEST_EXHAUSTIVE=1 it runs in
@@ -125,7 +125,9 @@ def test_as_bare(program, way, labs, tmp_path_factory):
     argv = program.argv(way.guarded(int(header["ranks"]), shlex.split(header["flags"])))
     ours = observe(seed, way, argv, lab)
     assert ours.code == 0, ours.err[-3000:].decode(errors="replace")
-    assert program.lines(ours.err) == program.lines(bare.err)
+    errors, named = re.subn(rb"rankguard: ended what the job had left running: .*\n", b"", ours.err)
+    assert bool(named) == bool(header["leaves"]), ours.err
+    assert program.lines(errors) == program.lines(bare.err)
     assert program.lines(ours.out) == program.lines(bare.out)
     leaked = "/dev/shm/mpich_shm_"  # by MPICH, unless Python gets to exit in the usual way
     assert ours.files == {name: it for name, it in bare.files.items() if leaked not in name}

@@ -5,6 +5,7 @@ a heterogeneous job's id lists every component. Nor can SLURM_ARRAY_* be trusted
 an array's task submits inherits them. So we act only on the line of squeue that has our own id.
 """
 
+import contextlib
 import math
 import os
 import re
@@ -31,9 +32,15 @@ class _Line(NamedTuple):
     time_left: str
 
 
-def kills_leftovers() -> bool:
-    """With proctrack/cgroup, Slurm kills all that is in a step as soon as its tasks have exited."""
-    return bool(re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(os.getpid(), "cgroup")))
+def proctrack() -> str:
+    """How Slurm finds the processes that it kills when a task has exited. Empty if unknown."""
+    if re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(os.getpid(), "cgroup")):
+        return "cgroup"
+    path = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf")
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        if found := re.search(r"(?im)^\s*ProctrackType\s*=\s*proctrack/(\w+)", file.read()):
+            return found[1]
+    return ""
 
 
 def job_id() -> str | None:

@@ -1,10 +1,12 @@
 """Watching what a command that has succeeded left running. rules/rank/leftovers.py judges it."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.rules.rank.leftovers import SETTLE, Outcome, Sighting, Wait
+from rankguard_launcher.sites import slurm
 from rankguard_launcher.system import inflight, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
@@ -14,20 +16,41 @@ _PAUSE = 0.5
 _ESTABLISHED = "01"
 
 
+class Launcher(NamedTuple):
+    """What the launcher would do about leftovers."""
+
+    awaited: set[str]  # the streams whose end it waits for, as /proc names them
+    would_kill: Callable[[Process], bool] = lambda _: False
+
+
+def srun(streams: set[str], groups: set[int]) -> Launcher:
+    """`groups` are the process groups of the rank's commands."""
+    match slurm.proctrack():
+        case "cgroup":
+            return Launcher(streams, lambda _: True)
+        case "pgid":
+            return Launcher(streams, lambda process: process.group in groups)
+        case "linuxproc":
+            return Launcher(streams)
+    return Launcher(set())  # as in a container. It may well kill them, so we set a limit
+
+
 async def wait(
     runtime: Runtime,
     stop_timeout: float,
-    streams: set[str],
+    launcher: Launcher,
     is_called_off: Callable[[], bool],
     send: Callable[[p.Message], object],
 ) -> Outcome:
-    """`streams` are those of the rank's that its launcher waits for, as /proc names them."""
     loop, children = runtime.loop, runtime.children
     rules, say_at, work = Wait(stop_timeout, loop.now), loop.now + SETTLE + _PAUSE, Work()
     while not (children.are_gone or is_called_off()):
-        processes = [process for process in children.everything() if process.state != "Z"]
+        alive = [process for process in children.everything() if process.state != "Z"]
+        processes = [process for process in alive if not launcher.would_kill(process)]
+        if alive and not processes:
+            break
         files = {process: set(process.files().values()) for process in processes}
-        holders = [process for process in processes if files[process] & streams]
+        holders = [process for process in processes if files[process] & launcher.awaited]
         may_wake = any(_may_wake(process, files[process], stop_timeout) for process in processes)
         seen = Sighting(work.is_new(processes, loop.now), bool(holders), may_wake)
         if (outcome := rules.judge(seen, loop.now)) is not Outcome.WAIT:

@@ -28,7 +28,7 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import OFF, Settings
-from rankguard_launcher.sites import mpi, placement, scheduler, slurm
+from rankguard_launcher.sites import mpi, placement, scheduler
 from rankguard_launcher.system import cgroup, guard, procfs, programs
 from rankguard_launcher.system.children import CLOSED
 from rankguard_launcher.system.link import Link
@@ -397,7 +397,7 @@ class Processes:
         server = self.children.get("rank") if self._has_own_server else None
         parts = self.children, self._world, self._hook, self._output, server
         self._teardown = Teardown(self._runtime, self.settings, *parts, self._send)
-        self._teardown.start(order, self._place.launcher == "slurm" and slurm.kills_leftovers())
+        self._teardown.start(order, is_under_srun=self._place.launcher == "slurm")
         if server and not self._server_is_ready:
             self._kill_starting(server)
         return self._teardown

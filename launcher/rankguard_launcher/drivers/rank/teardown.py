@@ -44,7 +44,7 @@ class Teardown:
         self._stuck_at, self._asked_at = inf, -inf
         self._is_read = self._has_cut = False
 
-    def start(self, order: p.Terminate, launcher_kills_leftovers: bool) -> None:
+    def start(self, order: p.Terminate, is_under_srun: bool) -> None:
         now = self._loop.now
         self._finalized = order.finalized and self._world.dialled
         self._is_patient = order.has_succeeded  # until a signal comes, or the hub is lost
@@ -56,10 +56,10 @@ class Teardown:
         deadline = now + order.patience
         if not (order.has_succeeded and self._succeeded):
             self._end(deadline, Leftovers(now, deadline, may_compute=self._succeeded))
-        elif launcher_kills_leftovers or self._runtime.children.are_gone:
+        elif self._runtime.children.are_gone:
             self._end(deadline)
         else:
-            self._loop.start(self._await_leftovers())
+            self._loop.start(self._await_leftovers(is_under_srun))
 
     def look(self) -> None:
         if self._ending:
@@ -78,14 +78,17 @@ class Teardown:
         self._is_patient, self._reader_has_until = False, 0
         (self._ending or self._end(self._loop.now)).kill()
 
-    async def _await_leftovers(self) -> None:
+    async def _await_leftovers(self, is_under_srun: bool) -> None:
         from rankguard_launcher.drivers.rank import leftovers
         from rankguard_launcher.rules.rank.leftovers import Outcome
 
         timeout = self._settings.stop_timeout
         streams = self._output.awaited if self._output else set()
+        launcher = leftovers.Launcher(streams)
+        if is_under_srun:
+            launcher = leftovers.srun(streams, {child.pid for child in self._children.values()})
         outcome = await leftovers.wait(
-            self._runtime, timeout, streams, lambda: not self._is_patient, self._send
+            self._runtime, timeout, launcher, lambda: not self._is_patient, self._send
         )
         self._has_cut = outcome is Outcome.CUT
         if not self._ending:
