@@ -9,7 +9,7 @@ import time
 import pytest
 
 from each_host import ENDPOINT, FAULTS, STEPPER, Hosts
-from harness import ROOT, until
+from harness import AS_TYPED, ROOT, until
 from lab import SCRIPT
 
 NUMBERED = "--nnodes 3 --node-rank {number}"
@@ -272,7 +272,7 @@ def test_the_key_comes_from_a_state_folder_only_if_that_is_shared(box, lab):
 def test_one_task_on_each_of_slurms_nodes_needs_no_more_flags(box, lab):
     line = re.findall(r"^srun .*", (ROOT / "docs/hosts.md").read_text(), re.M)[0]
     box.write("log(os.environ['LOCAL_RANK'] + os.uname().nodename)", "train.py")
-    lab.spawn(box, *line.split()).finish().expect(0)
+    lab.spawn(box, *line.split(), env=AS_TYPED).finish().expect(0)
     assert [(box.dir / f"log{rank}").read_text() for rank in (7, 8)] == ["7node1\n", "0node2\n"]
     assert not list(box.dir.glob("state/*/launches/*"))
 

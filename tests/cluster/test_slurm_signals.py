@@ -18,7 +18,7 @@ def submit(box, lab, form, *flags):
 
 @pytest.mark.parametrize("proctrack", ["pgid", "linuxproc"])
 @pytest.mark.parametrize("form", LINES)
-@pytest.mark.parametrize("ending", ["scancel {}", "scancel --full -s TERM {}"])
+@pytest.mark.parametrize("ending", ["scancel {}", "scancel -s TERM {}"])
 def test_we_add_no_term_to_those_that_slurm_delivers(box, labs, proctrack, form, ending):
     lab = labs(proctrack, nodes=2)
     job, job_id = submit(box, lab, form)

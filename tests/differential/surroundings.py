@@ -33,7 +33,7 @@ HABITS = (
     "export PYTHONSAFEPATH=1 PYTHONFAULTHANDLER=1",
     "export LC_ALL=C",
     "unset LANG LC_ALL LC_CTYPE",
-    "unset HOME USER",
+    "unset USER LOGNAME",
     r"export ODD=$'two\nlines \xff' EMPTY=",
     'module() { echo "$@"; }; export -f module',
     "ulimit -Sn 300",

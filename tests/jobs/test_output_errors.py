@@ -9,8 +9,8 @@ from harness import AS_TYPED
 @pytest.mark.parametrize("form", ["alone", "local", "front", "inside"])
 def test_a_full_disk_fails_the_job(box, form, flags):
     with open("/dev/full", "w") as full:
-        job = box.run("print(1)", *flags, form=form, stdout=full, env=AS_TYPED)
-    assert job.code != 0
+        job = box.start("print(1)", *flags, form=form, stdout=full, env=AS_TYPED)
+    assert job.finish(linger=30 if form == "inside" else 0).code != 0  # mpiexec waits for nothing
     if form != "inside":  # there the launcher meets the error after we have gone
         assert job.record["status"] == "FAILED" and job.record["exit_code"] == job.code
     if form in ("alone", "local"):

@@ -41,12 +41,11 @@ def test_a_fortran_rank_can_open_dev_null_when_the_job_writes_there(box, form):
     box.run(None, form=form, command=["./task"], stdout=subprocess.DEVNULL, env=AS_TYPED).expect(0)
 
 
-def test_a_program_without_mpi_runs_though_mpiexec_is_broken(box):
-    for name in "mpiexec", "mpirun":
-        (box.dir / box.write("#!/bin/sh\necho no library >&2; exit 127\n", name)).chmod(0o755)
-    env = AS_TYPED | {"PATH": f"{box.dir}:{box.env['PATH']}"}
+def test_with_a_broken_mpiexec_only_a_program_that_needs_it_fails(box):
+    env = AS_TYPED | {"HYDRA_IFACE": "none-such"}
     job = box.run(None, command=["sh", "-c", "echo $RANK"], env=env).expect(0)
-    assert sorted(job.out.split()) == ["0", "1"]
+    assert sorted(job.out.split()) == ["0", "1"] and "the ranks start without it" in job.err
+    box.run(SUM, env=env).expect(125, "setup-failed")
 
 
 @pytest.mark.tools

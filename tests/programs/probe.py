@@ -11,6 +11,7 @@ import resource
 import signal
 import stat
 import sys
+import time
 from pathlib import Path
 
 COUNTED = {signal.Signals[f"SIG{name}"] for name in sys.argv[1:] if name != "read"}
@@ -57,7 +58,8 @@ signal.pthread_sigmask(signal.SIG_BLOCK, COUNTED)  # only so can we learn who se
 Path(f"draft{rank}").write_text(json.dumps({"pid": os.getpid(), "seen": seen}))
 os.rename(f"draft{rank}", f"report{rank}")
 while not os.path.exists("go"):
-    if info := signal.sigtimedwait(COUNTED, 0.05):
+    time.sleep(0.02)  # not in sigtimedwait, which can make up a signal after STOP and CONT
+    while info := signal.sigtimedwait(COUNTED, 0):
         try:
             sender = Path(f"/proc/{info.si_pid}/comm").read_text().strip()
         except OSError:
