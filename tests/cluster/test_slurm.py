@@ -440,6 +440,7 @@ def test_a_signal_in_front_while_srun_waits_in_the_queue(box, lab):
     job.finish().expect(143, "signal")
 
 
+@pytest.mark.root
 def test_a_kill_for_memory_is_called_that(box):
     lines = [line.strip().split(":", 2) for line in open("/proc/self/cgroup")]  # noqa: SIM115
     if own := next((path for _, names, path in lines if "memory" in names.split(",")), None):
