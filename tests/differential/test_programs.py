@@ -32,6 +32,10 @@ from compare import Way, observe
 from harness import venv
 
 PYTHONS = ("oldest", "newest")
+# These are slow, and a test in tests/jobs has the same behaviour. So only --all runs them.
+REPEATS = ("torchrun_restarts", "torch_store_outlives_rank_0", "torch_groups_come_and_go")
+REPEATS += ("torch_own_rendezvous", "mlflow_own_experiment", "many_programs_few_descriptors")
+REPEATS += ("mpi_peers_talk_on",)
 COMMANDS = {".py": "python task.py", ".sh": "bash task.sh", ".c": "./task"}
 # For `shell` lines. The user may read everything, since the checkout can be in root's home.
 PRELUDE = """set -e -o pipefail
@@ -102,7 +106,7 @@ def cases():
         ways = program.ways()
         in_ci = ways[zlib.crc32(path.stem.encode()) % len(ways)]
         for way in ways:
-            marks = [pytest.mark.repeat] * (way != in_ci)
+            marks = [pytest.mark.repeat] * (way != in_ci or path.stem in REPEATS)
             yield pytest.param(program, way, id=f"{path.stem}-{way}", marks=marks)
 
 

@@ -9,7 +9,7 @@ import signal
 import pytest
 from surroundings import Case, observe
 
-IN_CI, IN_ALL = 24, 96
+IN_CI, IN_ALL = 18, 96
 OURS = ("RANKGUARD_", "_RANKGUARD_")
 # These name ports, pids and descriptors, and so differ from one bare run to the next.
 LAUNCHERS = ("PMI", "OMPI_", "OPAL_", "PRTE_", "HYD", "MPI", "SLURM", "SRUN_", "TEST_JOB_MARK")

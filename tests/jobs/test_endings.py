@@ -54,7 +54,7 @@ ENDINGS = {
 
 
 # MLflow is slow to load. These give it each of its statuses, and from each process that writes one.
-TRACKED_IN_CI = ("normal", "kill", "usr1", "term", "rankguard killed")
+TRACKED_IN_CI = ("normal", "kill", "term", "rankguard killed")
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -70,7 +70,11 @@ def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, 
     ("then", "blamed"),
     [
         ("RANK < 2 and dist.recv(torch.ones(1), 1 - RANK)", None),
-        ("time.sleep(999) if RANK == 2 else dist.recv(torch.ones(1), 1 - RANK)", None),
+        pytest.param(
+            "time.sleep(999) if RANK == 2 else dist.recv(torch.ones(1), 1 - RANK)",
+            None,
+            marks=pytest.mark.repeat,
+        ),
         ("time.sleep(999) if RANK == 2 else dist.recv(torch.ones(1), RANK + 1)", 2),
         ("RANK == 1 and time.sleep(999)\n    dist.irecv(torch.ones(1), 1).wait()", 1),
     ],
