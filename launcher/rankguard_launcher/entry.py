@@ -1,4 +1,4 @@
-"""Where our own interpreters begin: the two commands, a client's helpers, a supervisor, a check.
+"""Where our own interpreters begin: the two commands, a client's helpers, an agent, and more.
 
 They run in the job's environment, which is meant for the job's Python and not for ours.
 """
@@ -40,18 +40,26 @@ def locate() -> None:
     main()
 
 
-def supervise() -> None:
+def agent() -> None:
+    """For a thin parent. The argument is the descriptor of the agent's listener."""
     _prepare()
-    from rankguard_launcher.drivers.rank import joining
+    from rankguard_launcher.launch import by_ticket
 
-    joining.main()
+    by_ticket.main(int(sys.argv[1]))
 
 
-def vet() -> None:
+def take_over() -> None:
     _prepare()
-    from rankguard_launcher.drivers import vetting
+    from rankguard_launcher.drivers import takeover
 
-    vetting.main()
+    takeover.as_parent()
+
+
+def check_host() -> None:
+    _prepare()
+    from rankguard_launcher.launch import host_check
+
+    host_check.main()
 
 
 def _prepare() -> None:

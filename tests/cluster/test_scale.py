@@ -46,7 +46,7 @@ def test_too_few_descriptors_for_the_ranks_are_refused_quickly(box):
 def test_silent_strangers_cannot_fill_the_hub_or_lock_its_owner_out(box, descriptors):
     script = box.write("mark('up')\nwhile not rankguard.should_stop(): time.sleep(0.01)")
     job = box.spawn(["prlimit", f"--nofile={descriptors}", "rankguard", "--each", "python", script])
-    hub = psutil.Process(box.marked("up")["worker"])
+    hub = psutil.Process(box.marked("up")["agent"])
     (ticket,) = (box.dir / "state/rankguard/jobs").glob("*.ticket")
     port, before = json.loads(ticket.read_text())["address"]["port"], hub.memory_info().rss
     psutil.Process().rlimit(

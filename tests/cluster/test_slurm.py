@@ -294,7 +294,7 @@ def test_usr1_to_one_rank_stops_all_at_one_step(box, lab):
         print(step)
         """
     job = lab.start(box, source, "--each", srun=("-N3",))
-    lab.do("on", "node3", "kill", "-USR1", box.marked("rank2")["guard"])
+    lab.do("on", "node3", "kill", "-USR1", box.marked("rank2")["parent"])
     steps = job.finish().expect(0, "notice").out.split()
     assert len(steps) == 3 and len(set(steps)) == 1
 

@@ -49,7 +49,7 @@ def test_status_and_stacks_look_in_without_disturbing(box):
 
 def test_a_wedged_rank_a_wedged_hub_and_a_vanished_job_are_shown_as_such(box):
     job = live(box)
-    os.kill(box.marked("up1")["worker"], signal.SIGSTOP)
+    os.kill(box.marked("up1")["parent"], signal.SIGSTOP)
     assert "no answer" in box.call("rankguard", "status").out
     processes = job.survivors()
     for process in processes:

@@ -200,7 +200,7 @@ def test_a_supervisor_that_hears_of_the_end_late_still_cleans_up(box):
         subprocess.Popen(["setsid", "sleep", "999"]), mark("up"), hang()
         """
     job = box.start(source, "--each", "--term-grace", "0.2", form="inside")
-    supervisor = box.marked("up")["worker"]
+    supervisor = box.marked("up")["parent"]
     os.kill(supervisor, signal.SIGSTOP)
     (box.dir / "go").touch()
     until(lambda: job.record["finished_at"], "the verdict")

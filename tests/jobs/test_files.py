@@ -11,8 +11,9 @@ import pytest
 
 from harness import AS_TYPED, PROGRAMS, ROOT, until
 from rankguard._hook import _rankguard_notes
-from rankguard_launcher.sinks import files, pruning, store, termination
+from rankguard_launcher.sinks import pruning, store, termination
 from rankguard_launcher.sites import tickets
+from rankguard_launcher.system import files
 
 RECORD = json.loads((ROOT / "tests/fixtures/format-1.json").read_text())
 STEP = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_ID": "0", "SLURM_PROCID": "0"}

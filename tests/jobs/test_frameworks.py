@@ -139,7 +139,7 @@ def test_the_store_survives_a_signal_to_every_process(box):
         """
     job = box.start(source, "--each", *LONG)
     box.marked("up1")
-    for process in psutil.Process(box.marked("up0")["worker"]).children():
+    for process in psutil.Process(box.marked("up0")["parent"]).children():
         process.send_signal(signal.SIGUSR1), process.terminate()
     (box.dir / "signalled").touch()
     job.finish().expect(0)

@@ -122,8 +122,8 @@ def test_whatever_the_task_leaves_is_ended_and_bystanders_are_not(mpi, form):
 
 @pytest.mark.parametrize("form", ["local", "inside"])
 @pytest.mark.parametrize("rank", [0, 1])
-@pytest.mark.parametrize("victim", ["guard", "worker"])
-def test_killing_a_supervisor_leaves_nothing_and_fails_the_job(mpi, form, rank, victim):
+@pytest.mark.parametrize("victim", ["parent", "agent"])
+def test_killing_a_parent_or_an_agent_leaves_nothing_and_fails_the_job(mpi, form, rank, victim):
     source = SERVE + "world.run(lambda: subprocess.Popen(['setsid', 'sleep', '999']) and 0)\n"
     job = mpi.start(source + "mark('strays'); hang()", "--term-grace", "2", form=form)
     mpi.marked("strays")
@@ -131,7 +131,7 @@ def test_killing_a_supervisor_leaves_nothing_and_fails_the_job(mpi, form, rank, 
     job.finish(linger=10)
     assert job.code != 0 and job.record["status"] == "FAILED"
     if form == "local":
-        job.expect(122, "node-lost", rank=rank)
+        job.expect(122, "node-lost", rank=rank if victim == "parent" else 0)
 
 
 @pytest.mark.parametrize("victim", ["guard", "worker"])
@@ -173,13 +173,13 @@ def test_a_shells_idle_timeout_does_not_end_the_job(box):
     box.call("unshare", "--mount", "bash", "-c", script).expect(0)
 
 
-def test_killing_guard_and_worker_together_still_ends_the_command(box):
+def test_killing_parent_and_agent_together_still_ends_the_command(box):
     job = box.start(
         "subprocess.Popen(['sleep', '999']); mark('up'); hang()", "--each", form="alone"
     )
     pids = box.marked("up")
     for signum in (signal.SIGSTOP, signal.SIGKILL):
-        for name in ("guard", "worker"):
+        for name in ("parent", "agent"):
             os.kill(pids[name], signum)
     assert job.finish(linger=10).code == -9
 

@@ -42,7 +42,7 @@ def test_the_task_can_run_a_checkpoint_batch(mpi, signum):
     assert mpi.has("log0") and mpi.has("log1")
 
 
-@pytest.mark.parametrize("victim", ["guard", "worker", "pid"])
+@pytest.mark.parametrize("victim", ["parent", "pid"])
 def test_term_to_any_process_of_a_follower_ends_the_whole_job(mpi, victim):
     source = "rankguard.connect().run(lambda: mark(f'rank{me()}')); mark('up'); hang()"
     job = mpi.start(source, *LONG, form="inside")
@@ -132,7 +132,7 @@ def test_nothing_shortens_a_save(box, also):
     if also == "front dies":
         job.signal(signal.SIGKILL)
     elif also:
-        os.kill(ranks[2]["worker"], signal.SIGKILL)
+        os.kill(ranks[2]["parent"], signal.SIGKILL)
     record = job.finish(linger=30 if also == "front dies" else 0).record
     assert (record["status"], record["exit_code"]) == ("KILLED", 143)
     assert (box.dir / "log0").read_text() == "saved after 1\n"
@@ -248,7 +248,7 @@ def test_as_pid_1_term_gives_143_and_no_zombie_stays(box):
         mark("up"), hang()
         """
     job = box.spawn(["unshare", "-pf", "--mount-proc", "rankguard", "python", box.write(source)])
-    assert box.marked("up")["guard"] == 1
+    assert box.marked("up")["parent"] == 1
     psutil.Process(job.process.pid).children()[0].terminate()
     job.finish().expect(143, "signal")
 
@@ -284,10 +284,10 @@ def test_ranks_save_though_one_supervisor_is_stopped(box, stopped):
         """
     job = box.start(source, "--each", *LONG, n=3, form="inside")
     ranks = [box.marked(f"up{rank}") for rank in range(3)]
-    os.kill(ranks[stopped]["worker"], signal.SIGSTOP)
-    os.kill(ranks[1]["guard"], signal.SIGTERM)
+    os.kill(ranks[stopped]["parent"], signal.SIGSTOP)
+    os.kill(ranks[1]["parent"], signal.SIGTERM)
     until(lambda: box.has("log1") and (stopped == 0 or box.has("log0")), "the saves")
-    os.kill(ranks[stopped]["worker"], signal.SIGCONT)
+    os.kill(ranks[stopped]["parent"], signal.SIGCONT)
     job.finish().expect(143, "signal")
 
 

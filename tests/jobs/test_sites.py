@@ -150,7 +150,7 @@ def test_a_job_of_its_own_or_within_a_rank_is_not_one_of_fluxs_ranks(box):
 def test_a_launchs_name_has_what_its_own_launcher_gives_every_rank(
     monkeypatch, kvs, given, differs
 ):
-    monkeypatch.setattr(pmi, "_kvs_name", lambda _: kvs)
+    monkeypatch.setattr(pmi, "_kvs_name", lambda: kvs)
     launches = [variables(given.format(number)) for number in (1, 2)]
     first, second = (pmi.launch_name(placement.detect(env), env) for env in launches)
     assert (first != second) == differs

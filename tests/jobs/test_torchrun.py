@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT
 from rankguard_launcher.commands.torchrun import FLAGS, _split
-from rankguard_launcher.system import binding
+from rankguard_launcher.features.binding import cpus as binding
 
 VIEW = """
     with open("/proc/self/cmdline") as file: words = file.read().split("\\0")

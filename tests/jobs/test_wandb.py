@@ -123,7 +123,7 @@ def test_an_offline_run_with_no_room_for_its_ending_stays_as_it_was(box, server)
     source = """
         import resource
         from pathlib import Path
-        from rankguard_launcher.sinks import wandb_file
+        from rankguard_launcher.features.wandb import offline as wandb_file
         run = wandb.init(mode="offline")
         path = Path(run.settings.sync_file)
         run.finish(), wandb.teardown()

@@ -29,7 +29,7 @@ def test_a_signal_to_one_rank_stops_all_at_one_step(box, signum, where):
     }
     flags = () if where == "batch" else ("--each",)
     job = box.start(STEPS + ending[where], *flags, *LONG, n=3)
-    os.kill([box.marked(f"up{rank}") for rank in range(3)][1]["guard"], signum)
+    os.kill([box.marked(f"up{rank}") for rank in range(3)][1]["parent"], signum)
     job.finish().expect(*((143, "signal") if signum == signal.SIGTERM else (0, "notice")))
     assert len({(box.dir / f"log{rank}").read_text() for rank in range(3)}) == 1
 
@@ -257,7 +257,7 @@ def test_a_pattern_that_takes_for_ever_costs_a_warning(box):
 
 @pytest.mark.parametrize(
     "observer",
-    ["drivers.rank.survey.surveyor.Surveyor._facts", "drivers.rank.lines.Lines.look"],
+    ["observe.hangs.Hangs.facts", "observe.progress.output.Lines.look"],
 )
 def test_a_fault_in_our_own_watching_costs_one_warning(box, observer):
     broken = f"""

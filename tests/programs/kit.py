@@ -16,12 +16,11 @@ def me():
 
 
 def mark(name):
-    """Announce this process, and the two above it: for a rank, its supervisor and the guard."""
-    with open(f"/proc/{os.getppid()}/stat") as stat:
-        guard = int(stat.read().rpartition(")")[2].split()[1])
+    """Announce this process, its rank's thin parent, and its host's agent."""
+    ours = {who: int(os.environ.get(f"_RANKGUARD_{who.upper()}", 0)) for who in ("parent", "agent")}
     draft = f".{name}.{os.urandom(4).hex()}"  # not the pid: each node of the lab has its own
     with open(draft, "w") as file:
-        json.dump({"pid": os.getpid(), "worker": os.getppid(), "guard": guard}, file)
+        json.dump({"pid": os.getpid(), **ours}, file)
     os.rename(draft, name)
 
 

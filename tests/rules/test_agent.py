@@ -3,11 +3,11 @@
 from math import inf
 
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.agent import Agent
+from rankguard_launcher.rules.agent import Reports
 
 
 def test_it_waits_a_moment_for_what_every_rank_will_say():
-    agent = Agent()
+    agent = Reports()
     assert agent.deadline == inf
     agent.hear(10, 4, p.Beat(), 3), agent.hear(10.001, 5, p.Beat(), 3)
     assert agent.deadline == 10.005
@@ -17,7 +17,7 @@ def test_it_waits_a_moment_for_what_every_rank_will_say():
 
 
 def test_a_failure_waits_for_nothing_and_keeps_its_place():
-    agent, said = Agent(), [(4, p.Present()), (5, p.Ended("rank", 1)), (5, p.Present())]
+    agent, said = Reports(), [(4, p.Present()), (5, p.Ended("rank", 1)), (5, p.Present())]
     for rank, event in said:
         agent.hear(10, rank, event, 8)
     assert agent.deadline == 10 and agent.take() == [(event, [rank]) for rank, event in said]

@@ -1,15 +1,18 @@
 """How long a job that has succeeded waits for what its command left running."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from rankguard_launcher.rules.rank.leftovers import Outcome, Sighting, Wait
+from rankguard_launcher.rules.ending.leftovers import AfterSuccess, Outcome
 
 
 def end_of(works_until, holds_until=0, may_wake=False):
-    wait = Wait(120, 0)
-    for now in range(1, 2000):
-        seen = Sighting(now <= works_until, now <= holds_until, may_wake)
-        if (outcome := wait.judge(seen, now)) != Outcome.WAIT:
+    wait = AfterSuccess(120, 0)
+    leftover = SimpleNamespace(key=1, state="S", seconds=int, has_connection=lambda: may_wake)
+    leftover.moved, leftover.nap = lambda: min(now, works_until), lambda: None
+    for now in range(2000):
+        if (outcome := wait.judge([leftover], now <= holds_until, now)) != Outcome.WAIT:
             return now, outcome
     return None
 

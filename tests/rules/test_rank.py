@@ -8,6 +8,7 @@ from story import INT, SECOND_INT, TERM, ended, stage
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules.rank import stages
+from rankguard_launcher.rules.rank.moves import if_agent_dies
 from rankguard_launcher.rules.rank.rank import Rank
 
 GUARD_KILLED = p.Lost("killed", reachable=True)
@@ -86,10 +87,18 @@ def test_a_rank_ends_itself_when_the_hub_is_lost(in_front, loss, how, patience):
 
 @pytest.mark.parametrize("deputy", [False, True])
 def test_nobody_finishes_the_record_for_an_agents_death(deputy):
-    rank = running(deputy=deputy)
-    orders = here(p.HangUp(), p.LoseWorld("this host's agent died"), p.Terminate(0))
-    assert rank.step(1, here(stages.AgentDied())) == orders
-    assert end_of(rank) == stages.End(122, None, True)
+    assert if_agent_dies(running(deputy=deputy)) == stages.IfAgentDies(-inf, stages.End(122))
+
+
+def test_unless_the_hub_dies_with_that_agent():
+    end = if_agent_dies(running(has_hub=True)).end
+    assert (end.code, end.cause.kind) == (122, "node-lost")
+
+
+def test_a_save_keeps_its_time_if_the_agent_dies_and_the_launcher_hears_no_code():
+    rank = running(checkpoint_timeout=50)
+    rank.step(1, hub(p.Deliver(15)))
+    assert if_agent_dies(rank) == stages.IfAgentDies(51, stages.End(143, is_withheld=True))
 
 
 def test_the_verdict_so_far_outlasts_the_hub():
@@ -116,7 +125,7 @@ def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
     assert rank.step(3, here(ended(1, gone=False), TERM)) == here(p.Deliver(15))
     assert rank.deadline == 601
     assert rank.step(4 if last else 601, last) == here(p.Terminate(120))
-    assert end_of(rank) == stages.End(130, p.Cause("signal", 130, "received SIGINT"))
+    assert end_of(rank) == stages.End(130, p.Cause("signal", 130, "received SIGINT"), False, True)
 
 
 @pytest.mark.parametrize(("lost_at", "becomes"), [(2, "SavingAlone"), (602, "ClearingAlone")])

@@ -19,7 +19,7 @@ def events_of(table, key=None):
 
 
 def test_the_hub_has_a_rule_for_every_event():
-    undecided = {p.Beat, p.Snapshot, p.Held}  # to the rules, these only show that a rank is there
+    undecided = {p.Beat, p.Snapshot, p.Held, p.Misfit}  # these only show that a rank is there
     assert EVENTS - events_of(run) == undecided
     assert EVENTS - events_of(job) == undecided | {p.Paused}
 

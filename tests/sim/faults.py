@@ -27,7 +27,7 @@ def _to_rankguard(world, victim, event):
 
 
 def _any_process(world, victim):
-    return world.rng.choice([victim, world.hub, victim.attempt.agents.get(victim.host, victim)])
+    return world.rng.choice([victim.agent, victim.agent, world.hub])
 
 
 def _cut(world, host, seconds):
@@ -74,6 +74,10 @@ def handled_item(world, victim):
     return first.hear(p.BatchDrained(name)), first.hear(p.BatchSeen(name))
 
 
+def flaky_probe(_, victim):
+    return bool(victim.programs.by_role) and victim.programs.probe(1, 0, None, 0)
+
+
 def notice(world, victim):
     _to_rankguard(world, victim, p.Noticed("USR1 was received", signal.SIGUSR1))
 
@@ -105,7 +109,7 @@ def failed_batch(world, victim):
 
 
 def failed_probe(_, victim):
-    return bool(victim.programs.by_role) and victim.hear(p.Failed("probe-failed", 122, "ill"))
+    return bool(victim.programs.by_role) and victim.programs.probe(1, 1)
 
 
 def renew(world, _):
@@ -116,30 +120,31 @@ def renew(world, _):
 # Against us.
 
 
-def kill_supervisor(_, victim):
-    victim.attempt.kill(victim, "a fault")
-
-
 def kill_guard(world, victim):
+    """Or a rank's thin parent."""
     _to_rankguard(world, victim, p.Lost("rankguard itself was killed", reachable=True))
 
 
 def kill_agent(_, victim):
-    agent = victim.attempt.agents.get(victim.host)
-    return bool(agent and agent.is_alive) and agent.exit()
+    return victim.agent.is_alive and victim.agent.die()
 
 
 def kill_hub(world, victim):
     """In front, its guard gives the ranks time to end by themselves."""
     hub, settings = world.hub, world.settings
     if hub.twin:
-        return victim.attempt.kill(hub.twin, "a fault")
+        return hub.twin.die()
     hub.exit()
     patience = settings.checkpoint_timeout if hub.run.job.stop.signum else settings.term_grace
+    if world.muster:
+        world.muster.close(None)
+        return world.kernel.after(patience, victim.attempt.kill_host, hub.host, "the hub's guard")
     return world.kernel.after(patience, victim.attempt.kill_all, "the hub's guard")
 
 
 def kill_launcher(world, victim):
+    if world.muster:
+        return False
     if world.form.in_front and world.rng.random() < 0.5:
         victim.attempt.kill_all("a fault")
     return world.form.in_front and victim.attempt.lose_launcher(137)
@@ -165,14 +170,8 @@ def host_dies(world, victim):
     attempt, host = victim.attempt, victim.host
     if host == world.hub.host:
         return False
-    attempt.dead.add(host)
-    if not world.hub.run.job.roster.all_joined:
-        world.hub.hear(p.Failed("node-lost", 122, "a host was lost as the attempt began"))
-        world.hub.hear(p.LauncherExited("hosts", 122))
-    for supervisor in attempt.supervisors.values():
-        if supervisor.host == host and supervisor.is_alive:
-            attempt.kill(supervisor, "a fault")
-    return world.muster.die(host)
+    attempt.kill_host(host, "a fault")
+    return world.muster.commands[host].exit()
 
 
 # Signals.
@@ -197,8 +196,9 @@ def two_interrupts(world, _):
 
 
 HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, handled_item, interrupt, notice)
+HARMLESS += (flaky_probe,)
 OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe, renew)
-AGAINST_US = (kill_supervisor, kill_guard, kill_agent, kill_hub, kill_launcher)
+AGAINST_US = (kill_guard, kill_agent, kill_agent, kill_hub, kill_launcher)
 LONG = (long_freeze, long_cut)
 SIGNALS = (term, term_to_all, stop_command, two_interrupts)
 OF_HOSTS = (host_comes, host_dies)

@@ -1,81 +1,121 @@
-"""One command on each host: the real seating rules, and a model of the hosts that call."""
+"""One command on each host: the real rules of each host, and of who belongs to the job."""
+
+from kernel import CLOSED, Line, Process
 
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.model.protocol import HERE
+from rankguard_launcher.model.protocol import HERE, HUB
+from rankguard_launcher.rules import host
 from rankguard_launcher.rules.run.muster import at_work
 from rankguard_launcher.rules.run.seats import OWN, Seats
 
 
-class Muster:
+class HostCommand(Process):
+    def __init__(self, world, name):
+        super().__init__(world.kernel, f"command {name}", name)
+        self.world, self.attempt, self.line = world, None, None
+        self.rules = host.Host(world.settings, False, name == "host0", self.kernel.now)
+
+    def step(self, now, inbox):
+        events = [
+            (HERE, host.Disconnected()) if message is CLOSED else (HUB if line else HERE, message)
+            for line, message in inbox
+        ]
+        for party, order in self.rules.step(now, events):
+            self.line.send(self, order) if party == HUB else self._do(order)
+        if isinstance(done := self.rules.stage, host.Done):
+            self.world.promises.host_leaves(self, done)
+            self.exit()
+        return self.rules.deadline
+
+    def ranks_are_gone(self, code):
+        self.post(None, p.Exited(code)), self.post(None, host.AllGone())
+
+    def _do(self, order):
+        match order:
+            case p.Launch(attempt, first=first, count=count):
+                self.attempt = attempt
+                attempt.start(range(first, first + count))
+            case p.Sweep():
+                if self.attempt:
+                    self.attempt.kill_host(self.host, "our sweep")
+                self.kernel.after(self.kernel.rng.random() / 2, self.post, None, p.Rested())
+            case p.HangUp():
+                self.line.close(self)
+
+
+class Muster(Process):
+    """The hub's side."""
+
     def __init__(self, world, hub):
-        self.world, self.hub, self.kernel = world, hub, world.kernel
-        self.hosts = {OWN: "host0"}
+        super().__init__(world.kernel, "hub's door", hub.host)
+        self.world, self.hub, self.commands, self.by_caller = world, hub, {}, {}
         self.seats = Seats(world.settings, self._arrival("host0"), "id", self.kernel.now)
-        self._step(), self._beat()
+        self._count = OWN
+        self._connect(OWN), self._wake_at(self.kernel.now)
         for _ in range(world.size // world.per_host - 1):
             self.kernel.after(self.kernel.rng.random(), self.come)
 
     def come(self):
-        caller = len(self.hosts)
-        self.hosts[caller] = f"host{caller}"
-        self._call(caller)
+        self._count += 1
+        self._call(self._count)
 
     def _call(self, caller):
         """A call does not cross a partition, so the host calls again once that has healed."""
         cut = self.kernel.cut_until
         if (healed_at := max(cut.get("host0", 0), cut.get(f"host{caller}", 0))) > self.kernel.now:
             self.kernel.at(healed_at, self._call, caller)
-            return
-        self.seats.arrive(self.kernel.now, caller, self._arrival(self.hosts[caller]))
-        self._step()
+        elif self.is_alive:
+            command = self._connect(caller)
+            command.line.send(command, self._arrival(command.host))
 
-    def die(self, host):
-        self.seats.vacate(next(caller for caller, name in self.hosts.items() if name == host))
-        self._step()
+    def _connect(self, caller):
+        command = self.commands[f"host{caller}"] = HostCommand(self.world, f"host{caller}")
+        command.line = self.by_caller[caller] = Line(command, self)
+        command._wake_at(self.kernel.now)
+        return command
 
-    def launch(self, hosts):
-        """False if one of them has just left."""
-        seats = {seat.name: seat for seat in self.seats.taken.values()}
-        if not hosts or set(hosts) - seats.keys():
+    def launch(self, attempt):
+        """False if one of its hosts has just left."""
+        callers, hosts = {seat.name: c for c, seat in self.seats.taken.items()}, attempt.hosts
+        if not hosts or set(hosts) - callers.keys():
             return False
-        for host in hosts:
-            seats[host].is_idle = False
-        self._step()
+        for name in dict.fromkeys(hosts):
+            self.seats.taken[callers[name]].is_idle = False
+            order = p.Launch(attempt, "", name, hosts.index(name), hosts.count(name), len(hosts))
+            self.by_caller[callers[name]].send(self, order)
+        self.step(self.kernel.now, [])
         return True
 
-    def sweep(self):
-        for caller in self.seats.taken:
-            self.kernel.after(self.kernel.rng.random() / 2, self._rest, caller)
+    def tell_all(self, order):
+        for caller, seat in self.seats.taken.items():
+            if not (isinstance(order, p.Sweep) and seat.is_idle):
+                self.by_caller[caller].send(self, order)
 
-    def _rest(self, caller):
-        if caller in self.seats.taken and not self._can_hear(caller):
-            self.kernel.after(0.5, self._rest, caller)
-        elif caller in self.seats.taken:
-            self.seats.taken[caller].is_idle = True
-            self._step()
+    def close(self, verdict):
+        """With no verdict the hub has died, and with it the first host's command."""
+        self.tell_all(p.Leave(verdict.code, "")) if verdict else self.commands["host0"].exit()
+        self.exit()
 
-    def _arrival(self, host):
-        return p.Arrived(p.VERSION, "", host, "job", {}, None, self.world.per_host)
+    def step(self, now, inbox):
+        for line, message in inbox:
+            caller = next(number for number, its in self.by_caller.items() if its is line)
+            self.seats.hear(now, caller)
+            if message is CLOSED:
+                self._lose(caller)
+            elif isinstance(message, p.Arrived):
+                self.seats.arrive(now, caller, message)
+            elif isinstance(message, p.Rested) and caller in self.seats.taken:
+                self.seats.taken[caller].is_idle = True
+        for caller, order in self.seats.step(now, at_work(self.hub.run)):
+            self.hub.hear(order) if caller == HERE else self.by_caller[caller].send(self, order)
+            if isinstance(order, p.HangUp):
+                self.by_caller[caller].close(self), self._lose(caller)
+        return self.seats.beat_at
 
-    def _can_hear(self, caller):
-        cut = {host for host, until in self.kernel.cut_until.items() if until > self.kernel.now}
-        return self.hub.is_alive and (caller == OWN or not cut & {"host0", self.hosts[caller]})
+    def _lose(self, caller):
+        self.seats.vacate(caller)
+        if self.hub.attempt:
+            self.hub.attempt.lose_host(f"host{caller}")
 
-    def _answer(self, caller):
-        if self._can_hear(caller):
-            self.seats.hear(self.kernel.now, caller)
-            self._step()
-
-    def _beat(self):
-        if self.hub.is_alive:
-            self._step()
-            self.kernel.after(self.seats.beat_at - self.kernel.now + 1e-6, self._beat)
-        else:
-            self.seats.taken.clear()
-
-    def _step(self):
-        for caller, order in self.seats.step(self.kernel.now, at_work(self.hub.run)):
-            if caller == HERE:
-                self.hub.hear(order)
-            elif isinstance(order, p.Beat):
-                self.kernel.after(0.01, self._answer, caller)
+    def _arrival(self, name):
+        return p.Arrived(p.VERSION, "", name, "job", {}, None, self.world.per_host)

@@ -1,4 +1,6 @@
-"""The second driver: the real rules of the hub, the agents and the supervisors, on fake lines."""
+"""The second driver: the real rules of the hub and the agents, on fake lines."""
+
+from math import inf
 
 from kernel import CLOSED, Line, Process
 from promises import check
@@ -6,7 +8,8 @@ from promises import check
 from programs import Programs
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
-from rankguard_launcher.rules.agent import Agent
+from rankguard_launcher.rules.agent import Reports
+from rankguard_launcher.rules.rank import moves
 from rankguard_launcher.rules.rank import stages as rank_stages
 from rankguard_launcher.rules.rank.rank import Rank
 from rankguard_launcher.rules.run import stages
@@ -17,7 +20,7 @@ class Hub(Process):
     def __init__(self, world, form):
         super().__init__(world.kernel, "hub", form.machine)
         self.world, self.run = world, Run(world.settings, form, world.kernel.now)
-        self.by_rank, self.agents = {}, set()
+        self.by_rank = {}
         self.attempt = self.exit_order = None
         self.kernel.after(world.tracker_takes, self.hear, stages.Prepared())
 
@@ -37,6 +40,8 @@ class Hub(Process):
                 self.exit_order = order if isinstance(order, p.Exit) else self.exit_order
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.send(self, order)
+                if self.world.muster and isinstance(order, (p.Freeze, p.VerdictSoFar)):
+                    self.world.muster.tell_all(order)
             elif line := self.by_rank.get(rank):
                 self._send(line, rank, order)
                 if isinstance(order, p.HangUp):
@@ -47,17 +52,14 @@ class Hub(Process):
         return self.run.deadline
 
     def _send(self, line, rank, order):
-        line.send(self, (rank, order) if line in self.agents else order)
+        line.send(self, (rank, order))
 
     def _unpack(self, line, message):
         if message is CLOSED:
             ranks = [rank for rank, its in self.by_rank.items() if its is line]
-            message = p.Lost("it died", alone=line in self.agents)
-        elif isinstance(message, tuple):
-            self.agents.add(line)
-            message, ranks = message
+            message = p.Lost("its agent died", alone=not self.exit_order)
         else:
-            ranks = [line.ends[self].number]
+            message, ranks = message
         if isinstance(message, p.Joined):
             return self._greet(line, message)
         ranks = [rank for rank in ranks if self.by_rank.get(rank) is line]
@@ -95,11 +97,11 @@ class Hub(Process):
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.close(self)
                 self.by_rank.clear()
-                if not self.attempt.launcher_is_gone:
+                if self.world.muster:
+                    self.world.muster.tell_all(order)
+                elif not self.attempt.launcher_is_gone:
                     self.attempt.kill_all("our sweep")
                 after(0.02, self.hear, stages.Swept([]))
-                if self.world.muster:
-                    self.world.muster.sweep()
             case stages.Record():
                 after(self.world.tracker_takes, self.hear, stages.Recorded())
             case stages.Requeue():
@@ -110,81 +112,101 @@ class Hub(Process):
 class HostAgent(Process):
     def __init__(self, attempt, host):
         super().__init__(attempt.kernel, f"agent {host}", host)
-        self.attempt, self.rules, self.by_rank = attempt, Agent(), {}
-        self.uplink, self.callers = Line(self, attempt.hub), 0
-        if not attempt.hub.is_alive:
-            self.uplink.close(attempt.hub)
+        self.attempt, self.reports, self.supervisors = attempt, Reports(), {}
+        hub = attempt.hub
+        self.has_hub = host == hub.host and not hub.run.form.in_front
+        if self.has_hub:
+            self.twin, hub.twin = hub, self
+        self.line = Line(self, hub)
+        if not hub.is_alive:
+            self.line.close(hub)
+        self.has_lost_hub = False
+
+    @property
+    def now(self):
+        return self.kernel.now - self.lag
+
+    def report(self, rank, event):
+        self.reports.hear(self.now, rank, event, len(self.supervisors))
 
     def step(self, now, inbox):
-        hub_is_gone = False
-        for line, message in inbox:
-            if line is not self.uplink:
-                self._hear(now, line, message)
-            elif message is CLOSED:
-                hub_is_gone = True
-            elif not isinstance(message, tuple):
-                for each in self.by_rank.values():
-                    each.send(self, message)
-            elif message[0] in self.by_rank:
-                self.by_rank[message[0]].send(self, message[1])
-        if self.rules.deadline <= now or not self.callers:
-            for said in self.rules.take():
-                self.uplink.send(self, said)
-        if hub_is_gone or not self.callers:
-            for line in self.lines:
-                line is self.uplink or line.send(self, p.HangUp())
+        events = {rank: [] for rank in self.supervisors}
+        for sender, message in inbox:
+            self.has_lost_hub |= message is CLOSED
+            if sender is not self.line:
+                events[sender.number].append((HERE, message))
+            elif isinstance(message, tuple):
+                events.get(message[0], []).append((HUB, message[1]))
+            else:
+                for own in events.values():
+                    own.append((HUB, p.HangUp() if message is CLOSED else message))
+        everyone = [one for one in self.supervisors.values() if one.is_alive]
+        deadline = min((one.step(now, events[one.number]) for one in everyone), default=inf)
+        is_over = all(isinstance(one.rules.stage, rank_stages.Done) for one in everyone)
+        if self.reports.deadline <= now or is_over:
+            for said in self.reports.take():
+                self.line.send(self, said)
+        if all(one.has_hung_up for one in everyone):
+            self.line.close(self)
+        if is_over:
+            for supervisor in everyone:
+                self.attempt.world.promises.supervisor_leaves(supervisor)
+                self.attempt.remove(supervisor, supervisor.rules.stage.end.code)
             self.exit()
-        return self.rules.deadline
+        return min(deadline, self.reports.deadline)
 
-    def _hear(self, now, line, message):
-        rank = line.ends[self].number
-        self.by_rank[rank] = line
-        if message is CLOSED:
-            del self.by_rank[rank]
-            self.callers, message = self.callers - 1, p.Lost("it died")
-        self.rules.hear(now, rank, message, len(self.by_rank))
+    def die(self):
+        """Each thin parent then does what the rules had settled beforehand."""
+        self.exit()
+        for supervisor in self.supervisors.values():
+            if supervisor.is_alive:
+                plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.job else None
+                supervisor.take_over(plan.saves_until + self.lag if plan else -inf)
+        if self.twin:
+            self.twin.exit()
 
 
-class Supervisor(Process):
-    def __init__(self, attempt, number, host):
-        super().__init__(attempt.kernel, f"rank {number}", host)
-        self.attempt, self.number = attempt, number
-        hub = attempt.hub
-        has_hub = number == 0 and not hub.run.form.in_front
-        if has_hub:
-            self.twin, hub.twin = hub, self
-        self.rules, self.programs = Rank(has_hub, self.kernel.now), Programs(self)
-        peer = attempt.agent_of(host) or hub
-        self.line = Line(self, peer)
-        self.loss = (HUB, p.HangUp()) if peer is hub else (HERE, rank_stages.AgentDied())
-        if not peer.is_alive:
-            self.line.close(peer)
-        self.line.send(self, p.Joined(number, attempt.size, host, host))
-        self._wake_at(self.kernel.now)
+class Supervisor:
+    def __init__(self, attempt, number, agent):
+        self.attempt, self.kernel, self.number = attempt, attempt.kernel, number
+        self.agent, self.host, self.is_alive, self.has_hung_up = agent, agent.host, True, False
+        self.rules, self.programs = Rank(agent.has_hub, agent.now, number), Programs(self)
+        agent.supervisors[number] = self
+        agent.report(number, p.Joined(number, attempt.size, self.host, self.host))
+        if agent.has_lost_hub:
+            agent.post(agent.line, (number, p.HangUp()))
+        agent._wake_at(self.kernel.now)
+
+    def __str__(self):
+        return f"rank {self.number}"
 
     def hear(self, event):
-        self.post(None, event)
+        self.agent.post(self, event)
 
-    def step(self, now, inbox):
-        events = [
-            self.loss if message is CLOSED else (HUB if line else HERE, message)
-            for line, message in inbox
-        ]
-        orders = self.rules.step(now, events)
-        promises = self.attempt.world.promises
-        if self.kernel.story is not None:  # the hub tells of what passes between the two
-            promises.tell(self, *([m for m in some if m[0] == HERE] for some in (events, orders)))
-        for party, order in orders:
-            if party == HUB:
-                self.line.send(self, order)
-            elif isinstance(order, p.HangUp):
-                self.line.close(self)
-            elif isinstance(order, p.Again):
-                check(not self.programs.alive, "a supervisor stayed, and so did its process")
-                self.programs.say, self.programs = lambda _: None, Programs(self)
-            else:
-                self.programs.obey(order)
-        if isinstance(self.rules.stage, rank_stages.Done):
-            promises.supervisor_leaves(self)
-            self.attempt.remove(self)
-        return self.rules.deadline
+    def step(self, now, events):
+        self.programs.run_timers(now)
+        if events or self.rules.deadline <= now:
+            orders = self.rules.step(now, events)
+            if self.kernel.story is not None:  # the hub tells of what passes between the two
+                own = ([m for m in some if m[0] == HERE] for some in (events, orders))
+                self.attempt.world.promises.tell(self, *own)
+            for party, order in orders:
+                self.agent.report(self.number, order) if party == HUB else self._do(order)
+        return min(self.rules.deadline, self.programs.deadline)
+
+    def take_over(self, saves_until):
+        command = self.programs.command
+        if self.is_alive and command and command.state != "gone" and self.kernel.now < saves_until:
+            self.kernel.after(0.25, self.take_over, saves_until)
+        elif self.is_alive:
+            self.attempt.kill(self, "its thin parent")
+
+    def _do(self, order):
+        if isinstance(order, p.HangUp):
+            self.has_hung_up = True
+            self.agent.report(self.number, p.Lost("it has hung up", alone=True))
+        elif isinstance(order, p.Again):
+            check(not self.programs.alive, "a rank restarted in place beside its old process")
+            self.programs.say, self.programs = lambda _: None, Programs(self)
+        else:
+            self.programs.obey(order)

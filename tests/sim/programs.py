@@ -1,8 +1,18 @@
-"""A rank's processes, as the real driver would report them. These are models, and no rules."""
+"""A rank's processes, as the real driver would report them. They are models, but the real
+rules say whether they wait, which of them are ended, and when a probe has failed.
+"""
 
+import signal
 from math import inf
 
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.ending.ending import Ending
+from rankguard_launcher.rules.ending.leftovers import SETTLE, AfterFailure, AfterSuccess, Outcome
+from rankguard_launcher.rules.ending.saves import Saves
+from rankguard_launcher.rules.probe import Probe
+from rankguard_launcher.rules.waiting import Answers, Look, Seen, Waiting
+
+LOOK_EVERY = 0.25  # seldom, so that a seed is quick
 
 
 class Program:
@@ -12,6 +22,29 @@ class Program:
         self.is_ours = self.has_finished = False
 
 
+class Shown:
+    """A program, as /proc would show it. One that saves or works writes all the time."""
+
+    parent, state, exiting = 0, "S", False
+
+    def __init__(self, program, pid, now):
+        self.program, self.pid, self.key = program, pid, pid
+        self._bytes = int(now * 2e6) * (program.state in ("saving", "works"))
+
+    def input_pipe(self):
+        return "pipe" * (self.program.state == "filters")
+
+    def written(self):
+        return self._bytes
+
+    def nap(self):
+        return None
+
+    moved = written
+    is_shell = is_cleaner = is_running = survives_term = has_connection = staticmethod(bool)
+    has_unread_input, outputs, positions, writes, seconds = bool, set, set, int, int
+
+
 class Programs:
     def __init__(self, supervisor):
         self.supervisor, self.attempt = supervisor, supervisor.attempt
@@ -19,7 +52,9 @@ class Programs:
         self.rng, self.settings = self.kernel.rng, self.world.settings
         self.by_role, self.say = {}, supervisor.hear
         self.proceeds, self.signum = 0, 0
-        self.is_watched = self.is_ending = self.is_clean = self.must_drain = False
+        self.waiting, self.ending, self.timers = None, None, {}
+        self.probes = Probe(self.settings, 0)
+        self.is_ending = self.is_clean = self.must_drain = False
 
     @property
     def command(self):
@@ -33,16 +68,49 @@ class Programs:
         if act := getattr(self, f"on_{type(order).__name__}", None):
             act(order)
 
+    @property
+    def deadline(self):
+        return min(self.timers.values(), default=inf)
+
+    def later(self, delay, act):
+        """By the agent's clock, so nothing is done while the agent is frozen or dead."""
+        agent = self.supervisor.agent
+        self.timers[act] = agent.now + delay
+        agent._wake_at(self.kernel.now + delay)
+
+    def run_timers(self, now):
+        for act in [act for act, at in self.timers.items() if at <= now]:
+            del self.timers[act]
+            act(now)
+
+    def shown(self, now):
+        everyone = enumerate(self.by_role.values(), 1)
+        return [Shown(one, pid, now) for pid, one in everyone if one.state != "gone"]
+
+    def probe(self, *statuses):
+        for status in statuses:
+            if failure := self.probes.judge(self.kernel.now, status, ""):
+                self.say(failure)
+
     # What becomes of programs
 
     def end(self, program, code, only_if=None, **facts):
         if program.state == "gone" or (only_if and program.state != only_if):
             return
         program.state, program.code = "gone", code
-        self.say(p.Ended(program.role, code, f"ended with {code}", ours=program.is_ours, **facts))
+        if program.role != "leftover":
+            self.say(
+                p.Ended(program.role, code, f"ended with {code}", ours=program.is_ours, **facts)
+            )
+        if program is self.command and self.world.leftover and not self.is_ending:
+            self.by_role["leftover"] = leftover = Program("leftover")
+            leftover.state = self.world.leftover
+            if leftover.state != "idles":
+                self.kernel.after(self.rng.random() * 3, self.end, leftover, 0)
         if code and program.role == "rank":
             self.attempt.break_world()
-        self._report_clean()
+        if self.ending:
+            self.later(0, self._look)
 
     def finish(self, program):
         """A program whose peer has died waits for it for ever."""
@@ -79,6 +147,7 @@ class Programs:
             self.kernel.after(self.rng.random() / 50, self._die_of_peer)
 
     def kill(self, why):
+        self.is_ending = True
         for program in self.alive:
             self.world.promises.program_is_ended(self, program, why)
             self.end(program, 137)
@@ -92,14 +161,61 @@ class Programs:
             self.kernel.after(self.settings.stall_timeout * 0.4, self._beat)
 
     def _report_waiting(self):
-        if self.is_watched and (rank := self.by_role.get("rank")) and self.attempt.is_broken:
-            ways = {"working": p.IN_MPI, "finalizing": p.AT_BARRIER}
-            self.say(p.Waiting(ways.get(rank.state, "")))
+        if self.waiting and "rank" in self.by_role and self.attempt.is_broken:
+            self.later(0, self._sample)
 
-    def _report_clean(self):
-        if self.is_ending and not self.alive and not self.is_clean:
+    def _sample(self, now):
+        """Until the rules have come to the truth, after which no look would change them."""
+        if waiting := self.waiting:
+            truth = {"working": p.IN_MPI, "finalizing": p.AT_BARRIER}.get(
+                self.by_role["rank"].state
+            )
+            seen, before = Seen.IN_MPI if truth == p.IN_MPI else Seen.ELSEWHERE, waiting.state
+            waiting.judge(Look(seen, truth == p.AT_BARRIER), now)
+            if waiting.state != before:
+                self.say(p.Waiting(waiting.state))
+            if waiting.state != (truth or ""):
+                self.later(waiting.pause, self._sample)
+
+    def _await_leftovers(self, now):
+        if self.ending:
+            return
+        if self.alive and self.after_success.judge(self.shown(now), False, now) is Outcome.WAIT:
+            self.say(p.Finishing(SETTLE, is_unfinished=True))
+            self.later(2 * LOOK_EVERY, self._await_leftovers)
+        else:
+            self._end(now, now + self.settings.stop_timeout)
+
+    def _end(self, now, deadline, leftovers=None):
+        running = [one for one in self.shown(now) if one.program.role != "leftover"]
+        saves = Saves(now, now + self.settings.checkpoint_timeout * (not self.settings.serve))
+        self.ending = Ending(now, self.settings.term_grace, deadline, running, leftovers, saves)
+        self.asked_at = -inf
+        self._look(now)
+
+    def _look(self, now):
+        everything, ending = self.shown(now), self.ending
+        leaving = [one.pid for one in everything if one.program.state == "leaving"]
+        for process, signum in ending.look(now, everything, leaving):
+            if signum in (signal.SIGTERM, signal.SIGKILL):
+                self._signal(process.program, signum)
+        needs = SETTLE * ending.saves.go_on(now)
+        if ending.spares_some and (self.asked_at == -inf or (needs and now >= self.asked_at + 1)):
+            self.asked_at = now
+            self.say(p.Finishing(needs))
+        if self.alive:
+            self.later(LOOK_EVERY if now > self.ended_at + 0.1 else 0.06, self._look)
+        elif not self.is_clean:
             self.is_clean = True
             self.say(p.Clean([]))
+
+    def _signal(self, program, signum):
+        self.world.promises.program_is_ended(self, program, f"our {signum.name}")
+        habit = self.world.habit if program is self.command and signum == signal.SIGTERM else "dies"
+        if habit == "saves" and program.state == "working":
+            self._save(143)
+        elif habit != "is deaf" and not (habit == "saves" and program.state == "saving"):
+            self.kernel.after(0.01 * (signum == signal.SIGTERM), self.end, program, 128 + signum)
 
     def _save(self, code):
         def saved():
@@ -150,6 +266,8 @@ class Programs:
                 self.end(self.command, 1, batch=order.batch)
 
     def on_LoseWorld(self, _):
+        if self.is_ending:
+            self._ending_now()
         if "task" in self.by_role and self.rng.random() < 0.7:
             self.kernel.after(self.rng.random(), self.end, self.command, 1, "working")
 
@@ -157,7 +275,7 @@ class Programs:
         self.say(p.Present(order.for_hint))
 
     def on_Watch(self, order):
-        self.is_watched = order.on
+        self.waiting = Waiting(Answers(), self.supervisor.agent.now) if order.on else None
         self._report_waiting()
 
     def on_Freeze(self, _):
@@ -170,6 +288,9 @@ class Programs:
             self._save(0)
 
     def on_Deliver(self, order):
+        if self.is_ending:
+            self._ending_now()
+            return
         self.signum = order.signum
         if self.command and self.command.state == "working":
             if self.world.habit == "saves":
@@ -182,21 +303,29 @@ class Programs:
     def on_Terminate(self, order):
         if self.is_ending:
             return
-        self.is_ending, grace = True, self.settings.term_grace
+        self.is_ending, self.waiting = True, None
+        self.ended_at = now = self.supervisor.agent.now
+        has_succeeded = all(
+            one.code == 0 for one in self.by_role.values() if one.role != "leftover"
+        )
         for program in self.alive:
             program.is_ours = True
-            if program.state == "leaving" and order.patience:
-                self.say(p.Finishing())
-                self.kernel.after(order.patience + grace, self.kill, "our TERM")
-            else:
-                self.world.promises.program_is_ended(self, program, "our TERM")
-                is_deaf = self.world.habit == "is deaf" and program is self.command
-                self.kernel.after(grace if is_deaf else 0.01, self.end, program, 143)
-        self._report_clean()
+        if order.has_succeeded and has_succeeded:
+            self.after_success = AfterSuccess(self.settings.stop_timeout, now)
+            self._await_leftovers(now)
+        else:
+            self._end(now, now + order.patience, AfterFailure(now, now + order.patience, False))
+
+    def on_Hasten(self, _):
+        self._ending_now().hasten(self.supervisor.agent.now, self.settings.parting_grace)
+        self.later(0, self._look)
 
     def on_Kill(self, _):
-        self.is_ending = True
-        for program in self.alive:
-            program.is_ours = True
-        self.kill("our KILL")
-        self._report_clean()
+        self._ending_now().kill(self.supervisor.agent.now)
+        self.later(0, self._look)
+
+    def _ending_now(self):
+        self.on_Terminate(p.Terminate())
+        if not self.ending:
+            self._end(self.supervisor.agent.now, self.supervisor.agent.now)
+        return self.ending

@@ -97,6 +97,13 @@ class Promises:
         is_told = supervisor.attempt.has_succeeded
         check(supervisor.rules.stage.end.code or is_told, "a supervisor exited 0 of its own accord")
 
+    def host_leaves(self, command, done):
+        ranks = command.attempt.supervisors.values() if command.attempt else ()
+        here = [each for each in ranks if each.host == command.host]
+        check(not any(each.programs.alive for each in here), "a host left a process running")
+        has_succeeded = any(attempt.has_succeeded for attempt in self.world.attempts)
+        check(done.code or has_succeeded, "a host exited 0 of its own accord")
+
     def all_is_over(self):
         """Returns how it ended."""
         world, verdict = self.world, self.verdict
@@ -104,8 +111,10 @@ class Promises:
         for attempt in world.attempts:
             processes = *attempt.supervisors.values(), *attempt.agents.values()
             check(not any(process.is_alive for process in processes), "a process is left")
+        for command in world.muster.commands.values() if world.muster else ():
+            check(not command.is_alive, "a host waits for ever")
         if not verdict:
-            check({f.kill_hub, f.kill_supervisor} & set(world.struck), "there is no verdict")
+            check({f.kill_hub, f.kill_agent} & set(world.struck), "there is no verdict")
             return "hub killed"
         if set(world.struck) <= set(f.HARMLESS):
             check(verdict.code == 0 and not world.hub.run.restarts, "a healthy job was ended")
@@ -145,6 +154,8 @@ class Promises:
         """The manual's, and as much more as a fault took to be seen or held the parties up."""
         settings, count = self.settings, attempt.faults.count
         bound = settings.stop_timeout + settings.term_grace + 1 + NETWORK
+        if self.world.habit == "saves" and not settings.serve:  # after our own TERM too
+            bound += settings.checkpoint_timeout
         if attempt.signalled_at < inf:
             bound += attempt.signalled_at + settings.checkpoint_timeout
         else:

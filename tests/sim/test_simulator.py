@@ -3,6 +3,7 @@
 import draw
 import pytest
 from simulate import outcome, story_of, survey
+from world import World
 
 from harness import ROOT
 from rankguard_launcher.model import protocol as p
@@ -27,8 +28,11 @@ def test_every_promise_holds(first):
 
 
 def test_no_host_arrives_across_a_partition():
-    story = story_of(433037)
-    assert "FAULT          host_comes" in story and "host2" not in story and "BROKEN" not in story
+    world = next(world for world in map(World, range(99)) if world.muster)
+    world.kernel.cut_until["host0"] = 1000
+    world.muster.come()
+    world.kernel.run(5)
+    assert list(world.muster.commands) == ["host0"]
 
 
 def test_a_seed_fixes_its_story():

@@ -25,7 +25,7 @@ class Attempt:
 
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
-        self.supervisors, self.agents, self.faults = {}, {}, []
+        self.supervisors, self.agents, self.faults, self.muster = {}, {}, [], world.muster
         self.is_killed = self.launcher_is_gone = False
         self.signalled_at, self.dead = inf, set()
         self.renew()
@@ -34,13 +34,16 @@ class Attempt:
         if hosts.has_changed or world.muster:
             self.hosts = [host for host, ranks in hosts.plan for _ in range(ranks)]
         self.size = len(self.hosts)
-        if world.muster and not world.muster.launch(self.hosts):
+        if not world.muster:
+            self.start(range(self.size))
+        elif not world.muster.launch(self):
             if self.hosts:
                 hub.hear(p.Failed("node-lost", 122, "a host left"))
             self.kernel.after(0, self.lose_launcher, 122)
-            return
-        for rank in range(self.size):
-            if rank == 0 and not world.form.in_front:
+
+    def start(self, ranks):
+        for rank in ranks:
+            if rank == 0 and not self.world.form.in_front:
                 self._start(rank)
             else:
                 self.kernel.after(self.kernel.rng.random() / 3, self._start, rank)
@@ -51,14 +54,6 @@ class Attempt:
         self.failed_at, self.busy_at, self.first_kind, self.save_ends = inf, 0, None, -inf
         self.is_judged = False
 
-    def agent_of(self, host):
-        if host == self.hub.host or self.world.per_host == 1:
-            return None
-        if not (host in self.agents and self.agents[host].is_alive):
-            self.agents[host] = HostAgent(self, host)
-        self.agents[host].callers += 1
-        return self.agents[host]
-
     def break_world(self, in_silence=False):
         if not self.is_broken:
             self.is_broken = True
@@ -66,19 +61,29 @@ class Attempt:
                 supervisor.programs.feel_break(in_silence)
 
     def kill(self, supervisor, why):
-        """Its guard ends its processes."""
         supervisor.programs.kill(why)
-        self.remove(supervisor)
-        if supervisor.twin:
-            supervisor.twin.exit()
+        self.remove(supervisor, 122)
+
+    def kill_host(self, host, why):
+        self.dead.add(host)
+        for supervisor in self.supervisors.values():
+            if supervisor.host == host and supervisor.is_alive:
+                self.kill(supervisor, why)
+                supervisor.agent.exit()
 
     def kill_all(self, why):
         """As a launcher does when it is ended. It cannot reach a host that is cut off."""
         self.is_killed = True
         cut = {host for host, until in self.kernel.cut_until.items() if until > self.kernel.now}
-        for process in (*self.supervisors.values(), *self.agents.values()):
-            if process.host == self.hub.host or not cut & {process.host, self.hub.host}:
-                self.kill(process, why) if isinstance(process, Supervisor) else process.exit()
+        for host in dict.fromkeys(self.hosts):
+            if host == self.hub.host or not cut & {host, self.hub.host}:
+                self.kill_host(host, why)
+
+    def lose_host(self, host):
+        """The hub no longer has its command."""
+        if host in self.hosts and not (self.hub.run.job.roster.all_joined or self.launcher_is_gone):
+            self.hub.hear(p.Failed("node-lost", 122, "a host was lost as the attempt began"))
+            self.hub.hear(p.LauncherExited("hosts", 122))
 
     def lose_launcher(self, code):
         if not self.launcher_is_gone and self.hub.attempt is self and self.world.form.in_front:
@@ -86,11 +91,18 @@ class Attempt:
             self.hub.hear(p.LauncherExited("srun", code)), self.hub.hear(stages.LauncherGone())
 
     def _start(self, rank):
-        if not (self.is_killed or self.launcher_is_gone or self.hosts[rank] in self.dead):
-            self.supervisors[rank] = Supervisor(self, rank, self.hosts[rank])
+        host = self.hosts[rank]
+        if not (self.is_killed or self.launcher_is_gone or host in self.dead):
+            if not (host in self.agents and self.agents[host].is_alive):
+                self.agents[host] = HostAgent(self, host)
+            self.supervisors[rank] = Supervisor(self, rank, self.agents[host])
 
-    def remove(self, supervisor):
-        supervisor.exit()
+    def remove(self, supervisor, code):
+        supervisor.is_alive, host = False, supervisor.host
+        here = [each for each in self.supervisors.values() if each.host == host]
+        is_last = len(here) == self.hosts.count(host) or host in self.dead
+        if self.muster and is_last and not any(each.is_alive for each in here):
+            self.muster.commands[host].ranks_are_gone(code)
         everyone = self.supervisors.values()
         if len(everyone) == self.size and not any(each.is_alive for each in everyone):
             self.kernel.after(0.01, self.lose_launcher, 0)
@@ -117,6 +129,7 @@ class World:
             serve=not each,
             nnodes=nodes,
             last_call=1.5,
+            probe_retries=2,
             stop_timeout=rng.choice([8, 60]),
             shutdown_grace=4,
             term_grace=rng.choice([0.5, 3]),
@@ -134,6 +147,7 @@ class World:
             exit_margin=rng.choice([inf] * 7 + [5]),
         )
         self.habit = rng.choice(["saves", "saves", "dies", "is deaf"])
+        self.leftover = rng.choice([None] * 6 + ["idles", "works", "filters"])
         self.work_takes, self.time_left = rng.choice([0.1, 2, 2, 5]), 5 + rng.random() * 4
         self.tracker_takes = rng.choice([0, 0, 0.5])
         self.attempts, self.waiting, self.was_requeued = [], [], False
@@ -166,6 +180,8 @@ class World:
             self.kernel.after(self.rng.random() ** 3, self._strike, pair[1])
         if stage is stages.Done:
             self.hub.exit()
+            if self.muster:
+                self.muster.close(run.job.verdict())
 
     def requeue(self):
         if not self.was_requeued:

@@ -17,6 +17,6 @@ def main() -> None:
         answer = jobs.ask(folder, record, protocol.Locate(bool(is_renewed)))
     except Refusal as refusal:
         sys.exit(str(refusal))
-    if isinstance(answer, str):
-        sys.exit(f"job {job}: {answer}")
+    if not isinstance(answer, dict):
+        sys.exit(f"job {job}: {answer or 'it was not started with --hold'}")
     print(json.dumps(answer))

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 
 from rankguard._wire import net
 from rankguard_launcher.commands.options import Reading
+from rankguard_launcher.drivers import plugins
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import launchline, mpi, placement
-from rankguard_launcher.system import python
-from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system import guard, python
+from rankguard_launcher.system.runtime import Main
 
 
 def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
@@ -51,56 +52,57 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         raise Refusal(
             f"--interface: {settings.interface} has no address here (these have: {names})"
         )
-    if settings.mlflow:
-        from rankguard_launcher.sinks import mlflow
-
-        if not mlflow.is_installed():
-            raise Refusal(
-                "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow",
-                codes.CANNOT_START,
-            )
-    if settings.wandb:
-        from rankguard_launcher.sinks import wandb
-
-        if not wandb.is_installed():
-            raise Refusal(
-                "--wandb needs Weights & Biases, rankguard's extra [wandb]: pip install wandb",
-                codes.CANNOT_START,
-            )
-        if not settings.state_dir:
-            raise Refusal("--wandb finds the job's runs through --state-dir, which is off")
+    for plugin in plugins.of_hub(settings, only_features=True).values():
+        plugin.check(settings)
     if settings.serve and not (count or in_front or place.launcher):
         os.environ.update(mpi.without_ssh())  # for the server's world of one
-    run: Callable[[Runtime], Awaitable[int]]
-    key = None
-    ranks_have_terminal = bool(place.launcher) and not os.isatty(0)  # if the launcher left us one
+    key, ranks_have_terminal = None, False
     if settings.rdzv_endpoint and (on_each_host or place.size > 1):
         from rankguard_launcher.commands import hosts
 
         key = hosts.key(reading, place)
+    run: Callable[[Main], Awaitable[int]]
     if on_each_host:
-        from rankguard_launcher.drivers.hosts import meeting
-
-        run = partial(meeting.run, place=place, settings=settings, command=command, key=key)
+        run = partial(_on_each_host, place=place, settings=settings, command=command, key=key)
     elif count or in_front or (settings.max_restarts and place.size == 1):
-        from rankguard_launcher.drivers.hub import front
         from rankguard_launcher.sites import launch
 
         if in_front:
             line = launchline.parse(command)
-            plan, command = launch.given(settings, line), launch.command_of(line)
+            plan, command = launch.given(line), launch.command_of(line)
             ranks_have_terminal = not settings.serve and launch.leaves_terminal(line)
         else:
             plan = launch.local(settings, count, command) if count else launch.direct(1)
-        run = partial(front.run, launch=plan, settings=settings, command=command)
+        run = partial(_in_front, launch=plan, settings=settings, command=command)
     else:
-        from rankguard_launcher.drivers import launched
+        from rankguard_launcher.launch import inside
 
-        run = partial(launched.run, place=place, settings=settings, command=command, key=key)
-    runtime = Runtime(_finish_record, ranks_have_terminal)
+        inside.run(place, settings, command, key, reading.warnings)
+    runtime = Main(guard.split(_take_over, ranks_have_terminal))
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)
+
+
+# These load their modules only in the process that needs them.
+
+
+async def _on_each_host(runtime: Main, **job: Any) -> int:
+    from rankguard_launcher.launch.hosts import meeting
+
+    return await meeting.run(runtime, **job)
+
+
+async def _in_front(runtime: Main, **job: Any) -> int:
+    from rankguard_launcher.launch import front
+
+    return await front.run(runtime, **job)
+
+
+def _take_over(notes: dict[str, Any], signum: int) -> NoReturn:
+    from rankguard_launcher.drivers import takeover
+
+    takeover.as_guard(notes, signum)
 
 
 def _holding(
@@ -114,12 +116,6 @@ def _holding(
     if not launchline.launcher_of(launcher) or launchline.parse(command).command != holder:
         raise Refusal("--hold takes no command, only -n N, or srun or mpirun with its options")
     return count, command
-
-
-def _finish_record(notes: dict[str, Any], signum: int) -> int:
-    from rankguard_launcher.sinks import leftover_record
-
-    return leftover_record.finish_as_guard(notes, signum)
 
 
 def _check_for_other_launchers(place: placement.Place, command: list[str], is_told: bool) -> None:

@@ -11,11 +11,10 @@ from typing import Any
 
 from rankguard_launcher.model.data import Data
 
-VERSION = 3
+VERSION = 4
 WELCOME_WAIT = 60  # seconds, after which a supervisor that has had no answer leaves
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
 HERE = -2  # the driver of the rules that are speaking
-FLOOR = -1  # in place of a stream: the file by which ranks that share one take turns
 # How a rank waits: at its launcher's barrier, as in MPI_Finalize; spinning in the MPI library;
 # asleep for a long while; or busy where the kernel does not let us look.
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
@@ -64,8 +63,8 @@ class Joined(Event):
     serve: bool | None = None  # None if the hub has the command line
     free_port: int = 0
     slurm_job: str | None = None
-    version: int = 1  # the first release sent neither
-    release: str = "0.1.0"
+    version: int = VERSION
+    release: str = ""
     ranks_here: int = 1  # those on its host, which share one connection to the hub
     node: str = ""  # what the scheduler or the launcher calls its host
     next_port: int = 0  # rank 0's choice for the attempt after this, which standbys must know
@@ -234,6 +233,13 @@ class Cold(Event):
     why: str
 
 
+class Misfit(Event):
+    """One of our adapters does not fit the installed version of its library, and does nothing."""
+
+    library: str
+    why: str
+
+
 class Trouble(Event):
     """A warning that many ranks may have. The first on each topic is shown."""
 
@@ -323,7 +329,7 @@ class Feed(Message):
 
 class Welcome(Order):
     job: dict[str, Any]  # id, attempt, record, run_id, settings, command
-    streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this, or FLOOR
+    streams: tuple[int, ...] = ()  # the standard streams whose descriptors come with this
     feed: str = ""  # the ticket with which to call for the job's input
 
 
@@ -500,6 +506,8 @@ class Sweep(Message):
 
 class Rested(Message):
     """That is done."""
+
+    left: tuple[str, ...] = ()  # what KILL did not end
 
 
 class Leave(Message):

@@ -1,6 +1,6 @@
 """The rules for a host's agent: it says once what several of its ranks have said.
 
-It decides nothing else, and keeps the order in which events came.
+It keeps the order in which events came. Each of its ranks has the rules in rank/.
 """
 
 from math import inf
@@ -11,7 +11,7 @@ _GATHER_WAIT = 0.005
 _OF_EVERY_RANK = (p.Beat, p.Dialled, p.Initialized, p.Ready, p.Present, p.Frozen, p.Clean)
 
 
-class Agent:
+class Reports:
     def __init__(self) -> None:
         self.deadline = inf  # when `take` is due
         self._said: list[tuple[p.Message, list[int]]] = []

@@ -7,7 +7,8 @@ import stat
 import time
 from collections.abc import Iterator
 
-from rankguard_launcher.sinks import files, store
+from rankguard_launcher.sinks import store
+from rankguard_launcher.system import files
 
 _ABANDONED_AFTER = 90 * 86400  # a ticket this old is not of a running job
 _BESIDE = (store.TICKET, store.TRACE, store.STACKS, store.TRACKERS, store.WANDB, store.HOOK)

@@ -12,10 +12,10 @@ from rankguard_launcher.model import masking
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Verdict
-from rankguard_launcher.sinks import files, pruning, store
+from rankguard_launcher.sinks import pruning, store
 from rankguard_launcher.sinks.timeline import Timeline, timestamp
 from rankguard_launcher.sites import scheduler, tickets
-from rankguard_launcher.system import procfs
+from rankguard_launcher.system import files, procfs
 from rankguard_launcher.system.loop import Loop, Timer
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.worker import Worker
@@ -32,7 +32,7 @@ def describe(cause: Cause) -> dict[str, Any]:
 
 
 def _process_age() -> float:
-    guard = procfs.find(os.getppid())
+    guard = procfs.find(os.getppid())  # or the thin parent that has started this agent
     now = time.clock_gettime(time.CLOCK_BOOTTIME)
     # If a script ran for a while and then exec'd us, its time is not ours.
     age = now - guard.started / os.sysconf("SC_CLK_TCK") if guard else 0
@@ -115,6 +115,11 @@ class Record:
         self.fields["flight_recorder"] = self.path(store.FLIGHT)
         self.write()
 
+    def note_misfit(self, library: str, why: str) -> None:
+        if library not in (known := self.fields.get("adapter_problems", {})):
+            self.fields["adapter_problems"] = known | {library: why}
+            self.write()
+
     def note_slow_ranks(self, slow: list[dict[str, Any]]) -> None:
         """A rank that has been slow stays, with its latest ratio."""
         if slow:
@@ -168,11 +173,11 @@ class Record:
         await self._await_writes()
         return self._document
 
-    async def amend(self, **fields: Any) -> None:
+    async def amend(self, **fields: Any) -> dict[str, Any]:
         """Correct a finished record."""
         self._document = self._document | fields
         self._save_copies()
-        await self._await_writes()
+        return await self.written()
 
     def write_soon(self) -> None:
         if not self._timer.callback:

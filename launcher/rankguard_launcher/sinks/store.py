@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from rankguard_launcher.model import masking
-from rankguard_launcher.sinks import files
+from rankguard_launcher.system import files
 
 FORMAT = 1
 KEPT = 1000

@@ -6,7 +6,7 @@ import os
 import time
 
 from rankguard_launcher.model import text
-from rankguard_launcher.sinks import files
+from rankguard_launcher.system import files
 
 _PATH = "/dev/termination-log"
 _LONGEST = 3000  # Kubernetes keeps the last 4,096 bytes, and the first cause comes first

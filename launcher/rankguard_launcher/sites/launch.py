@@ -1,4 +1,4 @@
-"""What a rankguard in front runs to get one supervisor onto every rank."""
+"""What a rankguard in front runs to get one thin parent onto every rank."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ _ALLOCATION = (
 # Open MPI's mpirun, when called by its full path, puts its own folders first in these.
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 # Of a rank that exits unfinalized, in Open MPI 5 and 4. We have told what happened.
-NO_COMPLAINT = (
+_NO_COMPLAINT = (
     "PRTE_MCA_prte_allowed_exit_without_sync",
     "OMPI_MCA_orte_allowed_exit_without_sync",
 )
@@ -29,17 +29,16 @@ _HYDRA_POLICIES = ("envall", "envlist", "envnone", "genvall", "genvlist", "genvn
 
 class Launch(NamedTuple):
     name: str
-    argv: list[str]  # empty if there is no launcher, and we start the supervisors ourselves
+    argv: list[str]  # empty if there is no launcher, and we start the thin parents ourselves
     environ: dict[str, str]
-    size: int | None = None  # known if the launcher is our own choice; it then runs stand-ins
-    hidden: dict[str, str] = {}  # noqa: RUF012 (variables that go to the ranks past the launcher)
+    size: int | None = None  # known if the launcher is our own choice
+    hidden: dict[str, str | None] = {}  # noqa: RUF012 (set or unset for the ranks, past the launcher)
     may_queue: bool = False
     line: launchline.Line | None = None  # if it is the user's
 
 
-def _supervisor(settings: Settings, *size: int) -> list[str]:
-    arguments = map(str, (settings.startup_timeout, *size))
-    return python.command("rankguard_launcher.entry", *arguments, function="supervise")
+def _parent(size: int = 0) -> list[str]:
+    return python.thin_parent("main", str(size))
 
 
 def local(settings: Settings, count: int, command: list[str]) -> Launch:
@@ -50,10 +49,12 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
         library = mpi.library()
         mpiexec = library and mpi.mpiexec_of(library)
     if library and mpiexec:
-        argv = mpi.local_launch(mpiexec, library.vendor, count)
+        argv = mpi.local_launch(mpiexec, library.vendor, count) + _parent(count)
+        hidden: dict[str, str | None]
         hidden = {name: environ.pop(name) for name in _ALLOCATION if name in environ}
-        hidden |= {name: environ[name] for name in _SEARCH_PATHS + NO_COMPLAINT if name in environ}
-        environ |= dict.fromkeys(NO_COMPLAINT, "1") | mpi.without_ssh(library)
+        hidden |= {name: environ[name] for name in _SEARCH_PATHS + _NO_COMPLAINT if name in environ}
+        hidden |= {name: None for name in _NO_COMPLAINT if name not in environ}
+        environ |= dict.fromkeys(_NO_COMPLAINT, "1") | mpi.without_ssh(library)
         return Launch("mpiexec", argv, environ, count, hidden)
     if not settings.serve or (library and count == 1):
         return direct(count)
@@ -67,15 +68,15 @@ def direct(count: int) -> Launch:
     return Launch("a supervisor", [], placement.without_world(os.environ), count)
 
 
-def given(settings: Settings, line: launchline.Line, command: list[str] | None = None) -> Launch:
-    """It runs supervisors, unless there is another `command`."""
+def given(line: launchline.Line, command: list[str] | None = None) -> Launch:
+    """It runs thin parents, unless there is another `command`."""
     name = line.launcher
     argv = [*line.wrappers, _program(line)]
     for option in line.options:
         argv += _admitting_ticket(option)
     environ = placement.without_world(os.environ, "openmpi", "pmi")
     if launchline.is_srun(name):
-        argv += command or _supervisor(settings)
+        argv += command or _parent()
         return Launch(name, argv, environ, may_queue="SLURM_JOB_ID" not in environ, line=line)
     has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
     if environ.get("HYDRA_ENV", "all") != "all" and not has_policy and _is_hydra(line):
@@ -83,12 +84,11 @@ def given(settings: Settings, line: launchline.Line, command: list[str] | None =
     if "/pals/" in os.path.realpath(programs.find(_program(line)) or "/"):
         environ["PALS_TRANSFER"] = "0"  # or it runs a copy of our Python, away from its packages
     count = line.value("n", "np", "c")
-    size = [int(count)] if count.isdecimal() else []
-    return Launch(name, argv + (command or _supervisor(settings, *size)), environ, line=line)
+    size = int(count) if count.isdecimal() else 0
+    return Launch(name, argv + (command or _parent(size)), environ, line=line)
 
 
 def on_hosts(
-    settings: Settings,
     line: launchline.Line,
     plan: Mapping[str, int],
     is_resized: bool,
@@ -97,7 +97,7 @@ def on_hosts(
     from rankguard_launcher.sites import hostpool
 
     line, variables = hostpool.confined(line, plan, is_resized, _is_hydra(line))
-    launch = given(settings, line, command)
+    launch = given(line, command)
     return launch._replace(environ=launch.environ | variables)
 
 

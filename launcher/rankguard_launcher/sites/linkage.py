@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from rankguard_launcher.sites import mpi
-from rankguard_launcher.system import elf, programs
+from rankguard_launcher.system import elf, procfs, programs
 
 # Cray's and other vendors' own libraries have other names, and launchers that we cannot judge.
 _MPI = r"libmpi(?:ch|_abi)?\.so\."
@@ -66,7 +66,7 @@ def is_initialised(pid: int, maps: str) -> bool:
         return False
     start, end = (int(address, 16) for address in found.groups())
     try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        with procfs.memory(pid) as memory:
             sample = os.pread(memory.fileno(), min(end - start, _BSS_SAMPLE), start)
     except OSError:
         return False

@@ -203,16 +203,16 @@ def _is_shells_place(environ: Mapping[str, str]) -> bool:
     return origin.came_through_prompt({name: environ.get(name) for name in names})
 
 
-def launchers_cpus(place: Place, environ: Mapping[str, str]) -> set[int]:
-    """The processors that the launcher had, before it bound this rank to some of them."""
-    cpus = os.sched_getaffinity(0)
+def launchers_cpus(place: Place, environ: Mapping[str, str], task: int) -> set[int]:
+    """The processors that the launcher had, before it bound its task to some of them."""
+    cpus = os.sched_getaffinity(task)
     try:
         if place.launcher == "slurm":
             for mask in filter(None, environ.get("SLURM_CPU_BIND_LIST", "").split(",")):
                 bits = int(mask, 16) if "mask" in environ.get("SLURM_CPU_BIND_TYPE", "") else 0
                 cpus |= {cpu for cpu in range(bits.bit_length()) if bits >> cpu & 1}
-        elif place.launcher and (guard := procfs.find(os.getppid())):
-            above = procfs.find(guard.parent)
+        elif place.launcher and (process := procfs.find(task)):
+            above = procfs.find(process.parent)
             while above and above.name in procfs.SHELLS:
                 above = procfs.find(above.parent)
             cpus |= os.sched_getaffinity(above.pid) if above else set()

@@ -6,11 +6,11 @@ say the last word ourselves.
 """
 
 import contextlib
-import fcntl
 import os
 import re
 import socket
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
@@ -18,23 +18,31 @@ from rankguard_launcher.sites import placement
 from rankguard_launcher.system.link import Stream
 from rankguard_launcher.system.loop import Loop
 
+if TYPE_CHECKING:
+    from rankguard_launcher.system.parent_link import Parent
+
 _FINALIZE = {1: b"cmd=finalize\n", 2: b"13    cmd=finalize;"}
-_HIGH_FD = 873  # out of the way of a script's own redirections, such as flock's 200
-_asked = False
+
+has_asked = False  # this process, of its own launcher
 
 
-def _descriptor(environ: Mapping[str, str]) -> socket.socket | None:
+def own_descriptor() -> int | None:
+    """For a process that a launcher has started."""
     try:
-        return socket.socket(fileno=os.dup(int(environ["PMI_FD"])))
+        return socket.socket(fileno=int(os.environ["PMI_FD"])).detach()
     except (KeyError, ValueError, OSError):
         return None
 
 
-def _kvs_name(environ: Mapping[str, str]) -> str:
+def _connection(fd: int | None) -> socket.socket | None:
+    return None if fd is None else socket.socket(fileno=os.dup(fd))
+
+
+def _kvs_name() -> str:
     """Hydra's name for this launch, which it puts in no variable."""
-    global _asked
-    if sock := _descriptor(environ):
-        _asked = True
+    global has_asked
+    if sock := _connection(own_descriptor()):
+        has_asked = True
         with sock, contextlib.suppress(OSError):
             sock.settimeout(60)
             sock.sendall(b"cmd=get_my_kvsname\n")
@@ -47,24 +55,24 @@ def _kvs_name(environ: Mapping[str, str]) -> str:
     )
 
 
-def hang_up(environ: Mapping[str, str], version: int = 0) -> None:
-    """Finalize, if anything was said and the rank has not done so itself."""
-    if (version or _asked) and (sock := _descriptor(environ)):
+def hang_up(fd: int | None, version: int) -> None:
+    """Finalize, in the version in which something has been said; 0 if nothing has."""
+    if version and (sock := _connection(fd)):
         with sock, contextlib.suppress(OSError):
             sock.settimeout(0.25)
-            sock.sendall(_FINALIZE[version or 1])
+            sock.sendall(_FINALIZE[version])
             while (reply := sock.recv(4096)) and b"finalize" not in reply:
                 pass
 
 
-async def release_hydra(loop: Loop, code: int, after: float) -> None:
+async def release_hydra(loop: Loop, fd: int | None, code: int, after: float) -> None:
     """MPICH's mpiexec waits for a missing rank for ever, but exits with an abort's code at once.
 
     It also kills every rank that it can reach, so those get `after` seconds to finish first.
     """
-    if code and placement.detect(os.environ).launcher == "pmi":
+    if code:
         await loop.sleep(after)
-        if sock := _descriptor(os.environ):
+        if sock := _connection(fd):
             with sock, contextlib.suppress(OSError):
                 sock.settimeout(0.25)
                 sock.sendall(b"cmd=abort exitcode=%d\n" % code)
@@ -73,31 +81,25 @@ async def release_hydra(loop: Loop, code: int, after: float) -> None:
 class PmiRelay:
     def __init__(
         self,
-        loop: Loop,
+        parent: "Parent",
         environ: dict[str, str],
         on_talk: Callable[[], object],
         on_abort: Callable[[int], object],
     ) -> None:
-        """Points `environ` at the relay. Call `spawned` once the rank has started with it."""
+        """Points `environ` at the relay. The rank is to get `fds`, which the caller then closes."""
         self.unfinalized = self.finalized = self.at_barrier = False
         self._version = 0
         self._pending = b""
         self._on_talk, self._on_abort = on_talk, on_abort
         self._streams: list[Stream] = []
-        if upstream := _descriptor(environ):
-            os.set_inheritable(int(environ["PMI_FD"]), False)
+        self._parent, self.fds = parent, dict[int, int]()
+        if upstream := _connection(parent.pmi):
             ours, theirs = socket.socketpair()
-            lowest = min(_HIGH_FD, os.sysconf("SC_OPEN_MAX") - 11)
-            with theirs:
-                self._theirs = fcntl.fcntl(theirs, fcntl.F_DUPFD, lowest)
-            environ["PMI_FD"] = str(self._theirs)
-            rank, launcher = self._streams = [Stream(loop, ours), Stream(loop, upstream)]
+            self.fds[parent.high_fd()], environ["PMI_FD"] = theirs.detach(), str(parent.high_fd())
+            rank, launcher = self._streams = [Stream(parent.loop, s) for s in (ours, upstream)]
+            parent.keep_joined(rank, launcher)
             rank.on_data, launcher.on_data = self._from_rank, self._from_launcher
             launcher.on_close = rank.close
-
-    def spawned(self) -> None:
-        if self._streams:
-            os.close(self._theirs)
 
     def drain(self) -> None:
         for stream in self._streams:
@@ -111,8 +113,7 @@ class PmiRelay:
 
     async def finish(self) -> None:
         self.rank_is_gone()
-        if self.unfinalized or not self._version:
-            hang_up(os.environ, self._version)
+        hang_up(self._parent.pmi, self._version * self.unfinalized)
 
     def _from_launcher(self, data: bytes) -> None:
         self.at_barrier = False
@@ -129,7 +130,9 @@ class PmiRelay:
                 continue
             self._version = self._version or (2 if b"pmi_version=2" in command else 1)
             self.finalized = b"cmd=finalize" in command[:20]
-            self.unfinalized = not self.finalized
+            if self.unfinalized == self.finalized:
+                self.unfinalized = not self.finalized
+                self._parent.notes.add(pmi_version=self._version * self.unfinalized)
             self.at_barrier = b"cmd=barrier_in" in command[:20] or b"cmd=kvs-fence" in command[:20]
             self._streams[1].write(command)
             self._on_talk()
@@ -163,7 +166,7 @@ def launch_name(place: placement.Place, environ: Mapping[str, str]) -> str:
     elif "PMI_FD" not in environ and "PALS_APID" in environ:
         parts = ids("PALS")
     else:
-        parts = [name := _kvs_name(environ)]
+        parts = [name := _kvs_name()]
         if re.fullmatch(r"kvs_\d+_\d+", name):  # Intel MPI's holds only a pid
             parts += filter(None, [environ.get("I_MPI_HYDRA_UUID")])
         elif not name.startswith("kvs_"):  # Flux's job ids are those of one instance

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Callable
 
 from rankguard_launcher.system.link import Stream
-from rankguard_launcher.system.loop import Loop
+from rankguard_launcher.system.parent_link import Parent
 
 _SCHEME = ";tcp4://127.0.0.1:"
 _HEADER = 16
@@ -25,12 +25,12 @@ _MAX_CONNECTIONS = 64
 class PmixRelay:
     def __init__(
         self,
-        loop: Loop,
+        parent: Parent,
         environ: dict[str, str],
         on_talk: Callable[[], object],
         on_abort: Callable[[int], object],
     ) -> None:
-        self.loop, self.on_talk, self.on_abort = loop, on_talk, on_abort
+        self.parent, self.loop, self.on_talk, self.on_abort = parent, parent.loop, on_talk, on_abort
         self._under_mpirun = "OMPI_COMM_WORLD_RANK" in environ
         self.finalized = False
         self._calls: list[_Call] = []
@@ -42,7 +42,7 @@ class PmixRelay:
             self._port = int(next(iter(uris.values())).rpartition(":")[2])
             self._listener = socket.create_server(("127.0.0.1", 0))
             self._listener.setblocking(False)
-            loop.watch(self._listener.fileno(), self._accept)
+            self.loop.watch(self._listener.fileno(), self._accept)
             for name, uri in uris.items():
                 environ[name] = f"{uri.rpartition(':')[0]}:{self._listener.getsockname()[1]}"
 
@@ -95,6 +95,7 @@ class _Call:
         self.rank, self.server = Stream(relay.loop, rank), Stream(relay.loop, server)
         self.rank.on_data, self.rank.on_close = self._greet, self._rank_closed
         self.server.on_data, self.server.on_close = self._from_server, self.rank.close
+        relay.parent.keep_joined(self.rank, self.server)
         self._relay = relay
         self._pending = self._first = b""
         self._greeting = self._greeted = self.unanswered = self.at_barrier = False

@@ -1,10 +1,11 @@
-"""What rankguard asks of a batch scheduler. Only Slurm is also asked to requeue.
+"""What rankguard asks of a batch scheduler. One that can requeue a job also has `requeue`.
 
 Each is one module beside this, with the names of `Scheduler`, and one entry in `_KNOWN`. A job's
 variables can outlive it, so none gives a time limit unless it knows that the job still runs.
 Launchers are another matter, and are rows in placement.py and launchoptions.py.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from rankguard_launcher.sites import flux, gridengine, lsf, pbs, slurm
@@ -47,3 +48,19 @@ async def time_left(runtime: Runtime, name: str | None, job: str | None) -> floa
         if job and name == scheduler.NAME:
             return await scheduler.time_left(runtime, job)
     return f"this is not a Slurm job, nor one of {', '.join(other.NAME for other in _KNOWN[1:])}"
+
+
+async def requeue(
+    runtime: Runtime,
+    most: int,
+    left_early: bool,
+    await_others: Callable[[], Awaitable[bool]],
+    bad_hosts: list[str],
+) -> None:
+    """slurm.py's says what these mean."""
+    found = current()
+    if found.job_id() and (its_own := getattr(found, "requeue", None)):
+        await its_own(runtime, most, left_early, await_others, bad_hosts)
+    else:
+        names = " or ".join(one.NAME for one in _KNOWN if hasattr(one, "requeue"))
+        runtime.say(f"cannot requeue: this is not a {names} batch job")

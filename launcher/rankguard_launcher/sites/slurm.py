@@ -14,11 +14,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from rankguard_launcher.system import procfs, short_command
+from rankguard_launcher.system import procfs, short_command, worker
 from rankguard_launcher.system.runtime import Runtime
 
 NAME = "Slurm"
-_TIMEOUT = 30.0
+_TIMEOUT, _FILE_WAIT = 30.0, 0.5
 _COLUMNS = ("JobID", "JobArrayID", "BatchFlag", "State", "Reason", "PreemptTime", "TimeLeft")
 
 
@@ -32,13 +32,18 @@ class _Line(NamedTuple):
     time_left: str
 
 
-def proctrack() -> str:
+async def proctrack(runtime: Runtime) -> str:
     """How Slurm finds the processes that it kills when a task has exited. Empty if unknown."""
-    if re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(os.getpid(), "cgroup")):
+
+    def read() -> str:
+        with open(os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"), errors="replace") as file:
+            return file.read()
+
+    if re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(runtime.children.pid, "cgroup")):
         return "cgroup"
-    path = os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf")
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        if found := re.search(r"(?im)^\s*ProctrackType\s*=\s*proctrack/(\w+)", file.read()):
+    with contextlib.suppress(OSError):
+        settings = await worker.call(runtime.loop, read, _FILE_WAIT)
+        if found := re.search(r"(?im)^\s*ProctrackType\s*=\s*proctrack/(\w+)", settings):
             return found[1]
     return ""
 
@@ -105,11 +110,8 @@ async def requeue(
 
     That ends every step of the job, so `await_others` comes first. It says if it waited.
     """
-    job, count = job_id(), os.environ.get("SLURM_RESTART_COUNT", "")
+    job, count = job_id() or "", os.environ.get("SLURM_RESTART_COUNT", "")
     done = int(count) if count.isdecimal() else 0
-    if not job:
-        runtime.say("cannot requeue: this is not a Slurm batch job")
-        return
     if done >= most:
         runtime.say(f"not requeued: that has been done {done} times (--requeue {most})")
         return

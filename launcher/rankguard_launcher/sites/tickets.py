@@ -1,4 +1,4 @@
-"""A ticket is the hub's address and key. Supervisors inherit it, or find it in a private file.
+"""A ticket is the hub's address and key. Agents inherit it, or find it in a private file.
 
 A file may be left from an earlier launch of the same name. That is harmless: its key opens nothing.
 """
@@ -12,6 +12,7 @@ import stat
 
 from rankguard._wire import net
 from rankguard_launcher import __version__
+from rankguard_launcher.system import files
 
 VARIABLE = "SLURM_RANKGUARD_TICKET"  # srun passes SLURM_* on, even with --export=NONE
 # So does Open MPI with OMPI_*. Its -x would clash with a user's mca_base_env_list.
@@ -19,13 +20,14 @@ VARIABLES = (VARIABLE, "OMPI_RANKGUARD_TICKET")
 _BEGINNING = b'{"address": '
 
 
-def issue(address: "net.Address", key: bytes) -> str:
-    return json.dumps({"address": address, "key": key.hex(), "release": __version__})
+def issue(address: "net.Address", key: bytes, timeout: float = 0) -> str:
+    """`timeout` is for how long an agent that has inherited it may try to reach the hub."""
+    fields = {"address": address, "key": key.hex(), "release": __version__, "timeout": timeout}
+    return json.dumps(fields)
 
 
-def is_of_first_release(ticket: str) -> bool:
-    """Its hub cannot take a field that it does not know, and so cannot say what is wrong."""
-    return "release" not in json.loads(ticket)
+def timeout_of(ticket: str) -> float:
+    return float(json.loads(ticket)["timeout"])
 
 
 def read(ticket: str) -> tuple["net.Address", bytes]:
@@ -44,16 +46,7 @@ def publish(path: str, ticket: str) -> None:
     with contextlib.suppress(FileNotFoundError, PermissionError):  # none, or another user's
         if not _is_ticket(path):
             raise FileExistsError(errno.EEXIST, "it holds something that rankguard did not write")
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
-    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    try:
-        with open(fd, "w") as file:
-            file.write(ticket)
-        os.replace(draft, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
+    files.replace(path, ticket, 0o600)
 
 
 def withdraw(path: str) -> None:

@@ -1,8 +1,7 @@
-"""Memory in our control group: the kernel's count of kills, and how much is left."""
+"""Memory in a process's control group: the kernel's count of kills, and how much is left."""
 
 import contextlib
 import math
-import os
 import re
 
 from rankguard_launcher.system import procfs
@@ -12,24 +11,24 @@ _MEMORY = 5.0  # a kill older than twice this is not held against a later SIGKIL
 
 
 class OomKills:
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
-        self._newer = oom_kills()
+    def __init__(self, loop: Loop, pid: int) -> None:
+        self._loop, self._pid = loop, pid
+        self._newer = oom_kills(self._pid)
         self._count()
 
     def rose(self) -> bool:
-        return oom_kills() > self._older
+        return oom_kills(self._pid) > self._older
 
     def close(self) -> None:
         self._timer.cancel()
 
     def _count(self) -> None:
-        self._older, self._newer = self._newer, oom_kills()
+        self._older, self._newer = self._newer, oom_kills(self._pid)
         self._timer = self._loop.later(_MEMORY, self._count)
 
 
-def oom_kills() -> int:
-    for line in procfs.read(os.getpid(), "cgroup").splitlines():
+def oom_kills(pid: int) -> int:
+    for line in procfs.read(pid, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
             counters = [f"/sys/fs/cgroup{path}/memory.events"]
@@ -43,13 +42,13 @@ def oom_kills() -> int:
     return 0
 
 
-def memory_left() -> float:
-    """In bytes, under the tightest limit above us. The page cache counts as free."""
+def memory_left(pid: int) -> float:
+    """In bytes, under the tightest limit above it. The page cache counts as free."""
     from pathlib import Path
 
-    available = re.search(r"MemAvailable: *(\d+)", procfs.read(os.getpid(), "../meminfo"))
+    available = re.search(r"MemAvailable: *(\d+)", procfs.read(pid, "../meminfo"))
     left = int(available[1]) << 10 if available else math.inf
-    for line in procfs.read(os.getpid(), "cgroup").splitlines():
+    for line in procfs.read(pid, "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers in ("", "memory"):
             limit, used = ("limit_in_bytes", "total_rss") if controllers else ("max", "anon")

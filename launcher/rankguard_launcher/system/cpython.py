@@ -49,7 +49,7 @@ def is_cpython(pid: int) -> bool:
 def stacks(pid: int) -> Iterator[Stack]:
     """Each thread's, the main thread first. It may block."""
     try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        with procfs.memory(pid) as memory:
             reader = _Reader(memory.fileno(), _symbols(pid))
             yield from map(reader.stack, reader.threads())
     except PermissionError:

@@ -13,19 +13,14 @@ from collections.abc import Callable, Collection
 from typing import NoReturn
 
 from rankguard_launcher.model import codes
-from rankguard_launcher.system import procfs
+from rankguard_launcher.system import parent, procfs
 
-# What was ignored when we started stays so. Python itself ignores PIPE and XFSZ, and we need CHLD.
-IGNORED = {n for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
-IGNORED -= {signal.SIGPIPE, signal.SIGXFSZ, signal.SIGCHLD}
+IGNORED = parent.ignored_signals()  # when we started, which our children inherit
 RESET = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP} - IGNORED  # at exec
 
 
-def start(main: Callable[[], NoReturn], keep: Collection[int] = (), streams: bool = True) -> int:
-    """It has no input, every signal blocked, and the descriptors that exec would leave, and `keep`.
-
-    Without `streams` it has none of the job's, since a launcher waits for whatever holds those.
-    """
+def start(main: Callable[[], NoReturn], keep: Collection[int] = ()) -> int:
+    """It has no input, every signal blocked, the descriptors that exec would leave, and `keep`."""
     gc.freeze()  # or collections would copy every page
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
@@ -33,7 +28,7 @@ def start(main: Callable[[], NoReturn], keep: Collection[int] = (), streams: boo
             return pid
         try:
             signal.set_wakeup_fd(-1)
-            _close_descriptors(keep, streams)
+            _close_descriptors(keep)
             main()
         except Exception:
             sys.excepthook(*sys.exc_info())
@@ -54,11 +49,27 @@ def retitle(part: str) -> None:
             os.pwrite(memory.fileno(), title[: end - begin - 1].ljust(end - begin, b"\0"), begin)
 
 
-def _close_descriptors(keep: Collection[int], streams: bool) -> None:
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in (0,) if streams else (0, 1, 2):
-        os.dup2(null, fd)
+def discard(fd: int) -> None:
+    """Put /dev/null in its place, so that its number stays taken."""
+    os.dup2(null := os.open(os.devnull, os.O_RDWR), fd, inheritable=fd <= 2)
+    os.close(null)
+
+
+def inheritable() -> list[int]:
+    """Our descriptors that exec would leave, past the standard streams."""
+    return [fd for fd, is_inherited in _descriptors() if is_inherited]
+
+
+def _close_descriptors(keep: Collection[int]) -> None:
+    discard(0)
+    for fd, is_inherited in _descriptors():
+        if not is_inherited and fd not in keep:
+            os.close(fd)
+
+
+def _descriptors() -> list[tuple[int, bool]]:
+    found = []
     for fd in map(int, os.listdir("/proc/self/fd")):
         with contextlib.suppress(OSError):  # the listing's own
-            if fd > 2 and fd not in keep and not (streams and os.get_inheritable(fd)):
-                os.close(fd)
+            found += [(fd, os.get_inheritable(fd))] if fd > 2 else []
+    return found

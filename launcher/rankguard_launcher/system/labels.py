@@ -5,14 +5,8 @@ open. Whoever writes next ends it, and its rest then gets a label of its own.
 """
 
 import _thread
-import contextlib
-import errno
-import fcntl
-import mmap
 import os
 import re
-import time
-from collections.abc import Iterator
 
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.outlet import Outlet, write_fully, write_lines
@@ -21,54 +15,27 @@ _LONGEST_HELD = 1 << 20
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 
-class Floor:
-    """Whose turn it is on one stream, and whose line is open there, in a file that all share."""
+class SharedStream:
+    """One that several of an agent's ranks write straight to."""
 
-    def __init__(self, fd: int, slot: int) -> None:
-        os.ftruncate(fd, mmap.PAGESIZE)
-        self._fd, self._slot = fd, slot
-        self._speakers = memoryview(mmap.mmap(fd, mmap.PAGESIZE)).cast("q")
-        self._threads = _thread.allocate_lock()  # a file's lock is the whole process's
+    def __init__(self) -> None:
+        self.lock = _thread.allocate_lock()
+        self.open_line: Labelled | None = None  # whose it is
 
-    @contextlib.contextmanager
-    def taken(self, speaker: int, stays: bool) -> Iterator[int]:
-        """Gives the speaker whose line is open, or 0."""
-        with self._threads:
-            self._lock()
-            try:
-                yield self._speakers[self._slot]
-                self._speakers[self._slot] = speaker if stays else 0
-            finally:
-                fcntl.lockf(self._fd, fcntl.LOCK_UN, 1, self._slot)
 
-    def close(self) -> None:
-        self._speakers.release()
-
-    def _lock(self) -> None:
-        while True:
-            try:
-                fcntl.lockf(self._fd, fcntl.LOCK_EX, 1, self._slot)
-                return
-            except OSError as error:  # the kernel takes two threads, one for each stream, for one
-                if error.errno != errno.EDEADLK:
-                    raise
-                time.sleep(0.001)
+SHARED = {1: SharedStream(), 2: SharedStream()}
 
 
 class Labelled(Outlet):
-    def __init__(self, loop: Loop, fd: int, rank: int, label: str, floor: Floor | None) -> None:
-        """With no floor, a launcher merges the ranks' streams, so no line may stay open."""
+    def __init__(self, loop: Loop, fd: int, label: str, shared: SharedStream | None) -> None:
+        """Unless it is `shared`, a launcher merges the ranks' streams, so no line may stay open."""
         super().__init__(loop, fd)
-        self._label, self._speaker, self._floor = os.fsencode(label), 2 * rank + fd, floor
+        self._label, self._shared = os.fsencode(label), shared
         self._held = bytearray()
         self._last = b"\n"  # of the rank's bytes that have gone out
 
     def end(self) -> None:
         self.do(self._end_line)
-
-    def close(self) -> None:
-        if self._floor:
-            self.do(self._floor.close)
 
     def _end_line(self) -> None:
         if self._held or self._last != b"\n":
@@ -91,12 +58,13 @@ class Labelled(Outlet):
             text = _REDRAW.sub(lambda _: b"\r" + label, text)
         was_ended = before != b"\n" and text.startswith(b"\n")  # if another has spoken since
         fresh = text[1:] if was_ended else label + text
-        if not self._floor:
+        if not (shared := self._shared):
             write_lines(self.fd, fresh + b"\n" * (self._last != b"\n"))
             return
-        with self._floor.taken(self._speaker, stays=self._last != b"\n") as speaker:
-            if speaker == self._speaker:
+        with shared.lock:
+            if shared.open_line is self:
                 text = label * (before == b"\r" and data[:1] not in b"\r\n") + text
             else:
-                text = b"\n" + fresh if speaker else fresh
+                text = b"\n" + fresh if shared.open_line else fresh
             write_fully(self.fd, text)
+            shared.open_line = self if self._last != b"\n" else None

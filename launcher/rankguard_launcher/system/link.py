@@ -19,6 +19,7 @@ class Stream:
         self.socket = sock
         self.on_data: Callable[[bytes], object] = _ignore
         self.on_close: Callable[[], object] = _ignore  # not called after our own `close`
+        self.on_release: Callable[[], object] = _ignore  # called however it closes
         self.fds: list[int] = []  # received, and ours until someone takes them
         self.closed = False
         self._loop = loop
@@ -74,13 +75,14 @@ class Stream:
             self.closed = True
             self._loop.forget(self.socket.fileno())
             self.socket.close()
+            self.on_release()
             self._discard()
             while self.fds:
                 os.close(self.fds.pop())
 
     def _receive(self) -> tuple[bytes, list[int]]:
         if self._is_local:
-            return socket.recv_fds(self.socket, 1 << 16, 4)[:2]
+            return socket.recv_fds(self.socket, 1 << 16, 16)[:2]
         return self.socket.recv(1 << 16), []
 
     def _flush(self) -> None:

@@ -142,6 +142,16 @@ class Loop:
         with contextlib.suppress(StopIteration):
             self._tasks[task] = task.send(None)
 
+    def resume(self, wait: _Wait) -> None:
+        """Let the task that waits for this go on now, and not at the end of the turn."""
+        for task in [task for task, its in self._tasks.items() if its is wait]:
+            del self._tasks[task]
+            self.start(task)
+
+    def cancel(self, task: Task) -> None:
+        if self._tasks.pop(task, None):
+            task.close()
+
     def run(self) -> NoReturn:
         while True:
             for task, wait in list(self._tasks.items()):

@@ -11,8 +11,8 @@ _tgkill = getattr(ctypes.CDLL(None), "tgkill", None)  # since glibc 2.30
 
 
 def send(child: Process, signum: int) -> None:
-    """Only to a child that we have yet to reap, so that the number is still its own."""
-    if _tgkill and not child.has("SigBlk", signum):
+    """Only to a process whose exit has yet to be reported, so that the number is still its own."""
+    if _tgkill and child.refreshed() and not child.has("SigBlk", signum):
         _tgkill(child.pid, child.pid, signum)
     else:  # another thread may be waiting for it
         child.send(signum)

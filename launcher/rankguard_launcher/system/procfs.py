@@ -3,12 +3,16 @@
 import contextlib
 import os
 import signal
+import socket
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO, NamedTuple
 
 SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish", "busybox")
+# By the pid of each thin parent, the socket on which it reads its descendants' files for us.
+ANCESTORS: dict[int, socket.socket] = {}
 _PF_EXITING = 0x4
+_ANCESTOR_WAIT = 0.5
 
 
 class Process(NamedTuple):
@@ -101,6 +105,47 @@ def read(pid: int, name: str) -> str:
         return ""
 
 
+def memory(pid: int) -> BinaryIO:
+    """Raises OSError."""
+    try:
+        return open(f"/proc/{pid}/mem", "rb", buffering=0)
+    except PermissionError:
+        return _ask_ancestor(pid, "mem")[1]
+
+
+def system_call(pid: int) -> str:
+    """The number and the arguments of the one that it is in. Raises OSError."""
+    try:
+        with open(f"/proc/{pid}/syscall") as file:
+            return file.read()
+    except PermissionError:
+        contents, same_file = _ask_ancestor(pid, "syscall")
+        same_file.close()
+        return contents.decode()
+
+
+def _ask_ancestor(pid: int, name: str) -> tuple[bytes, BinaryIO]:
+    """Where Yama's ptrace_scope is 1, only an ancestor may look into a process."""
+    for ancestor in ANCESTORS.keys() & ancestors(pid):
+        ours, theirs = socket.socketpair()
+        with contextlib.suppress(OSError, IndexError), ours:
+            with theirs:
+                socket.send_fds(ANCESTORS[ancestor], [f"{pid}/{name}".encode()], [theirs.fileno()])
+            ours.settimeout(_ANCESTOR_WAIT)
+            contents, fds, _, _ = socket.recv_fds(ours, 4096, 1)
+            return contents, open(fds[0], "rb", buffering=0)
+    raise PermissionError(f"we may not read /proc/{pid}/{name}")
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    while (process := find(pid)) and (pid := process.parent):
+        yield pid
+
+
+def everyone() -> Iterator[Process]:
+    return filter(None, map(find, map(int, filter(str.isdigit, os.listdir("/proc")))))
+
+
 def entries(pid: int, folder: str) -> list[str]:
     try:
         return os.listdir(f"/proc/{pid}/{folder}")
@@ -140,9 +185,8 @@ def children_finder() -> Callable[[int], list[Process]]:
     if os.path.exists("/proc/thread-self/children"):
         return _listed_children
     by_parent = defaultdict(list)  # a kernel built without those files
-    for entry in filter(str.isdigit, os.listdir("/proc")):
-        if process := find(int(entry)):
-            by_parent[process.parent].append(process)
+    for process in everyone():
+        by_parent[process.parent].append(process)
     return by_parent.__getitem__
 
 

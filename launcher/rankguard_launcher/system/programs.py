@@ -18,6 +18,12 @@ def find(name: str, folders: list[str] | None = None) -> str | None:
     return None
 
 
+def find_for_exec(name: str, folders: list[str]) -> str:
+    """As execvp would. Where there is no such program, a path that fails for the right reason."""
+    paths = [name] if "/" in name else [os.path.join(folder, name) for folder in folders]
+    return find(name, folders) or next(filter(os.path.exists, paths), "")
+
+
 def unwrapped(argv: list[str]) -> list[str]:
     """The command that stands behind the likes of `env A=1` and `timeout 1h`."""
     if os.path.basename(argv[0]) in _WRAPPERS:

@@ -1,9 +1,11 @@
-"""Copying input to a rank that the launcher would not, or not reliably, bring it to."""
+"""Copying bytes on a thread: input to a rank, or a rank's output once its agent has died."""
 
 import _thread
 import contextlib
 import os
 import select
+
+from rankguard_launcher.system.outlet import write_fully
 
 
 def start(source: int, sink: int) -> None:
@@ -15,7 +17,6 @@ def _copy(source: int, sink: int) -> None:
     poller = select.poll()
     poller.register(source, select.POLLIN)
     poller.register(sink, select.POLLRDHUP)
-    with contextlib.suppress(OSError), open(source, "rb", 0) as reader, open(sink, "wb") as writer:
-        while sink not in dict(poller.poll()) and (data := os.read(reader.fileno(), 1 << 16)):
-            writer.write(data)
-            writer.flush()
+    with contextlib.suppress(OSError), open(source, "rb", 0), open(sink, "wb", 0):
+        while sink not in dict(poller.poll()) and (data := os.read(source, 1 << 16)):
+            write_fully(sink, data)

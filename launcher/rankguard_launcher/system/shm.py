@@ -11,13 +11,14 @@ import re
 import signal
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from rankguard_launcher.system import procfs
+from rankguard_launcher.system.loop import Loop
 
 # Whatever reads a rank's /proc files as it dies, as `ps` does, keeps its memory mapped a moment
 # longer. So a file that is still in use when its ranks are gone gets this long to come free.
-LINGER, LOOK_EVERY = 0.5, 0.005
+LINGER, _LOOK_EVERY = 0.5, 0.005
 
 _FOLDER = "/dev/shm/"
 _TURN_WAIT = 0.5
@@ -48,11 +49,11 @@ _LIKE_A_WORD = "(Intel_MPI_|nccl-)([A-Z]?[a-z]*|[A-Z]*)[0-9]*"  # as nccl-output
 
 def _listing() -> set[tuple[str, int]]:
     with contextlib.suppress(OSError), os.scandir(_FOLDER) as entries:
-        return {(entry.name, entry.inode()) for entry in entries}
+        return {(e.name, e.inode()) for e in entries if re.fullmatch(_OF_ANY_LIBRARY, e.name)}
     return set()
 
 
-_BEFORE = _listing()  # a file's times would not do: using an old one renews them
+BEFORE = _listing()  # a file's times would not do: using an old one renews them
 
 
 def files_of(processes: Iterable[procfs.Process]) -> set[str]:
@@ -76,12 +77,18 @@ def any_in_use(paths: Iterable[str]) -> bool:
     return False
 
 
-def remove_once_free(paths: Collection[str], cut_short: bool = True) -> None:
-    """For a caller that has nothing else to attend to."""
-    give_up_at = time.monotonic() + LINGER
-    while time.monotonic() < give_up_at and any_in_use(paths):
-        time.sleep(LOOK_EVERY)
-    remove(paths, cut_short)
+async def remove_once_free(
+    loop: Loop,
+    paths: Collection[str],
+    cut_short: bool,
+    patience: float = LINGER,
+    on_wait: Callable[[], object] = bool,
+) -> list[str]:
+    give_up_at = loop.now + patience
+    while loop.now < give_up_at and any_in_use(paths):
+        on_wait()
+        await loop.sleep(_LOOK_EVERY)
+    return remove(paths, cut_short)
 
 
 def remove(paths: Iterable[str], cut_short: bool = True) -> list[str]:
@@ -91,7 +98,7 @@ def remove(paths: Iterable[str], cut_short: bool = True) -> list[str]:
     makes goes even if we have not seen it mapped.
     """
     seen, in_doubt = set(paths), []
-    names = [name for name, _ in _listing() - _BEFORE if re.fullmatch(_OF_ANY_LIBRARY, name)]
+    names = [name for name, _ in _listing() - BEFORE]
     if not names:
         return []
     with _our_turn():
@@ -141,7 +148,7 @@ def _to_ourselves(path: str) -> Iterator[bool]:
 
 @contextlib.contextmanager
 def _our_turn() -> Iterator[None]:
-    """Two supervisors that look at a file together would each take the other for its user."""
+    """Two processes that look at a file together would each take the other for its user."""
     give_up_at = time.monotonic() + _TURN_WAIT
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):

@@ -6,60 +6,12 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 
 from rankguard_launcher.model import codes
-from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.runtime import Runtime
 from rankguard_launcher.system.tap import Tap, last_lines
 
+_KILL_WAIT = 0.5  # one that waits for a GPU that has hung may never exit
+
 Answer = tuple[int | None, str]  # the exit status, or None if it was late; and its last output
-
-
-def start(
-    runtime: Runtime,
-    argv: Sequence[str],
-    environ: Mapping[str, str],
-    timeout: float,
-    on_answer: Callable[[Answer], object],
-    lines: int = 10,
-) -> Callable[[], object]:
-    """Call back once, when the command has exited. What it leaves in its group is killed.
-
-    Returns a way to kill it sooner.
-    """
-    late, timer = False, Timer()
-
-    def kill() -> None:
-        for process in runtime.children.family(pid):
-            process.send(signal.SIGKILL)
-
-    def expire() -> None:
-        nonlocal late, timer
-        late = True
-        kill()
-        timer = runtime.loop.later(0.5, lambda: answer(0))  # as on a GPU that has hung
-
-    def answer(status: int) -> None:
-        if not answered:
-            answered.append(True)
-            timer.cancel()
-            kill()
-            output = last_lines(tap.tail(), lines)
-            tap.close()
-            on_answer((None if late else status, output))
-
-    answered: list[bool] = []
-    tap = Tap(runtime.loop, kept=max(lines, 100) * 200)
-    try:
-        fds = {0: runtime.null, 1: tap.writing, 2: tap.writing}
-        pid = runtime.children.spawn(argv, environ, answer, fds)
-    except OSError as error:
-        tap.close()
-        problem = f"cannot run {argv[0]}: {error.strerror}"
-        runtime.loop.soon(lambda: on_answer((codes.NOT_FOUND, problem)))
-        return lambda: None
-    finally:
-        os.close(tap.writing)
-    timer = runtime.loop.later(timeout, expire)
-    return lambda: None if answered else kill()
 
 
 async def run(
@@ -68,11 +20,31 @@ async def run(
     environ: Mapping[str, str],
     timeout: float,
     lines: int = 10,
+    is_called_off: Callable[[], object] = bool,
 ) -> Answer:
-    answers: list[Answer] = []
-    start(runtime, argv, environ, timeout, answers.append, lines)
-    await runtime.loop.until(lambda: answers)
-    return answers[0]
+    """What the command leaves in its group is killed."""
+
+    def kill() -> None:
+        for process in runtime.children.family(pid):
+            process.send(signal.SIGKILL)
+
+    loop, statuses = runtime.loop, list[int]()
+    tap = Tap(loop, kept=max(lines, 100) * 200)
+    try:
+        fds = {0: runtime.null, 1: tap.writing, 2: tap.writing}
+        pid = await runtime.children.spawn(argv, environ, statuses.append, fds)
+    except OSError as error:
+        tap.close()
+        return codes.NOT_FOUND, f"cannot run {argv[0]}: {error.strerror}"
+    finally:
+        os.close(tap.writing)
+    runtime.children.aside.add(pid)
+    is_in_time = await loop.until(lambda: statuses or is_called_off(), timeout)
+    kill()
+    await loop.until(lambda: statuses, _KILL_WAIT)
+    output = last_lines(tap.tail(), lines)
+    tap.close()
+    return statuses[0] if statuses and is_in_time else None, output
 
 
 async def find(runtime: Runtime, argv: Sequence[str], pattern: str) -> re.Match[str] | str:

@@ -16,7 +16,7 @@ def take_output(process: Process) -> bytes:
     """If there is any, the process is left stopped, so that it cannot write that too."""
     with contextlib.suppress(OSError, OverflowError, struct.error):
         if stdout := _stdout(process.pid):
-            with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
+            with procfs.memory(process.pid) as memory:
                 if _unwritten(memory.fileno(), stdout):
                     process.send(signal.SIGSTOP)
                     return _unwritten(memory.fileno(), stdout)
@@ -27,7 +27,7 @@ def peek(process: Process) -> bytes:
     """The same, and the process runs on. It may block."""
     with contextlib.suppress(OSError, OverflowError, struct.error):
         if stdout := _stdout(process.pid):
-            with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
+            with procfs.memory(process.pid) as memory:
                 return _unwritten(memory.fileno(), stdout)
     return b""
 

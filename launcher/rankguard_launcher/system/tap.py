@@ -19,11 +19,12 @@ class Tap:
     ) -> None:
         """If the descriptor `like` is a terminal, so is the child's end, for bars and colour."""
         self.on_data: Callable[[bytes], object] = lambda _: None
+        self.on_release: Callable[[], object] = lambda: None
         self._loop, self._outlets, self._kept = loop, outlets, kept
         # The caller closes `writing`.
-        self._reading, self.writing = _terminal(like) if os.isatty(like) else os.pipe()
+        self.reading, self.writing = _terminal(like) if os.isatty(like) else os.pipe()
         self._tail = b""
-        os.set_blocking(self._reading, False)
+        os.set_blocking(self.reading, False)
         self._resume()
 
     def tail(self) -> bytes:
@@ -37,23 +38,24 @@ class Tap:
             left -= max(size, 4096)
 
     def close(self) -> None:
-        if self._reading >= 0:
-            self._loop.forget(self._reading)
-            os.close(self._reading)
-            self._reading = -1
+        if self.reading >= 0:
+            self._loop.forget(self.reading)
+            os.close(self.reading)
+            self.reading = -1
+            self.on_release()
 
     def _resume(self) -> None:
-        if self._reading < 0:
+        if self.reading < 0:
             return
         if slow := next((outlet for outlet in self._outlets if outlet.backlog > _BACKLOG), None):
-            self._loop.forget(self._reading)
+            self._loop.forget(self.reading)
             slow.when_idle(self._resume)
         else:
-            self._loop.watch(self._reading, self._read)
+            self._loop.watch(self.reading, self._read)
 
     def _read(self) -> int:
         try:
-            data = os.read(self._reading, _CHUNK)
+            data = os.read(self.reading, _CHUNK)
         except BlockingIOError:
             return 0
         except OSError:  # how a terminal ends; or it is closed already

@@ -3,8 +3,11 @@
 import _thread
 from collections import deque
 from collections.abc import Callable
+from typing import TypeVar
 
 from rankguard_launcher.system.loop import Loop
+
+T = TypeVar("T")
 
 
 class Worker:
@@ -57,3 +60,32 @@ class Worker:
         self.on_idle()
         while self._awaiting and not self._running:
             self._awaiting.pop(0)()
+
+
+async def call(
+    loop: Loop,
+    chore: Callable[[], T],
+    timeout: float,
+    gives_up: Callable[[], object] = bool,
+    last_wait: float = 0,
+) -> T:
+    """One chore, off the loop. Raises what it raises, or Unanswered if we do not wait for it."""
+
+    def run() -> None:
+        try:
+            results.append(chore())
+        except Exception as error:
+            errors.append(error)
+
+    results, errors = list[T](), list[Exception]()
+    Worker(loop).do(run)
+    await loop.until(lambda: results or errors or gives_up(), timeout)
+    if last_wait:
+        await loop.until(lambda: results or errors, last_wait)
+    if not results:
+        raise errors[0] if errors else Unanswered("the file system does not answer")
+    return results[0]
+
+
+class Unanswered(TimeoutError):
+    pass

@@ -266,7 +266,7 @@ def _serve(kind: "Any") -> None:
     while word != b"exit" and stores.have_clients():
         term = signal.sigtimedwait([signal.SIGTERM], pause)
         pause = min(pause * 1.2, _PAUSE)
-        if term and term.si_pid == os.getppid():
+        if term and str(term.si_pid) == os.environ.get("_RANKGUARD_AGENT"):
             break
 
 

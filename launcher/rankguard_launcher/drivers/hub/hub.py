@@ -4,13 +4,14 @@ import gc
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from rankguard_launcher.drivers.hub.holding import Holding
+from rankguard_launcher.drivers import plugins
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
+from rankguard_launcher.drivers.hub.plugin import HubPlugin
 from rankguard_launcher.model import masking, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
@@ -21,52 +22,52 @@ from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
-from rankguard_launcher.sinks import mlflow, store, summary, termination, wandb
+from rankguard_launcher.sinks import store, summary, termination
 from rankguard_launcher.sinks.record import Record
 from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
-from rankguard_launcher.sites import scheduler, slurm
+from rankguard_launcher.sites import scheduler
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.loop import Alarm
-from rankguard_launcher.system.runtime import Runtime
+from rankguard_launcher.system.runtime import Main
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 _OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
-_OF_RECORD = (p.Snapshot, p.Held, p.Progress, p.Phases, p.Joined, p.Grouped)
+_NOT_FOR_RULES = (p.Snapshot, p.Held, p.Misfit)
+_ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.Grouped)
 
 
 class Hub:
-    """Its forms, Front, Inside and Chair, say how an attempt's supervisors come to be."""
+    """A subclass in launch/ says how an attempt's agents come to be."""
 
-    def __init__(
-        self, runtime: Runtime, settings: Settings, command: list[str], form: Form
-    ) -> None:
+    def __init__(self, runtime: Main, settings: Settings, command: list[str], form: Form) -> None:
         self.runtime, self.settings, self.loop = runtime, settings, runtime.loop
         self.run = Run(settings, form, self.loop.now)
         self.record = Record(runtime, settings, command)
         self.links: Links
-        self.variables: dict[str, str] = {}  # for ranks, past a launcher that must not see them
+        self.variables: dict[str, str | None] = {}  # to set or unset for ranks, past the launcher
         self._command, self._secrets = command, masking.Secrets(command, vars(settings))
         self._job: dict[str, Any] = {}
-        self._tracker = mlflow.Tracker(runtime, self.record)
-        self._metrics = None
-        if settings.metrics:
-            from rankguard_launcher.sinks.metrics import Metrics
-
-            self._metrics = Metrics(runtime, settings.metrics, self.record.fields)
+        self.ticket_files = [self.record.path(store.TICKET)]
         self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
-        self._inquiries: Inquiries
-        self._holding = Holding(runtime, self.run, self.post)
+        self.inquiries: Inquiries
         self._events: Messages = []
         self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
         self._master_addr = ""
         self._is_hurried = False
-        self._kill_errand: Callable[[], object] | None = None  # a host's check, or --on-restart
+        self._has_errand = self._is_errand_off = False  # a host's check, or --on-restart
+        self._plugins: dict[str, HubPlugin] = {}
+        for row, kind in plugins.of_hub(settings).items():
+            self._plugins[row] = kind(self)
+
+    @property
+    def code(self) -> int:
+        return self.run.job.verdict().code
 
     def fresh_key(self) -> bytes:
         return os.urandom(32)
 
-    def begin_attempt(self) -> None:
+    async def launch(self) -> None:
         raise NotImplementedError
 
     def all_have_joined(self) -> None:
@@ -77,21 +78,18 @@ class Hub:
     def dismissed(self) -> None:
         """The ranks have the exit code."""
 
-    def sweep(self, is_whole: bool, grace: float) -> None:
+    async def sweep(self, is_whole: bool, grace: float) -> list[str]:
         raise NotImplementedError
 
-    def vet(self, host: str, done: Callable[[str], object]) -> Callable[[], object]:
+    async def check_host(self, host: str, is_called_off: Callable[[], object]) -> str:
         raise NotImplementedError
 
     async def serve(self) -> int:
         """Returns the job's code."""
         self.runtime.listen(self.post)
-        if self.settings.mlflow:
-            self._tracker.start(lambda: self.post(stages.Prepared()))
-        else:
-            self.post(stages.Prepared())
+        self.loop.start(self._prepare())
         await self.loop.until(lambda: isinstance(self.run.stage, stages.Done))
-        return self.run.job.verdict().code
+        return self.code
 
     def post(self, event: p.Message, rank: int = HUB) -> None:
         if not self._events:
@@ -101,7 +99,9 @@ class Hub:
     def _step(self) -> None:
         # A diagnosis that the last answer brings is added meanwhile, and goes in with this turn's.
         events = [
-            e for e in self._events if type(e[1]) not in _OF_RECORD or not self._take_aside(*e)
+            e
+            for e in self._events
+            if type(e[1]) not in _ALSO_FOR_OTHERS or not self._take_aside(*e)
         ]
         self._events = []
         if self._job and self.run.contact.beat_at <= self.loop.now:
@@ -120,24 +120,20 @@ class Hub:
         self._alarm.set(self.run.deadline)
 
     def _take_aside(self, rank: int, event: p.Message) -> bool:
-        """What the record wants of an event. True if the rules have no use for it."""
+        """What the record and plugins want of an event. True if the rules have no use for it."""
         if isinstance(event, p.Snapshot):
-            self._inquiries.hear(rank, event)
-            return True
-        if isinstance(event, p.Held):
-            self._holding.hear(event)
-            return True
-        if isinstance(event, p.Progress):
-            if self._metrics and event.step is not None:
-                self._metrics.hear(event.step)
+            self.inquiries.hear(rank, event)
+        elif isinstance(event, p.Misfit):
+            self.record.note_misfit(event.library, event.why)
         elif isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
-        elif isinstance(event, p.Grouped):
-            self._inquiries.begin_pacing()
-        elif rank == 0 and isinstance(event, p.Joined):
+        elif not isinstance(event, p.Joined):
+            for plugin in self._plugins.values():
+                plugin.hear(rank, event)
+        elif rank == 0:
             self.record.fields.update(scheduler.record_fields(event.slurm_job), ranks=event.size)
-        return False
+        return isinstance(event, _NOT_FOR_RULES)
 
     def _send(self, rank: int, order: p.Message) -> None:
         match order:
@@ -150,15 +146,15 @@ class Hub:
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
             case p.Deliver(signal.SIGTERM) if not self.run.job.is_ending:
-                self._inquiries.keep_parting_stacks()  # supervisors answer that first
+                self.inquiries.keep_parting_stacks()  # agents answer that first
             case p.Paused(paused):
                 self.loop.paused = paused
             case p.Exit():
                 self.loop.soon(self.dismissed)
             case p.VerdictSoFar():
-                self.runtime.guard.note(so_far=order.values())
+                self.runtime.notes.add(so_far=order.values())
         if self.run.form.in_front and isinstance(order, p.Freeze | p.VerdictSoFar):
-            self.runtime.guard.note(patience=self.settings.checkpoint_timeout)  # ranks may save
+            self.runtime.notes.add(patience=self.settings.checkpoint_timeout)  # ranks may save
         self.links.send(rank, order)
 
     def _do(self, order: p.Message) -> None:
@@ -166,7 +162,7 @@ class Hub:
             case p.Say(message):
                 self.runtime.say(message)
             case p.Diagnose(purpose):
-                self._inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
+                self.inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
             case stages.BeginAttempt(ranks_stay, is_regrouping):
                 self._begin(ranks_stay, is_regrouping)
             case stages.AskTimeLeft():
@@ -175,21 +171,18 @@ class Hub:
                 self.record.note(verdict)
             case stages.Sweep(is_whole, grace):
                 self.links.hang_up_on_all()
-                self.sweep(is_whole, grace)
+                self.loop.start(self._sweep(is_whole, grace))
             case stages.EndAttempt(verdict, attempt):
                 self._end_attempt(verdict, attempt)
                 self.record.write()
                 for cause in verdict.causes[:1]:
                     self.runtime.say(summary.headline(cause))
             case stages.Vet(host):
-                self._kill_errand = self.vet(
-                    host, lambda why: self._errand_ends(stages.Vetted(why))
-                )
+                self.loop.start(self._run_errand(self._check_host(host)))
             case stages.Announce(verdict):
-                self.loop.start(self._announce(verdict))
+                self.loop.start(self._run_errand(self._announce(verdict)))
             case stages.Abandon():
-                if self._kill_errand:
-                    self._kill_errand()
+                self._is_errand_off = True
             case stages.GiveUp(why):
                 self.record.fields["no_restart"] = why
             case stages.Record(verdict):
@@ -208,16 +201,16 @@ class Hub:
             hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
             which = which if not is_regrouping else hosts if self.run.form.nodes else "as asked"
             self.runtime.say(f"starting a fresh world: {which}")
+        for plugin in self._plugins.values():
+            plugin.attempt_begins()
         if ranks_stay:
             self._job["attempt"] = restarts + 1
         else:
             self._open()
-        self.runtime.guard.note(job=self._job, so_far=None)
-        self._inquiries = Inquiries(self.loop, self.run.job, self.links, self.record)
-        if self._metrics:
-            self._metrics.begin(restarts, lambda: self.run.job.headway.span)
+        self.runtime.notes.add(job=self._job, so_far=None)
+        self.inquiries = Inquiries(self.loop, self.run.job, self.links, self.record)
         if not ranks_stay:
-            self.begin_attempt()
+            self.loop.start(self.launch())
 
     def _end_attempt(self, verdict: v.Verdict, attempt: stages.Attempt) -> None:
         ahead, why = self.record.now() - self.loop.now, attempt.cold_because
@@ -228,14 +221,9 @@ class Hub:
             facts |= {"warm": not why, "cold_because": why or None}
         self.record.end_attempt(attempt.number, verdict, facts)
 
-    def _errand_ends(self, event: p.Message) -> None:
-        self._kill_errand = None
-        self.post(event)
-
     def _open(self) -> None:
-        """A fresh key for each launch, so that no supervisor of the last can join."""
-        record = self.record
-        self._tracker.abandon_start()
+        """A fresh key for each launch, so that no agent of the last can join."""
+        record, others = self.record, self._plugins.values()
         if self._job:
             self.links.close()
         self._job = {
@@ -244,19 +232,18 @@ class Hub:
             "in_front": self.run.form.in_front,
             "host": socket.gethostname(),
             "records": record.targets,
-            "ticket_file": record.path(store.TICKET),
-            # The run that MLFLOW_RUN_ID is to name, unless it names one of the user's own.
-            "run_id": None if os.environ.get("MLFLOW_RUN_ID") else record.fields["mlflow_run"],
-            "tracking": self._tracker.run,
-            "wandb": self.settings.wandb and record.path(store.WANDB),
-            "metrics": self.settings.metrics,
+            "tickets": self.ticket_files,
+            "endings": {row: one.note for row, one in self._plugins.items() if one.note},
+            "exported": {name: value for one in others for name, value in one.exported.items()},
             "logs": record.fields["log_dir"],
             "flight": record.state_dir and record.path(store.FLIGHT),
             "hooks": {name: getattr(self.settings, name) for name in _OF_HOOKS},
         }
         self._job["hooks"]["claim"] = record.state_dir and record.path(store.HOOK)
         welcome = self._job | {"settings": vars(self.settings), "command": self._command}
-        welcome["variables"] = self.variables | self._tracker.variables | wandb.variables(self._job)
+        welcome["variables"] = self.variables | {
+            n: v for one in others for n, v in one.variables.items()
+        }
         key = self.fresh_key()
         self.links = Links(self.loop, self.settings, key, welcome, self.post, self._answer)
         record.publish_ticket(self.links.ticket)
@@ -279,13 +266,14 @@ class Hub:
         """A subcommand."""
         match message:
             case p.Query():
-                self._inquiries.view(message, link.send)
-            case p.Locate():
-                self._holding.locate(link, message)
+                more = {n: v for one in self._plugins.values() for n, v in one.status().items()}
+                self.inquiries.view(message, lambda view: link.send(view | more))
             case p.Noticed() | p.Signalled():
                 self.post(stages.StopCommand())
                 self.post(message)
                 link.send("done")
+            case _ if not any(one.answer(link, message) for one in self._plugins.values()):
+                link.send(None)
 
     # Orders that take a while
 
@@ -293,22 +281,36 @@ class Hub:
         name, job = self.record.fields["scheduler"], self.record.fields["scheduler_job"]
         self.post(stages.TimeLeft(await scheduler.time_left(self.runtime, name, job)))
 
-    async def _announce(self, verdict: v.Verdict) -> None:
-        from rankguard_launcher.sinks.hooks import Hook
+    async def _prepare(self) -> None:
+        for plugin in self._plugins.values():
+            await plugin.prepare()
+        self.post(stages.Prepared())
 
-        stage, document = self.run.stage, await self.record.written()
-        if self.run.stage is stage:
-            hook = Hook("on_restart", self._job, document, self.record.saved_at, verdict.code)
-            self._kill_errand = hook.start(
-                self.runtime, partial(self._errand_ends, stages.Announced())
-            )
+    async def _sweep(self, is_whole: bool, grace: float) -> None:
+        self.post(stages.Swept(await self.sweep(is_whole, grace)))
+
+    async def _run_errand(self, errand: Awaitable[p.Message]) -> None:
+        self._has_errand, self._is_errand_off = True, False
+        self.post(await errand)
+        self._has_errand = False
+
+    async def _check_host(self, host: str) -> p.Message:
+        return stages.Vetted(await self.check_host(host, lambda: self._is_errand_off))
+
+    async def _announce(self, verdict: v.Verdict) -> p.Message:
+        from rankguard_launcher.sinks import hooks
+
+        facts = self._job, await self.record.written(), self.record.saved_at, verdict.code
+        if not self._is_errand_off:
+            await hooks.run(self.runtime, "on_restart", *facts, lambda: self._is_errand_off)
+        return stages.Announced()
 
     async def _record(self, verdict: v.Verdict) -> None:
         """Every process is gone by now, so none can write FINISHED over the true status."""
         if not self.run.job.findings.has(v.STALL):
             self.runtime.reader_has_until = self.run.job.shutdown_by
         self.record.keep(store.TRACE, self._trace.snapshot())
-        await self.loop.until(lambda: not self._kill_errand)
+        await self.loop.until(lambda: not self._has_errand)
         self._end_attempt(verdict, self.run.attempt())
         document = await self.record.finish(verdict)
         if why := document.get("no_restart"):
@@ -316,17 +318,14 @@ class Hub:
         if lines := summary.summary(verdict, self.record.saved_at):
             self.runtime.say(lines)
             termination.write(lines)
-        if self._metrics:
-            await self._metrics.finish()
-        await self._tracker.end(document, self._job)
-        if self.settings.wandb:
-            await wandb.end(self.runtime, document, self._job)
+        for plugin in self._plugins.values():
+            corrections = await plugin.finish(self._job, document)
+            if any(document.get(name) != value for name, value in corrections.items()):
+                document = await self.record.amend(**corrections)
         if self.settings.on_exit:
-            from rankguard_launcher.sinks.hooks import Hook
+            from rankguard_launcher.sinks import hooks
 
-            await Hook("on_exit", self._job, document, self.record.saved_at, verdict.code).run_once(
-                self.runtime
-            )
+            await hooks.on_exit(self.runtime, self._job, document, self.record.saved_at)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.Recorded())
 
@@ -334,13 +333,13 @@ class Hub:
         from rankguard_launcher.drivers.hub import neighbours
 
         async def await_others() -> bool:
-            folder, job = self.settings.state_dir, self.record.fields["slurm_job"]
+            folder, job = self.settings.state_dir, self.record.fields["scheduler_job"]
             timeout = self.settings.checkpoint_timeout
             return bool(folder) and await neighbours.await_end(
                 self.runtime, folder or "", job, timeout, lambda: self._is_hurried
             )
 
         most, bad_hosts = self.settings.requeue, list(self.run.hosts.excluded)
-        await slurm.requeue(self.runtime, most, left_early, await_others, bad_hosts)
+        await scheduler.requeue(self.runtime, most, left_early, await_others, bad_hosts)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.RequeueSettled())

@@ -1,6 +1,5 @@
-"""What the hub finds out by surveys: for a subcommand, about a hang, and of the ranks' pace."""
+"""What the hub finds out by surveys: for a subcommand, or about a hang."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +18,6 @@ _OCCASIONS = {
     p.TIMEOUT: "a timeout",
     p.PARTING: "SIGTERM",
 }
-_MOST_PACED = 4096  # ranks
 
 
 class Inquiries:
@@ -29,21 +27,20 @@ class Inquiries:
         self._loop, self._job, self._links, self._record = loop, job, links, record
         self._surveys = Surveys(loop, self._ask_all)
         self.hear = self._surveys.hear
-        self._slow: list[dict[str, Any]] = []
-        self._is_pacing = self._has_parted = False
+        self._has_parted = False
 
     def view(self, query: p.Query, done: Callable[[dict[str, Any]], object]) -> None:
         purpose = p.NATIVE if query.native else p.STACKS if query.stacks else p.STATUS
         if self._loop.paused:
             done(self._view({}))
         else:
-            self._survey(purpose, lambda facts: done(self._view(facts)))
+            self.survey(purpose, lambda facts: done(self._view(facts)))
 
     def keep_parting_stacks(self) -> None:
         """At the first TERM. A later one finds the ranks saving."""
         if not self._has_parted:
             self._has_parted = True
-            self._survey(p.PARTING, partial(self._keep, p.PARTING))
+            self.survey(p.PARTING, partial(self._keep, p.PARTING))
 
     def diagnose(self, purpose: str, done: Callable[[p.Diagnosed], object]) -> None:
         def conclude(facts: Facts) -> None:
@@ -55,29 +52,9 @@ class Inquiries:
                     inner["host"] = self._job.roster.host(rank)
             done(blame.diagnose(facts).replace(purpose=purpose))
 
-        self._survey(purpose, conclude)
+        self.survey(purpose, conclude)
 
-    def begin_pacing(self) -> None:
-        """Once some rank has a process group."""
-        if not self._is_pacing and len(self._job.roster.members) <= _MOST_PACED:
-            self._is_pacing = True
-            self._loop.start(self._pace())
-
-    async def _pace(self) -> None:
-        from rankguard_launcher.drivers.hub.pace import SlowRanks
-
-        def conclude(asked_at: float, facts: Facts) -> None:
-            self._slow = slow.hear(facts, asked_at)
-            self._record.note_slow_ranks(self._slow)
-
-        job, slow = self._job, SlowRanks(self._job.roster.members)
-        heard, before = job.stall.sources.heard, 0
-        while not await self._loop.until(lambda: job.work_is_over or job.stop.signum, slow.pause):
-            if heard[p.COLLECTIVES] > before:
-                before = heard[p.COLLECTIVES]
-                self._survey(p.PACE, partial(conclude, time.time()))
-
-    def _survey(self, purpose: str, done: Callable[[Facts], object]) -> None:
+    def survey(self, purpose: str, done: Callable[[Facts], object]) -> None:
         self._surveys.start(purpose, len(self._links.by_rank), done)
 
     def _ask_all(self, survey: p.Survey) -> None:
@@ -103,6 +80,5 @@ class Inquiries:
         return {
             "stage": "suspended" if self._loop.paused else type(job.stage).__name__.lower(),
             "progress": source,
-            "slow_ranks": self._slow,
             "ranks": ranks,
         }

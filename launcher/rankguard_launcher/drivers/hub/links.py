@@ -1,4 +1,4 @@
-"""The hub's connections in one attempt: to agents, to supervisors with none, and to subcommands."""
+"""The hub's connections in one attempt: to agents, and to subcommands."""
 
 import os
 import socket
@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from rankguard._wire import memfd, net
+from rankguard._wire import net
 from rankguard_launcher import __version__
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
@@ -32,19 +32,17 @@ class Links:
         post: Callable[[p.Message, int], object],
         on_command: Callable[[Link, p.Message], object],
     ) -> None:
-        """`welcome` is what every supervisor is told on joining."""
+        """`welcome` is what every rank is told on joining."""
         self.shares_output = False  # ranks get our own output streams
         self.carries_input = bool(settings.stdin_rank)  # in the launcher's place
         self.by_rank: dict[int, Link] = {}
         self._loop, self._welcome, self._stdin_rank = loop, welcome, settings.stdin_rank or 0
         self._post, self._on_command = post, on_command
         self._gate = net.Gate(key, settings.interface)
-        self.ticket = tickets.issue(self._gate.address, key)
+        self.ticket = tickets.issue(self._gate.address, key, settings.startup_timeout)
         self._ranks: dict[Link, set[int]] = {}
-        self._agents: set[Link] = set()
+        self._unknown: set[Link] = set()  # that have said nothing, as an agent with no rank
         self._joined: set[int] = set()
-        self._input = os.dup(0)  # before a supervisor in this process gives it up
-        self._floor = memfd.create("rankguard-floor") if settings.label else None
         self._exit: p.Exit | None = None
         self._outbox: dict[Link, list[bytes]] = defaultdict(list)
         loop.watch(self._gate.fileno(), lambda: list(map(self.accept, self._gate.admit())))
@@ -65,6 +63,7 @@ class Links:
     def accept(self, sock: socket.socket) -> None:
         """Take a connection that has proved itself."""
         link = Link(self._loop, sock)
+        self._unknown.add(link)
         link.on_message = lambda data: self._hear(link, p.decode(data))
         link.on_close = lambda: self._lose(link)
 
@@ -76,7 +75,7 @@ class Links:
             for link in self._ranks:
                 self._outbox[link].append(data)
         elif rank in self.by_rank:
-            self._outbox[self.by_rank[rank]].append(self._line(self.by_rank[rank], rank, order))
+            self._outbox[self.by_rank[rank]].append(_to(rank, order))
 
     def flush(self) -> None:
         for link, lines in self._outbox.items():
@@ -93,15 +92,12 @@ class Links:
 
     def hang_up_on_all(self) -> None:
         self.flush()
-        for link in list(self._ranks):
+        for link in [*self._ranks, *self._unknown]:
             self._forget(link)
 
     def close(self) -> None:
         self._loop.forget(self._gate.fileno())
         self._gate.close()
-        os.close(self._input)
-        if self._floor:
-            os.close(self._floor)
 
     def address_of_rank_0(self, is_here: bool) -> str:
         """Taken from a connection between hosts, so it is known to work."""
@@ -113,20 +109,18 @@ class Links:
         except (KeyError, OSError):  # it has hung up, which we are about to hear
             return ""
 
-    def _line(self, link: Link, rank: int, order: p.Message) -> bytes:
-        return line(p.encode(p.To(rank, p.encode(order)) if link in self._agents else order))
-
     def _hear(self, link: Link, message: p.Message) -> None:
+        self._unknown.discard(link)
         if isinstance(message, p.From):
-            self._agents.add(link)
             self._hear_from(link, message.ranks, p.decode(message.event))
-        elif link in self._ranks or isinstance(message, p.Joined):
-            self._hear_from(link, list(self._ranks.get(link, ())), message)
+        elif isinstance(message, p.Joined):  # from a release whose ranks have no agent
+            self._fail_mismatch(message)
+            link.send(p.encode(p.Exit(codes.CANNOT_START)))
         elif isinstance(message, p.Feed):
             sock = link.socket.dup()
             link.close()
             sock.setblocking(True)
-            pump.start(os.dup(self._input), sock.detach())
+            pump.start(os.dup(0), sock.detach())
         else:
             self._on_command(link, message)
 
@@ -144,21 +138,23 @@ class Links:
     def _greet(self, link: Link, member: p.Joined) -> None:
         rank = member.rank
         if self._exit:
-            link.write(self._line(link, rank, self._exit))
+            link.write(_to(rank, self._exit))
         elif member.version != p.VERSION:
-            mismatch = p.mismatch(member.release, __version__)
-            # The first release takes leave of its launcher only once it has been welcomed.
-            if link not in self._agents:
-                link.send(["Welcome", self._welcome])
-            self._refuse(link, rank, f"rank {rank} on {member.host}: {mismatch}", _SAME)
+            self._fail_mismatch(member)
+            link.write(_to(rank, p.Exit(codes.CANNOT_START)))
         elif rank in self._joined:
-            self._refuse(link, rank, f"two processes are rank {rank}")
+            self._fail(f"two processes are rank {rank}")
+            if self.by_rank.get(rank) is not link:  # or their agent has turned the second away
+                link.write(_to(rank, p.Exit(codes.CANNOT_START)))
         else:
             self._enrol(link, member)
 
-    def _refuse(self, link: Link, rank: int, why: str, hint: str = "") -> None:
+    def _fail_mismatch(self, member: p.Joined) -> None:
+        mismatch = p.mismatch(member.release, __version__)
+        self._fail(f"rank {member.rank} on {member.host}: {mismatch}", _SAME)
+
+    def _fail(self, why: str, hint: str = "") -> None:
         self._post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, why, "", hint), HUB)
-        link.write(self._line(link, rank, p.Exit(codes.CANNOT_START)))
 
     def _enrol(self, link: Link, member: p.Joined) -> None:
         rank = member.rank
@@ -166,39 +162,36 @@ class Links:
         self._ranks.setdefault(link, set()).add(rank)
         self.by_rank[rank] = link
         streams, feed = {1: 1, 2: 2} if self.shares_output else {}, ""
-        if self.shares_output and self._floor:
-            streams[p.FLOOR] = self._floor
         if self.carries_input and rank == self._stdin_rank:
             if link.socket.family == socket.AF_UNIX:
-                streams[0] = self._input
+                streams[0] = 0
             else:
                 feed = self.ticket
         welcome = p.Welcome(self._welcome, tuple(streams), feed)
-        link.write(self._line(link, rank, welcome), list(map(os.dup, streams.values())))
+        link.write(_to(rank, welcome), list(map(os.dup, streams.values())))
         self._post(member, rank)
         if len(self._joined) == 1:
             self._check_room(member)
 
     def _check_room(self, member: p.Joined) -> None:
-        """One connection for each other host, and one for each rank on this."""
+        """One connection for each host."""
         most = os.sysconf("SC_OPEN_MAX")
-        needed = member.size // member.ranks_here + member.ranks_here + _SPARE_DESCRIPTORS
+        needed = member.size // member.ranks_here + _SPARE_DESCRIPTORS
         if needed > most:
             why = f"{member.size} ranks need {needed} open files here, and the limit is {most}"
-            hint = "Raise it: ulimit -Hn."
-            self._post(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, why, "", hint), HUB)
+            self._fail(why, "Raise it: ulimit -Hn.")
 
     def _lose(self, link: Link) -> None:
-        is_agent = link in self._agents
-        loss = p.Lost(
-            "its host's agent died" if is_agent else "its supervisor died", alone=is_agent
-        )
         for rank in sorted(self._ranks.get(link, ())):
-            self._post(loss, rank)
+            self._post(p.Lost("its host's agent died", alone=not self._exit), rank)
         self._forget(link)
 
     def _forget(self, link: Link) -> None:
         for rank in self._ranks.pop(link, ()):
             del self.by_rank[rank]
-        self._agents.discard(link)
+        self._unknown.discard(link)
         link.close()
+
+
+def _to(rank: int, order: p.Message) -> bytes:
+    return line(p.encode(p.To(rank, p.encode(order))))

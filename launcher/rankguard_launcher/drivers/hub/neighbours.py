@@ -1,4 +1,4 @@
-"""The other rankguard jobs in this Slurm job, whose saving a requeue would cut short."""
+"""Before a requeue: the allocation's other rankguard jobs, whose saving it would cut short."""
 
 import contextlib
 from collections.abc import Callable
@@ -13,14 +13,18 @@ _LOOK_WAIT, _DIAL_TIMEOUT, _INTERVAL = 10.0, 2.0, 1.0
 
 
 async def await_end(
-    runtime: Runtime, state_dir: str, slurm_job: str, timeout: float, must_go: Callable[[], bool]
+    runtime: Runtime,
+    state_dir: str,
+    scheduler_job: str,
+    timeout: float,
+    must_go: Callable[[], bool],
 ) -> bool:
     """Whether there were any. Each withdraws its ticket first, so two never wait for each other."""
     loop, worker = runtime.loop, Worker(runtime.loop)
 
     async def look() -> list[str]:
         found: list[str] = []
-        worker.do(lambda: found.extend(_running(state_dir, slurm_job)))
+        worker.do(lambda: found.extend(_running(state_dir, scheduler_job)))
         await worker.finish(_LOOK_WAIT)
         return found
 
@@ -33,13 +37,13 @@ async def await_end(
     return True
 
 
-def _running(state_dir: str, slurm_job: str) -> list[str]:
+def _running(state_dir: str, scheduler_job: str) -> list[str]:
     running = []
     with contextlib.suppress(OSError):
         for job_id in store.ids(state_dir, store.TICKET):
             with contextlib.suppress(OSError, ValueError):
                 record = store.load(store.path(state_dir, job_id, store.RECORD))
-                if record.get("slurm_job") == slurm_job:
+                if scheduler_job in (record.get("scheduler_job"), record.get("slurm_job")):
                     # One that was killed outright before an earlier requeue has left its ticket.
                     ticket = tickets.fetch(store.path(state_dir, job_id, store.TICKET))
                     tickets.dial(ticket, _DIAL_TIMEOUT).close()

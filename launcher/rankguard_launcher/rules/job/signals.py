@@ -15,7 +15,7 @@ AGREEMENT_WAIT = 5.0  # for every rank's step; then those that have answered sto
 
 
 def end_at_once(job: State, rank: int, event: p.Signalled) -> None:
-    _enter(job, rank, event)
+    _enter(job, rank, event.signum, event.why)
     ending.begin(job)
     kill_if_insistent(job, rank, event)
 
@@ -24,23 +24,42 @@ def pass_on(job: State, rank: int, event: p.Signalled) -> None:
     """The first signal is the cause. A job that was running gets the checkpoint timeout."""
     if event.again:
         end_at_once(job, rank, event)
-        return
-    if _enter(job, rank, event):
-        if event.signum == signal.SIGINT:
+    else:
+        _save(job, rank, p.Deliver(event.signum, event.by_slurm), event.why)
+
+
+def end_for_restart(job: State, rank: int, event: stages.RestartWanted) -> None:
+    if event.may_save:
+        _save(job, rank, p.Deliver(signal.SIGTERM), event.why)
+    else:
+        kill_for_restart(job, rank, event)
+
+
+def kill_for_restart(job: State, rank: int, event: stages.RestartWanted) -> None:
+    if not job.is_ending:
+        _enter(job, rank, signal.SIGKILL, event.why)
+    ending.begin(job)
+    if not event.may_save:
+        job.order(p.Kill())
+
+
+def _save(job: State, rank: int, delivery: p.Deliver, why: str) -> None:
+    if _enter(job, rank, signum := delivery.signum, why):
+        if signum == signal.SIGINT:
             job.order(p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once."))
         if isinstance(job.stage, stages.Running):
             _begin_saving(job)
         _freeze(job)
-    if job.stop.signum and job.stop.repeats.is_new(event.signum, rank, job.now):
-        job.stop.signums.add(event.signum)
-        job.order(p.Deliver(event.signum, event.by_slurm))
+    if job.stop.signum and job.stop.repeats.is_new(signum, rank, job.now):
+        job.stop.signums.add(signum)
+        job.order(delivery)
 
 
 def stop_waiting(job: State, rank: int, event: p.Signalled) -> None:
     """A job that has succeeded may be waiting, with no deadline, for leftovers or a reader."""
     if not job.findings.causes:
         if job.is_unfinished:
-            _enter(job, rank, event)
+            _enter(job, rank, event.signum, event.why)
         job.order(p.Deliver(event.signum))
     kill_if_insistent(job, rank, event)
 
@@ -51,7 +70,7 @@ def kill_if_insistent(job: State, _: int, event: p.Signalled) -> None:
         job.order(p.Kill())
 
 
-def _enter(job: State, rank: int, event: p.Signalled) -> bool:
+def _enter(job: State, rank: int, signum: int, why: str) -> bool:
     """False if it comes too late: after another, or after a failure that ends the job."""
     if job.stop.signum or job.stall.diagnosed_by < inf:
         return False
@@ -60,9 +79,9 @@ def _enter(job: State, rank: int, event: p.Signalled) -> bool:
         if job.is_ending:
             return False
     blaming.certain_departures(job)
-    job.stop.signum, job.stop.signums = event.signum, {event.signum}
-    message = event.why or f"received {text.signal_name(event.signum)}"
-    job.findings.add(job.cause(v.SIGNAL, 128 + event.signum, message, rank))
+    job.stop.signum, job.stop.signums = signum, {signum}
+    message = why or f"received {text.signal_name(signum)}"
+    job.findings.add(job.cause(v.SIGNAL, 128 + signum, message, rank))
     return True
 
 

@@ -57,6 +57,13 @@ class Done(Data):
 Stage = Joining | Running | Saving | Reacting | Draining | Stopping | Ending | Done
 
 
+class RestartWanted(Message):
+    """The run wants a new attempt, though nothing has failed."""
+
+    why: str
+    may_save: bool  # so the ranks get TERM and the checkpoint timeout; or else KILL at once
+
+
 class StageTimeUp(Message):
     """The stage's own deadline."""
 

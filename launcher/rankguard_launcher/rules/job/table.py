@@ -73,6 +73,8 @@ on(p.Idle,           {WINDING_DOWN: serving.drained, ALWAYS - WINDING_DOWN: noth
 on(p.Signalled,      {JOINING: signals.end_at_once,
                       STARTED: signals.pass_on,
                       ENDING: signals.stop_waiting})
+on(stages.RestartWanted, {STARTED: signals.end_for_restart,
+                      JOINING | ENDING: signals.kill_for_restart})
 on(p.Noticed,        {WORKING: signals.give_notice, ALWAYS - WORKING: signals.note_notice})
 on(p.Frozen,         {LIVE: signals.hear_step, ENDING: nothing})
 on(p.Heeded,         {ALWAYS: signals.note_heeded})

@@ -142,8 +142,8 @@ def clear(rank: State, order: p.Terminate | p.Kill) -> None:
     rank.do(order)
 
 
-def kill_with_guard(rank: State, event: p.Lost) -> None:
-    """Whoever killed the guard meant to kill all of this rank."""
+def kill_with_parent(rank: State, event: p.Lost) -> None:
+    """Whoever killed the thin parent meant to kill all of this rank."""
     rank.report(event)
     clear(rank, p.Kill())
 
@@ -183,13 +183,11 @@ def save_or_clear_alone(rank: State, loss: Message) -> None:
     is_needed = role in rank.running or (
         not rank.has_command and rank.job["in_front"] and "rank" in rank.running
     )
-    notice_ends = rank.noticed_at + rank.settings.checkpoint_timeout
-    if is_needed and (rank.signum or (rank.is_heeding and rank.now < notice_ends)):
+    if is_needed and rank.now < _saves_until(rank):
         if rank.signum and not isinstance(rank.stage, stages.Saving):
             begin_saving(rank, p.Deliver(rank.signum, rank.by_slurm))
         stop_at_any_step(rank)
-        until = rank.stage.ends if isinstance(rank.stage, stages.Saving) else notice_ends
-        rank.stage = stages.SavingAlone(end, until)
+        rank.stage = stages.SavingAlone(end, _saves_until(rank))
     else:
         rank.do(p.LoseWorld(_how(rank, loss)))
         _clear_alone(rank, end)
@@ -249,10 +247,35 @@ def _make_way(rank: State, end: stages.End) -> None:
         rank.do(p.Hasten())
 
 
+def _saves_until(rank: State) -> float:
+    if isinstance(rank.stage, stages.Saving):
+        return rank.stage.ends
+    if rank.signum:  # it has yet to be delivered
+        return inf
+    return rank.noticed_at + rank.settings.checkpoint_timeout if rank.is_heeding else -inf
+
+
 def _cut_off(rank: State, loss: Message) -> stages.End:
     if rank.is_suspended:
         suspend(rank, p.Paused(False))
     rank.do(p.HangUp())
+    end = _end(rank, _how(rank, loss), must_record=rank.is_deputy)
+    return end.replace(hub_may_run=not isinstance(loss, p.HangUp))
+
+
+def if_agent_dies(rank: State) -> stages.IfAgentDies:
+    """A save that has begun keeps its time. If the hub dies with the agent, rank 0 records that."""
+    stage = rank.stage
+    if isinstance(stage, stages.SavingAlone):
+        return stages.IfAgentDies(stage.until, stage.end)
+    if isinstance(stage, stages.ClearingAlone | stages.Done):
+        return stages.IfAgentDies(-inf, stage.end)
+    until = _saves_until(rank) if isinstance(stage, stages.Running | stages.Saving) else -inf
+    end = _end(rank, "rankguard itself was killed", must_record=rank.is_beside_hub)
+    return stages.IfAgentDies(until if until < inf else -inf, end)
+
+
+def _end(rank: State, how: str, must_record: bool) -> stages.End:
     if rank.so_far:
         verdict = v.of_lost_hub(p.Cause(*rank.so_far.cause), rank.so_far.code)
     elif rank.signum:
@@ -260,10 +283,10 @@ def _cut_off(rank: State, loss: Message) -> stages.End:
         verdict = v.of_lost_hub(p.Cause(v.SIGNAL, 128 + rank.signum, message))
     else:
         where = None if rank.job["in_front"] else 0, rank.job["host"]
-        verdict = v.of_lost_hub(p.Cause(v.NODE_LOST, codes.LOST, _how(rank, loss), *where))
-    must_record = rank.is_deputy and not isinstance(loss, stages.AgentDied)
-    cause = verdict.causes[0] if must_record else None
-    return stages.End(verdict.code, cause, hub_may_run=not isinstance(loss, p.HangUp))
+        verdict = v.of_lost_hub(p.Cause(v.NODE_LOST, codes.LOST, how, *where))
+    # A launcher may answer a code by killing the ranks that still save. In front, nobody reads it.
+    is_quiet = rank.job["in_front"] and not rank.settings.nnodes and _saves_until(rank) > rank.now
+    return stages.End(verdict.code, verdict.causes[0] if must_record else None, False, is_quiet)
 
 
 def _how(rank: State, loss: Message) -> str:
@@ -271,4 +294,4 @@ def _how(rank: State, loss: Message) -> str:
     who = "the first host's rankguard" if rank.settings.nnodes else who
     if isinstance(loss, stages.Silence):
         return f"no word from {who} for {text.duration(rank.settings.peer_timeout)}"
-    return "this host's agent died" if isinstance(loss, stages.AgentDied) else f"{who} died"
+    return f"{who} died"

@@ -8,6 +8,14 @@ class End(Data):
     code: int
     cause: Cause | None = None  # if it falls to this rank to finish the record
     hub_may_run: bool = False  # we are cut off from it
+    is_withheld: bool = False  # the launcher gets 0 in place of the code
+
+
+class IfAgentDies(Data):
+    """What the rank's thin parent is then to do, settled beforehand."""
+
+    saves_until: float  # the command may run on until then
+    end: End
 
 
 class Calling(Data):
@@ -60,10 +68,6 @@ class Done(Data):
 Stage = (
     Calling | Admitted | Running | Saving | Clearing | Cleared | SavingAlone | ClearingAlone | Done
 )
-
-
-class AgentDied(Message):
-    pass
 
 
 class Silence(Message):

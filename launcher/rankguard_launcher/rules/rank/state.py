@@ -10,9 +10,9 @@ from rankguard_launcher.rules.table import Messages
 
 
 class State:
-    def __init__(self, has_hub: bool, now: float) -> None:
-        """With `has_hub`, the hub is in this very process, and cannot be lost."""
-        self.has_hub, self.now = has_hub, now
+    def __init__(self, has_hub: bool, now: float, number: int = 0) -> None:
+        """With `has_hub`, the hub is in this rank's agent, and cannot be lost."""
+        self.has_hub, self.is_beside_hub, self.now = has_hub, has_hub and number == 0, now
         self.stage: stages.Stage = stages.Calling([])
         self.orders: Messages = []
         self.settings = Settings()

@@ -43,7 +43,6 @@ _LOST: dict[Stages, Rule[p.Message]] = {
                            ALONE: nothing}
 from_hub(p.HangUp, _LOST)
 from_here(stages.Silence, _LOST)
-from_here(stages.AgentDied, _LOST)
 
 # Orders
 from_hub(p.Welcome,       {CALLING: moves.settle_in, ALWAYS - CALLING: nothing})
@@ -70,13 +69,13 @@ for order in (p.Proceed, p.Phases, p.Release, p.RollCall, p.Survey,
               p.FailBatch, p.LoseWorld, p.Drain, p.Interrupt, p.Unyielding):
     from_hub(order,       {LINKED: moves.do, CALLING | ALONE: nothing})
 
-# Signals to this supervisor. Lost means that its guard was killed.
+# Signals to this rank's thin parent. Lost means that it was killed.
 from_here(p.Signalled,    {CALLING: moves.keep,
                            LINKED: moves.report_signal,
                            SAVING_ALONE: moves.deliver_alone,
                            CLEARING_ALONE: moves.kill_if_insistent})
 from_here(p.Lost,         {CALLING: moves.keep,
-                           LIVE | CLEARING: moves.kill_with_guard,
+                           LIVE | CLEARING: moves.kill_with_parent,
                            CLEARED: moves.report,
                            ALONE: moves.kill_alone})
 from_here(p.Noticed,      {CALLING: moves.keep, LINKED: moves.report, ALONE: nothing})
@@ -96,7 +95,8 @@ from_here(p.Clean,        {CLEARING: moves.report_clean,
 for event in (p.Dialled, p.Initialized, p.Ready, p.Failing, p.Concluded, p.Outlived,
               p.Waiting, p.Present, p.Connected, p.BatchFailed, p.BatchDrained, p.BatchSeen,
               p.Idle, p.Progress, p.Phases, p.Finishing, p.Snapshot,
-              p.Grouped, p.Imported, p.Trouble, p.Cold, p.Interrupt, p.Unyielding, p.Held):
+              p.Grouped, p.Imported, p.Trouble, p.Cold, p.Interrupt, p.Unyielding, p.Held,
+              p.Misfit):
     from_here(event,      {LINKED: moves.report, CALLING | ALONE: nothing})
 
 # Deadlines; rank.py says when each passes

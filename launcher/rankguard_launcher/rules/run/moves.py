@@ -146,7 +146,7 @@ def _dismiss(run: State, launcher_runs: bool) -> None:
     _give_code(run, 0 if is_withheld else verdict.code)
     will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.job.roster.members)
     most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
-    most = max(most, LAUNCHER_WAIT, saving)
+    most = max(most, _SHORTEST_PATIENCE if has_orphans else LAUNCHER_WAIT, saving)
     patience = max(min(grace, SHORT_GRACE), _SHORTEST_PATIENCE, saving) if verdict.causes else most
     run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
     if not launcher_runs:

@@ -3,14 +3,13 @@
 An elastic job regroups when a host is lost or one has come. That does not count as a restart.
 """
 
-import signal
 from math import inf
 
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.job.stages import Running
+from rankguard_launcher.rules.job.stages import RestartWanted, Running
 from rankguard_launcher.rules.run import moves, stages
 from rankguard_launcher.rules.run.state import State
 
@@ -117,7 +116,7 @@ def grow(run: State, *_: object) -> None:
     """As for a TERM, the ranks agree on a step and have the checkpoint timeout."""
     run.is_growing = True
     why = f"the ranks got SIGTERM, so that {', '.join(newcomers(run))} can join"
-    moves.to_job(run, HUB, p.Signalled(signal.SIGTERM, why=why))
+    moves.to_job(run, HUB, RestartWanted(why, may_save=True))
 
 
 def has_made_room(run: State) -> bool:

@@ -1,15 +1,15 @@
 """From an attempt that has failed to the next, or to the record.
 
-Either the launcher is run anew, on hosts that hosts.py has chosen, or the supervisors *stay*. That
-is the only way inside a launcher, and it is what lets a standby outlive an attempt.
+A restart is of one of two kinds. Either the ranks are launched again, on hosts that hosts.py has
+chosen, or they restart *in place*, under the agents and thin parents that they have. That is the
+only way inside a launcher, and it is what lets a standby outlive an attempt.
 """
-
-import signal
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
 from rankguard_launcher.model.settings import OFF
+from rankguard_launcher.rules.job.stages import RestartWanted
 from rankguard_launcher.rules.run import moves, muster, stages
 from rankguard_launcher.rules.run.state import State
 
@@ -19,7 +19,7 @@ _IN_FRONT = "Put rankguard in front of the launcher."
 def renew(run: State, *_: object) -> None:
     """The ranks are killed, and the next attempt counts as no restart."""
     run.is_renewing = True
-    moves.to_job(run, HUB, p.Signalled(signal.SIGKILL, again=True, why="restart() was called"))
+    moves.to_job(run, HUB, RestartWanted("restart() was called", may_save=False))
 
 
 def is_in_sight(run: State) -> bool:

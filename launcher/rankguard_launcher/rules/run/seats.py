@@ -56,7 +56,7 @@ class Seats:
             self._orders += [(rival, p.Beat()) for rival in self._rivals(host) if rival != OWN]
 
     def hear(self, now: float, caller: int) -> None:
-        if caller in self.taken:
+        if caller in self.taken and caller != OWN:
             self.taken[caller].heard_at = now
 
     def vacate(self, caller: int) -> None:

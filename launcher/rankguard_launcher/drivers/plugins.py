@@ -1,0 +1,66 @@
+"""How optional features and observers plug into the hub and the agents.
+
+Each has a folder under features/ or observe/, and a row below. The rows are the only place where
+the core names them, and a job imports only those whose row it matches.
+
+To add a tracker: write a HubPlugin in features/NAME/, as features/wandb/ does, and add its row to
+_OF_HUB and its flag to commands/options.py. It makes its run in `prepare`, tells the ranks of it in
+`variables`, and writes the job's ending in `end`.
+
+A GPU health check would be a RankPlugin in features/, as features/probe/ is. It starts its check
+in `started`, and stops it in `ending`. To fail the host it sends `Failed(PROBE_FAILED, ...)`, and
+the hub's rules then end the attempt and keep the next one off that host. If it is only to explain
+failures, it belongs in observe/, and answers the hub's surveys in `facts`.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from rankguard_launcher.model.settings import OFF, Settings
+
+_Rows = dict[str, Callable[[Settings], object]]  # each class, and which jobs have it
+
+# fmt: off
+_OF_HUB: _Rows = {
+    "features.hold.Hold":             lambda job: job.hold,
+    "features.metrics.Metrics":       lambda job: job.metrics,
+    "features.mlflow.MLflow":         lambda job: job.mlflow,
+    "features.wandb.Wandb":           lambda job: job.wandb,
+    "observe.pace.SlowRanks":         lambda job: True,
+}
+_OF_RANK: _Rows = {
+    "features.serving.Serving":       lambda job: job.serve,
+    "features.each.TorchVariables":   lambda job: not job.is_passive,
+    "features.torchrun.Torchrun":     lambda job: job.torchrun,
+    "features.binding.Binding":       lambda job: job.bind,
+    "features.warm.plugin.Warm":      lambda job: job.warm and job.max_restarts and not job.serve,
+    "features.probe.Probe":           lambda job: job.probe and job.probe_interval < OFF,
+    "observe.collectives.Collectives": lambda job: True,
+    "observe.usage.Usage":            lambda job: True,
+    "observe.progress.Progress":      lambda job: True,
+    "observe.stacks.Stacks":          lambda job: True,
+    "observe.hangs.Hangs":            lambda job: True,
+}
+# fmt: on
+
+
+def of_hub(settings: Settings, only_features: bool = False) -> dict[str, Any]:
+    """The HubPlugin classes, by row. hub/plugin.py has the interface."""
+    rows = (row for row in _OF_HUB if not (only_features and only_observes(row)))
+    return {row: load(row) for row in rows if _OF_HUB[row](settings)}
+
+
+def of_rank(settings: Settings) -> dict[str, Any]:
+    """The RankPlugin classes, by row. agent/plugin.py has the interface."""
+    return {row: load(row) for row, is_wanted in _OF_RANK.items() if is_wanted(settings)}
+
+
+def load(row: str) -> Any:
+    module, _, name = row.rpartition(".")
+    return getattr(import_module(f"rankguard_launcher.{module}"), name)
+
+
+def only_observes(row: str) -> bool:
+    """An error in such a plugin costs a warning, and never the job."""
+    return row.startswith("observe.")

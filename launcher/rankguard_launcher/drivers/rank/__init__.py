@@ -1,1 +1,0 @@
-"""A rank's supervisor: the parent of its processes."""

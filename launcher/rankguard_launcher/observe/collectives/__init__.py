@@ -1,0 +1,72 @@
+"""The processes of this rank that are in a process group of PyTorch's, and what they tell us.
+
+_hook/_rankguard_collectives.py is the other side.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
+from rankguard_launcher.drivers.agent.processes import Processes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.observe.collectives.members import COUNT, Member
+from rankguard_launcher.system.link import Link
+
+_LARGEST_ANSWER = 1 << 28
+
+
+class Collectives(RankPlugin):
+    def __init__(self, rank: Processes) -> None:
+        super().__init__(rank)
+        self.members: list[Member] = []  # those that run; or, if none does, the last to leave
+        self.total = 0
+        self.trouble = ""
+        self.on_count: Callable[[], object] = lambda: None
+        self._loop, self._send, self._is_grouped = rank.loop, rank.send, False
+        self._arrivals: Any = None
+        rank.callers.takers["collectives"] = self.attach
+
+    async def facts(self, purpose: str, deadline: float) -> Facts:
+        if purpose != p.PACE:
+            return {"torch_trouble": self.trouble} if purpose == p.STATUS else {}
+        from rankguard_launcher.observe.collectives.arrivals import Arrivals
+
+        self._arrivals = self._arrivals or Arrivals(self.rank)
+        return dict(await self._arrivals.read(self.members, deadline))
+
+    def attach(self, link: Link, pid: int) -> None:
+        member = Member(link, pid)
+        self.members = [*(m for m in self.members if not m.link.closed), member]
+        link.limit = _LARGEST_ANSWER
+        link.on_message, link.on_close = lambda answer: self._hear(member, answer), self._report
+        member.ask(COUNT)
+
+    def count(self) -> None:
+        for member in self.members:
+            member.ask(COUNT)
+
+    def _hear(self, member: Member, answer: dict[str, Any]) -> None:
+        self.trouble = "its answer could not be read"
+        with self._loop.only_watching():
+            self._read(member, answer)
+        self._report()
+        self.on_count()
+
+    def _read(self, member: Member, answer: dict[str, Any]) -> None:
+        question = answer.get("to", "")
+        member.unanswered.discard(question)
+        self.trouble = answer.get("trouble", "")[:200]
+        if not self.trouble:
+            counts, status = answer["counts"], answer.get("status")
+            self.total += sum(max(n - member.counts.get(name, 0), 0) for name, n in counts.items())
+            self.total += None not in (status, member.status) and status != member.status
+            member.rank, member.counts, member.status = answer["rank"], counts, status
+            member.has_left, member.took = not question, answer.get("took", member.took)
+            if "dumps" in answer:
+                member.dumps[question], member.peer = answer["dumps"], answer.get("peer")
+
+    def _report(self) -> None:
+        is_read = any(member.counts and not member.link.closed for member in self.members)
+        if self._is_grouped != (is_read and not self.trouble):
+            self._is_grouped = not self._is_grouped
+            self._send(p.Grouped(self._is_grouped))

@@ -1,0 +1,83 @@
+"""Reading the dumps of PyTorch's flight recorder. One that is not as we expect has no entries."""
+
+import io
+import pickle
+from collections import defaultdict
+from typing import Any, NamedTuple, NoReturn
+
+from rankguard_launcher.observe.collectives.members import ALL, Member
+
+_RECENT = 8  # for each group: this many of its last, and of those round the first that is open
+
+_NO_TITLES = ("", "undefined", "default_pg")
+
+
+class Entry(NamedTuple):
+    group: str
+    title: str
+    number: int  # in its group
+    name: str
+    sizes: str
+    is_over: bool
+    is_p2p: bool
+    entered_at: float
+
+
+class _PlainUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError("a dump holds only plain data")
+
+
+def read(dumps: list[str]) -> tuple[bytes, list[Entry]]:
+    """The dump with the most entries, and the entries of all, each dump's oldest first."""
+    found = [(data, _entries(data)) for data in map(bytes.fromhex, dumps)]
+    data, entries = max(found, key=lambda pair: len(pair[1]), default=(b"", []))
+    return data if entries else b"", [entry for _, some in found for entry in some]
+
+
+def _entries(data: bytes) -> list[Entry]:
+    try:
+        return [
+            Entry(
+                str(raw["process_group"][0]),
+                str(raw["process_group"][1]),
+                int(raw["collective_seq_id"]),
+                raw["profiling_name"].rpartition(":")[2],
+                str(raw["input_sizes"][:1] and raw["input_sizes"][0]),
+                bool(raw["retired"] or raw["state"] == "completed"),
+                bool(raw["is_p2p"]),
+                raw["time_created_ns"] / 1e9,
+            )
+            for raw in _PlainUnpickler(io.BytesIO(data)).load().get("entries", ())
+        ]
+    except Exception:
+        return []
+
+
+def facts(member: Member, entries: list[Entry]) -> dict[str, Any]:
+    """As rules/hang/collectives.py wants them."""
+    counts, by_group = dict(member.counts), defaultdict(list)
+    for entry in entries:
+        if counts.get(entry.group) and not entry.is_p2p:
+            by_group[entry.group].append(entry)
+    has_p2p = any(entry.is_p2p for entry in entries)
+    titles = {name: "the default group" if name == "0" else f"group {name}" for name in counts}
+    recent = {}
+    for name, own in by_group.items():
+        has_p2p |= counts[name] > own[-1].number  # Gloo counts sends, and does not record them
+        counts[name] = own[-1].number
+        titles[name] += f" ({own[-1].title})" if own[-1].title not in _NO_TITLES else ""
+        opened = next((at for at, entry in enumerate(own) if not entry.is_over), len(own))
+        kept = {*range(opened - 2, opened + _RECENT), *range(len(own) - _RECENT, len(own))}
+        recent[name] = [own[at][2:6] for at in sorted(kept) if 0 <= at < len(own)]
+    is_mute = member.owes(ALL)
+    return {
+        "answered": member.has_left or not (is_mute or member.link.closed),
+        "is_mute": is_mute,
+        "stopped": member.is_stopped(),
+        "has_p2p": has_p2p,
+        "peer": None if is_mute else member.peer,
+        "counts": counts,
+        "titles": titles,
+        "recent": recent,
+    }

@@ -1,0 +1,35 @@
+"""A process that is in a process group of PyTorch's."""
+
+from rankguard_launcher.system import procfs
+from rankguard_launcher.system.link import Link
+
+COUNT, PACE, ALL = "c", "p", "a"
+
+
+class Member:
+    def __init__(self, link: Link, pid: int) -> None:
+        self.link, self.pid, self.process = link, pid, procfs.find(pid)
+        self.rank: int | None = None  # by PyTorch's count
+        self.counts: dict[str, int] = {}  # by group
+        self.status: object = None  # what the flight recorders said when the counts stood still
+        self.peer: int | None = None  # the one that it was last seen to send to or receive from
+        self.has_left = False  # in order, so that its counts are final
+        self.dumps: dict[str, list[str]] = {}  # by question
+        self.took = 0.0  # the seconds that the last of those cost it
+        self.unanswered: set[str] = set()
+
+    def ask(self, question: str) -> None:
+        if not self.link.closed and question not in self.unanswered:
+            self.unanswered.add(question)
+            self.link.write(question.encode())
+
+    def family(self) -> list[procfs.Process]:
+        process = self.process and self.process.refreshed()
+        return procfs.with_descendants([process]) if process and process.state != "Z" else []
+
+    def is_stopped(self) -> bool:
+        process = self.process and self.process.refreshed()
+        return bool(process and process.state == "T")
+
+    def owes(self, question: str) -> bool:
+        return question in self.unanswered and not self.link.closed

@@ -1,0 +1,1 @@
+"""Which of a rank's processes are spared, and when the others get TERM and KILL."""

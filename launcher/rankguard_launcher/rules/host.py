@@ -1,0 +1,273 @@
+"""The rules for one host of a job that has one command on each host.
+
+The host starts its ranks when the hub says so, and exits with the job's code. Signals go to its
+ranks, whose own rules know what to do even if the hub is lost.
+"""
+
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
+from typing import TypeVar
+
+from rankguard_launcher.model import codes
+from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model.data import Data
+from rankguard_launcher.model.protocol import HERE, HUB, Message
+from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.table import Messages, Stages, Table, nothing
+
+E = TypeVar("E", bound=Message)
+
+_VERDICT_WAIT = 10  # after a signal, once the ranks have gone
+_SWEEP_GRACE = 0.4
+
+
+class Connected(Data):
+    """It does as the hub says."""
+
+
+class Alone(Data):
+    """The hub is lost, and the ranks end by themselves, after any save."""
+
+
+class Sweeping(Data):
+    """Whatever is left here is ended."""
+
+
+class Done(Data):
+    """The command exits, or calls the hub again."""
+
+    code: int
+    words: str = ""  # for the user
+    calls_again: bool = False  # and if nobody answers, it exits with those
+
+
+Stage = Connected | Alone | Sweeping | Done
+
+
+class Disconnected(Message):
+    """The other end has closed the connection."""
+
+
+class AllGone(Message):
+    """No process of the job is left here."""
+
+
+class TimeUp(Message):
+    pass
+
+
+class SignalRanks(Message):
+    signum: int
+    by_slurm: bool = False  # so only if Slurm does not
+    only_one: bool = False  # which tells the others
+
+
+class AllowTime(Message):
+    """If this process is killed, its guard gives the ranks this long."""
+
+    seconds: float
+
+
+class Host:
+    def __init__(self, settings: Settings, may_return: bool, has_hub: bool, now: float) -> None:
+        """With `has_hub`, the hub is in this very process, and cannot be lost."""
+        self.settings, self.job_id, self.hub_host = settings, "", ""  # the hub's, once admitted
+        self.code: int | None = None  # of the last launch's ranks, once there has been one
+        self._may_return, self._has_hub, self._now = may_return, has_hub, now
+        self._orders: Messages = []
+        self.connect(now)
+
+    def connect(self, now: float) -> None:
+        self.stage: Stage = Connected()
+        self.signum, self.is_admitted = 0, False
+        self.ranks_run = self._anything_runs = self._is_sweeping = False
+        self._is_orphaned = self._was_hung_up_on = self._hub_is_dead = False
+        self._heard_at, self._was_cut_off_at, self._goes_at = now, -inf, inf
+        self._notices: list[int] = []  # for the next launch
+        self._last_word: p.Leave | None = None
+
+    def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
+        """Each event is from the HUB or from HERE, and each order is for one of the two."""
+        self._now = now
+        for source, event in events:
+            if source == HUB and isinstance(self.stage, Connected):
+                self._note_silence()
+                self._heard_at = now
+            TABLE.rule(event, source, self.stage)(self, event)
+        while self.deadline <= now:
+            TABLE.rule(TimeUp(), HERE, self.stage)(self, TimeUp())
+        orders, self._orders = self._orders, []
+        return orders
+
+    @property
+    def deadline(self) -> float:
+        """Later than the hub's own, so that it has its view of a partition first."""
+        times = self.settings
+        most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
+        ranks_are_gone_by = self._heard_at + most + 2 * times.parting_time
+        if isinstance(self.stage, Connected) and not self._has_hub:
+            silent_at = self._heard_at + times.peer_timeout + 3 * times.beat_interval
+            return min(ranks_are_gone_by if self.ranks_run else silent_at, self._goes_at)
+        # Ranks see a hub's death too. If they go on, it was only a proxy that hung up.
+        goes_on = self._was_hung_up_on and self.ranks_run
+        if not isinstance(self.stage, Alone) or goes_on or self._is_sweeping:
+            return inf
+        return ranks_are_gone_by if self._anything_runs and not self._last_word else self._now
+
+    def do(self, order: Message) -> None:
+        self._orders.append((HERE, order))
+
+    def report(self, event: Message) -> None:
+        if isinstance(self.stage, Connected):
+            self._orders.append((HUB, event))
+
+    # What the hub says
+
+    def note_admission(self, order: p.Seated) -> None:
+        self.settings, self.job_id = Settings(**order.settings), order.job_id
+        self.hub_host, self.is_admitted = order.host, True
+
+    def launch(self, order: p.Launch) -> None:
+        if self.signum:
+            self.disconnect(order)
+            return
+        self.code, self.ranks_run, self._anything_runs = 0, True, True
+        self.do(AllowTime(self.settings.term_grace if self._has_hub else 0))
+        self.do(order)
+        while self._notices:
+            self.do(SignalRanks(self._notices.pop(), only_one=True))
+
+    def allow_save(self, _: Message) -> None:
+        self.do(AllowTime(self.settings.checkpoint_timeout))
+
+    def sweep(self, order: p.Sweep) -> None:
+        self._is_sweeping = True
+        self.do(order)
+
+    def leave(self, order: p.Leave) -> None:
+        self._last_word = order
+        self.disconnect(order)
+
+    def disconnect(self, _: Message) -> None:
+        self.stage = Alone()
+        self.do(p.HangUp())
+
+    def lose_hub(self, event: Disconnected) -> None:
+        """A hub that only gives this host up says so first, which a partition may swallow."""
+        self._note_silence()
+        self._was_hung_up_on = True
+        self._hub_is_dead = self._now - self._was_cut_off_at >= self.settings.peer_timeout
+        self.disconnect(event)
+
+    def _note_silence(self) -> None:
+        if self._now - self._heard_at > self.settings.peer_timeout / 2:
+            self._was_cut_off_at = self._now
+
+    # What happens here
+
+    def pass_on_signal(self, event: p.Signalled) -> None:
+        self.signum = self.signum or event.signum
+        self.allow_save(event)
+        self.do(p.Paused(False))
+        self.do(SignalRanks(event.signum, event.by_slurm))
+        self.do(SignalRanks(signal.SIGCONT))
+        self._goes_at = self._goes_at if self.ranks_run else self._now
+
+    def pass_on_notice(self, event: p.Noticed) -> None:
+        if event.signum and self.ranks_run:
+            self.do(SignalRanks(event.signum, event.by_slurm, only_one=True))
+        elif event.signum:
+            self._notices.append(event.signum)
+
+    def relay(self, event: p.Relay) -> None:
+        self.do(SignalRanks(event.signum, event.by_slurm))
+
+    def pause(self, event: p.Paused) -> None:
+        self.do(SignalRanks(signal.SIGTSTP if event.paused else signal.SIGCONT, only_one=True))
+
+    def kill_with_guard(self, event: p.Lost) -> None:
+        """Whoever killed the guard meant to kill all of this host's part."""
+        self._is_orphaned = True
+        self.do(p.Paused(False))
+        self.do(SignalRanks(signal.SIGKILL))
+        if isinstance(self.stage, Connected):
+            self.disconnect(event)
+
+    def note_exit(self, event: p.Exited) -> None:
+        self.code, self.ranks_run = event.code, False
+        self.report(event)
+        if self.signum:
+            self._goes_at = self._now + _VERDICT_WAIT
+
+    def note_all_gone(self, _: AllGone) -> None:
+        self._anything_runs = False
+
+    def report_sweep(self, event: p.Rested) -> None:
+        self._is_sweeping = False
+        self.report(event)
+
+    # The end
+
+    def sweep_last(self, _: TimeUp) -> None:
+        self.stage = Sweeping()
+        self.do(p.Sweep(not self.ranks_run, _SWEEP_GRACE))
+
+    def finish(self, _: p.Rested) -> None:
+        self.stage = self._outcome()
+
+    def _outcome(self) -> Done:
+        if last := self._last_word:
+            is_unused = self.is_admitted and self.code is None
+            unused = "the job finished before this host was given any ranks" * is_unused
+            return Done(last.code, last.words or unused)
+        if self.code == 0 and not self.ranks_run:  # only the hub gives that code
+            return Done(0)
+        if self.signum or self._is_orphaned:
+            return Done(self.code or (128 + self.signum if self.signum else codes.LOST))
+        how = "has died" if self._hub_is_dead else "no longer answers"
+        why = f"node-lost: {self.hub_host or 'the first host'}: its rankguard {how}"
+        may_go_on = self.settings.may_restart and not self._hub_is_dead and self.is_admitted
+        words, code = f"{why}, and the job is over for this host", self.code or codes.LOST
+        return Done(code, words, calls_again=may_go_on and self._may_return)
+
+    @property
+    def has_last_word(self) -> bool:
+        """The hub has said how the job ended, or why this host is no part of it."""
+        return bool(self._last_word)
+
+
+TABLE = Table(Stage)
+CONNECTED, ALONE, SWEEPING = TABLE.columns
+LIVE = CONNECTED | ALONE | SWEEPING
+
+
+def from_hub(order: type[E], rule: Callable[[Host, E], None]) -> None:
+    TABLE.add(order, HUB, {CONNECTED: rule, ALONE | SWEEPING: nothing})
+
+
+def from_here(event: type[E], row: Mapping[Stages, Callable[[Host, E], None]]) -> None:
+    TABLE.add(event, HERE, row)
+
+
+# fmt: off
+from_hub(p.Beat,         Host.report)
+from_hub(p.Seated,       Host.note_admission)
+from_hub(p.Launch,       Host.launch)
+from_hub(p.Freeze,       Host.allow_save)
+from_hub(p.VerdictSoFar, Host.allow_save)
+from_hub(p.Paused,       Host.do)
+from_hub(p.Sweep,        Host.sweep)
+from_hub(p.Leave,        Host.leave)
+from_hub(p.HangUp,       Host.disconnect)
+from_here(Disconnected,  {CONNECTED: Host.lose_hub, ALONE | SWEEPING: nothing})
+from_here(p.Signalled,   {LIVE: Host.pass_on_signal})
+from_here(p.Noticed,     {LIVE: Host.pass_on_notice})
+from_here(p.Relay,       {LIVE: Host.relay})
+from_here(p.Paused,      {LIVE: Host.pause})
+from_here(p.Lost,        {LIVE: Host.kill_with_guard})
+from_here(p.Exited,      {LIVE: Host.note_exit})
+from_here(AllGone,       {LIVE: Host.note_all_gone})
+from_here(p.Rested,      {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
+from_here(TimeUp,        {CONNECTED: Host.disconnect, ALONE: Host.sweep_last, SWEEPING: nothing})
+# fmt: on
