@@ -15,6 +15,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
+from pathlib import Path
 
 import psutil
 
@@ -76,7 +77,7 @@ RAISED, AGAINST_US = {"raise", "exit"}, {"kill guard", "kill worker", "kill agen
 
 
 def targets(job, kind):
-    """A rankguard counts from when it has forked: before that it is Python starting up."""
+    """A rankguard counts once it has taken charge of its signals. A thin parent is a guard too."""
     found = {"rank": [], "agent": [], "worker": [], "guard": []}
     for process in job.survivors():
         with contextlib.suppress(psutil.Error, OSError):
@@ -84,15 +85,21 @@ def targets(job, kind):
                 found["agent"].append(process)
             elif "python" in process.exe() and "_RANKGUARD_JOB" in process.environ():
                 found["rank"] += [process] if "RANK" in process.environ() else []
+            elif is_ours(process) and "import parent" in " ".join(process.cmdline()):
+                files = map(os.readlink, Path(f"/proc/{process.pid}/fd").iterdir())
+                found["guard"] += [process] if "anon_inode:[signalfd]" in files else []
             elif os.getsid(process.pid) == process.pid and is_ours(process):
                 guard = process.parent()
-                found["worker"] += [process] if is_ours(guard) else []
-                found["guard"] += [guard] if is_ours(guard) else []
+                is_guarded = is_ours(guard) and guard.cmdline() == process.cmdline()
+                found["worker"] += [process] * is_guarded
+                found["guard"] += [guard] * is_guarded
     return found[kind]
 
 
 def is_ours(process):
-    return process and "python" in process.exe() and "rankguard" in " ".join(process.cmdline())
+    return (
+        bool(process) and "python" in process.exe() and "rankguard" in " ".join(process.cmdline())
+    )
 
 
 def signal_between_attempts(job, rng):
@@ -146,7 +153,11 @@ def soak(seed):
         return soak_recovery.soak(seed, rng, form)
     nodes, size = rng.choice([(3, 3), (2, 4)]) if "srun" in form else (1, 3 - 2 * (form == "alone"))
     restarts = int("inside" not in form and rng.random() < 0.5)
-    possible = {"partition": nodes > 1, "kill agent": nodes == 2, "term between": False}
+    possible = {
+        "partition": nodes > 1,
+        "kill worker": not form.endswith(("inside", "alone")),
+        "term between": False,
+    }
     faults = rng.choices([name for name in CODES if possible.get(name, True)], k=rng.choice([1, 2]))
     if restarts and rng.random() < 0.3:
         faults = [rng.choice(sorted(RAISED)), "term between"]
@@ -219,7 +230,9 @@ def await_end(job, lab, faults):
             job.process.wait(TIMEOUTS["startup"] + 5)
         # Still cut off, so that each side has cleaned up by itself, before Slurm's KILL can come.
         until(
-            lambda: not targets(job, "worker") + targets(job, "rank"), "both sides to end", DEADLINE
+            lambda: not any(targets(job, kind) for kind in ("worker", "agent", "rank")),
+            "both sides to end",
+            DEADLINE,
         )
         for node in lab.nodes:
             lab.do("heal", node)

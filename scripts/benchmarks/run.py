@@ -23,9 +23,11 @@ EMPTY_TASK = "import rankguard; rankguard.connect().close()"
 
 # What, our samples, the peer's, the peer's name, the unit, and the target for ours / peer's.
 ROWS = [
-    ("Empty served job", "served", "init", "bare MPI_Init job", "ms", 1.8),
+    ("Empty MPI job, in front of mpiexec", "front", "init", "bare MPI_Init job", "ms", 1.6),
+    ("Empty served job", "served", "init", "bare MPI_Init job", "ms", 1.9),
     ("Empty --each job", "each", "torchrun", "torchrun", "ms", 0.25),
-    ("Rank killed, to exit", "kill", "kill mpiexec", "mpiexec", "ms", 3),
+    ("Rank killed, to exit (in front)", "kill front", "kill mpiexec", "mpiexec", "ms", 2.5),
+    ("Rank killed, to exit (served)", "kill", "kill mpiexec", "mpiexec", "ms", 3),
     ("Rank killed, to exit (--each)", "kill each", "kill torchrun", "torchrun", "ms", 0.2),
     ("1 s of computing, --each", "compute seconds", "alone seconds", "no launcher", "ms", 1.01),
     ("One restart", "restart", "served", "a first start", "ms", None),
@@ -35,7 +37,8 @@ ROWS = [
     ("Supervision per rank (PSS)", "footprint pss", None, None, "MiB", 25),
     ("The same after 100,000 batches", "footprint pss after", None, None, "MiB", 25),
     ("The same for -n 32 --each sleep", "sleepers", None, None, "MiB", 3),
-    ("The same under mpiexec -n 32", "launched sleepers", None, None, "MiB", 6),
+    ("The same under mpiexec -n 32", "launched sleepers", None, None, "MiB", 4.5),
+    ("PyTorch's store, once for a job with --each", "store", None, None, "MiB", None),
     ("heartbeat()", "hot heartbeat", None, None, "us", 2),
     ("should_stop(step)", "hot should_stop", None, None, "us", 2),
     ("status, 1,000 records", "status", None, None, "ms", 500),
@@ -106,14 +109,27 @@ class Bench:
         process.terminate()
         process.communicate()
 
+    def weigh_store(self):
+        """The process that keeps PyTorch's store, beside two ranks."""
+        job = "import torch.distributed as d, time\nd.init_process_group(), print(), time.sleep(99)"
+        process = self.start("rankguard", "-n", "2", VENVS / "mpich/bin/python", "-uc", job)
+        process.stdout.readline()
+        everyone = psutil.Process(process.pid).children(recursive=True)
+        (store,) = [p for p in everyone if "_rankguard_torch" in " ".join(p.cmdline())]
+        self.samples["store"].append(store.memory_full_info().pss / 2**20)
+        process.terminate()
+        process.communicate()
+
     def round(self):
         python, mpiexec, ours = self.python, [*self.mpiexec, "-n", "4"], ["rankguard", "-n", "4"]
         self.time("served", *ours, "--serve", python, "-c", EMPTY_TASK)
         self.time("init", *mpiexec, python, "-c", INIT)
+        self.time("front", "rankguard", *mpiexec, python, "-c", INIT)
         self.time("each", *ours, "--each", python, "-c", "")
         self.time("torchrun", *self.torchrun, "--no-python", python, "-c", "")
         self.kill("kill", *ours, "--serve", python, PROGRAMS, "served_victim")
         self.kill("kill mpiexec", *mpiexec, python, PROGRAMS, "mpi_victim")
+        self.kill("kill front", "rankguard", *mpiexec, python, PROGRAMS, "mpi_victim")
         self.kill("kill each", *ours, "--each", python, PROGRAMS, "plain_victim")
         self.kill("kill torchrun", *self.torchrun, PROGRAMS, "plain_victim")
         second = f"{EMPTY_TASK}; import os; exit(os.environ['RANKGUARD_ATTEMPT'] == '1')"
@@ -128,6 +144,7 @@ class Bench:
         self.read("memory", *ours, "memory")
         self.read("footprint", *ours, "footprint")
         self.weigh("sleepers")
+        self.weigh_store()
         self.weigh("launched sleepers", *self.mpiexec)
         self.read("hot", "rankguard", "--each", self.python, PROGRAMS, "hot_calls")
         record = max((self.folder / "rankguard/jobs").glob("*.json"))

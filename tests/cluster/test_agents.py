@@ -48,7 +48,7 @@ def test_the_hub_has_one_connection_for_each_other_host(box, lab, form, hosts):
     port = json.loads(ticket.read_text())["address"]["port"]
     where = ("on", "node1") if form == "inside" else ("run",)
     connections = lab.do(*where, "ss", "-Htn", "state", "established", f"sport = :{port}")
-    assert len(connections.splitlines()) == len(agents(job)) == hosts
+    assert (len(connections.splitlines()), len(agents(job))) == (hosts, 2)
     view = json.loads(lab.spawn(box, "rankguard", "stacks", "--json").finish().out)
     assert [rank["answered"] for rank in view["ranks"]] == [True] * 4
     (box.dir / "go").touch()
@@ -63,14 +63,11 @@ def test_the_death_of_an_agent_fails_the_job_and_leaves_nothing(box, lab, form):
     assert "agent died" in job.record["cause"]["message"]
 
 
-@pytest.mark.parametrize("victim", ["worker", "guard"])
-def test_an_agent_outlives_the_supervisor_that_started_it(box, lab, victim):
+def test_an_agent_outlives_the_parent_that_started_it(box, lab):
     job, _ = started(box, lab, "front", flags=())
-    agent = agent_of_node2(job)
-    guard = agent.parent()
-    (worker,) = [child for child in guard.children() if child != agent]
-    rank = int(guard.environ()["SLURM_PROCID"])
-    (worker if victim == "worker" else guard).kill()
+    parent = agent_of_node2(job).parent()
+    rank = int(parent.environ()["SLURM_PROCID"])
+    parent.kill()
     job.finish(linger=15).expect(122, "node-lost", rank=rank)
     assert not any("agent" in cause["message"] for cause in job.record["later_causes"])
 

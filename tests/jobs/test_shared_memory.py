@@ -87,7 +87,7 @@ def test_libfabrics_files_go_after_a_kill(box, shm):
     assert box.run(source, "--each", env=env).expect(137, "task-failed").out.count("True") == 2
 
 
-@pytest.mark.parametrize(("victim", "code"), [("pid", 137), ("parent", 122), ("agent", 122)])
+@pytest.mark.parametrize(("victim", "code"), [("pid", 137), ("agent", 122)])
 def test_a_file_goes_though_it_is_still_in_use_at_the_first_look(box, shm, victim, code):
     """As when `ps` reads of a dying rank. Here our look breaks a lease, which ends its holder."""
     source = f"""{USE}

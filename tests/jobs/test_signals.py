@@ -121,18 +121,17 @@ def test_a_served_task_behind_a_wrapper_saves_for_longer_than_the_stop_timeout(b
     assert box.has("log0")
 
 
-@pytest.mark.parametrize("also", [None, "front dies", "a rank dies"])
+@pytest.mark.parametrize("also", [None, "front dies", "the agent dies"])
 def test_nothing_shortens_a_save(box, also):
     job = box.start(SAVER, "--each", "--straggler-timeout", "0.1", "--term-grace", "0.2", n=3)
     ranks = [box.marked(f"up{rank}") for rank in range(3)]
-    if also == "a rank dies":
-        os.kill(ranks[2]["pid"], signal.SIGSTOP)
     job.signal(signal.SIGTERM)
     until(lambda: job.record["cause"], "the signal")
     if also == "front dies":
         job.signal(signal.SIGKILL)
     elif also:
-        os.kill(ranks[2]["parent"], signal.SIGKILL)
+        until(lambda: box.has("log1"), "the first save")
+        os.kill(ranks[2]["agent"], signal.SIGKILL)
     record = job.finish(linger=30 if also == "front dies" else 0).record
     assert (record["status"], record["exit_code"]) == ("KILLED", 143)
     assert (box.dir / "log0").read_text() == "saved after 1\n"

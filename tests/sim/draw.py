@@ -6,11 +6,13 @@ from unittest import mock
 
 from simulate import survey
 
+from rankguard_launcher.rules import host
 from rankguard_launcher.rules.job import state as job
 from rankguard_launcher.rules.rank import state as rank
 from rankguard_launcher.rules.run import state as run
 
-PARTIES = {"The run": run, "One attempt": job, "One rank": rank}
+STAGES = {"The run": run.stages, "One attempt": job.stages, "One rank": rank.stages}
+STAGES["One host's command"] = host
 
 
 def tables(seeds=10_000):
@@ -25,11 +27,12 @@ def tables(seeds=10_000):
         mock.patch.object(run.State, "__setattr__", watch),
         mock.patch.object(job.State, "__setattr__", watch),
         mock.patch.object(rank.State, "__setattr__", watch),
+        mock.patch.object(host.Host, "__setattr__", watch),
     ):
         _, first_seeds = survey(range(seeds))
     assert not any(ending.startswith("BROKEN") for ending in first_seeds), first_seeds
-    for title, party in PARTIES.items():
-        stages = get_args(party.stages.Stage)
+    for title, party in STAGES.items():
+        stages = get_args(party.Stage)
         lines = [f"| {title} | In which | Leads to |", "|---|---|---|"]
         for stage in stages:
             after = ", ".join(s.__name__ for s in stages if s in leads_to[stage] - {stage})

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankguard_launcher.commands import options
+from rankguard_launcher.commands import adapters, options
 from rankguard_launcher.model import masking, text
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.sinks import store
@@ -31,6 +31,12 @@ def examine(reading: options.Reading, place: placement.Place) -> Iterator[Findin
     library = mpi.library()
     yield from _mpi(library, place)
     yield _state_dir(reading.settings.state_dir)
+    for name, problem in adapters.examine():
+        if problem:
+            fix = "Install a newer rankguard, or an older version of that library."
+            yield Finding("warning", "adapter", f"{name} does not fit: {problem}", fix)
+        else:
+            yield Finding("ok", "adapter", name)
     for warning in reading.warnings:
         yield Finding("warning", "settings", warning, "Correct or unset it.")
     if library and not mpi.mismatch(library.vendor, place.launcher, os.environ):

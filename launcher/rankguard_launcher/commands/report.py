@@ -29,6 +29,7 @@ def report(record: jobs.Record, status: str) -> None:
         "flight recorder": record.get("flight_recorder"),
         "logs": record.get("log_dir"),
         "slow": "; ".join(map(slow_rank, record.get("slow_ranks", []))) or None,
+        "adapter problems": "; ".join(record.get("adapter_problems", {}).values()) or None,
         "no restart": record.get("no_restart"),
         "left running": ", ".join(record.get("left_running", [])) or None,
     }

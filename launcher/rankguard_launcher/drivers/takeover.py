@@ -65,8 +65,12 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
     """The host's parents leave together, since a launcher may answer one exit by killing all."""
 
     def is_saving() -> bool:
-        family = inspect(runtime.children.family(notes.get("command", 0)))
-        return any(one.state != "Z" and not one.is_cleaner() for one in family)
+        """The command, a program behind it that was told to save, or whatever writes a file."""
+        command = notes.get("command", 0)
+        savers, family = {command, *notes.get("savers", ())}, runtime.children.family(command)
+        return any(
+            one.state != "Z" and (one.pid in savers or one.positions()) for one in inspect(family)
+        )
 
     async def wait_while(condition: Any, until: float) -> None:
         while condition() and time.monotonic() < until and not is_told_to_kill():
@@ -83,7 +87,8 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
             poller.register(reading, select.POLLHUP)
             await wait_while(lambda: not poller.poll(0), until)
 
-    saves_until = 0 if notes.get("signal_is_pending") else notes.get("saves_until", 0)
+    is_untold = notes.get("needs_signal") and not notes.get("has_signal")
+    saves_until = 0 if is_untold else notes.get("saves_until", 0)
     if time.monotonic() < saves_until:
         runtime.children.signal_all(signal.SIGCONT)
     await wait_while(is_saving, saves_until)

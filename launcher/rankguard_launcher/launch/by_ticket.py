@@ -39,7 +39,7 @@ class _Agent(Agent):
 
     def arrive(self, supervisor: Supervisor) -> None:
         if self._inherited is not None:
-            supervisor.parent.inherited = {fd: fd for fd in self._inherited}
+            supervisor.parent.inherit(self._inherited)
             supervisor.parent.signals.ignored = forks.IGNORED
         if not self._is_looking:
             whom = "the first host" if supervisor.place.seat else "the rankguard in front"

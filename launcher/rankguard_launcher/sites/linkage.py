@@ -60,7 +60,12 @@ def calls_init(program: str) -> bool:
 
 
 def is_initialised(pid: int, maps: str) -> bool:
-    """MPICH exports no variable that tells, so we go by the marks that MPI_Init leaves."""
+    """MPICH exports no variable that tells, so we go by the marks that MPI_Init leaves.
+
+    MPI_Initialized would have to be called inside the process, and a world of one tells no launcher
+    of itself. We ask this only of a library that has no way to join the other ranks. If the marks
+    ever change, such a job runs as it would without us.
+    """
     bss = rf"-(\w+) rw-p .*/{_MPI}.*\n\1-(\w+) rw-p \w+ 00:00 0 *\n"
     if not (found := re.search(bss, maps)):
         return False

@@ -152,8 +152,11 @@ def main() -> NoReturn:
         posix.set_inheritable(listener, True)
         return posix.posix_spawn(sys.executable, _full_python("agent", str(listener)), environ)
 
-    _signal.pthread_sigmask(_signal.SIG_BLOCK, _WATCHED)
+    was_blocked = _signal.pthread_sigmask(_signal.SIG_BLOCK, _WATCHED) >= _WATCHED
     environ = _own_environ()
+    # A preloaded library's thread would take our signals. After an exec it has them blocked too.
+    if not was_blocked and b"\nThreads:\t1\n" not in read_proc("self/status"):
+        posix.execve(sys.executable, sys.orig_argv, environ)
     ticket = max(value * name.endswith(b"_RANKGUARD_TICKET") for name, value in environ.items())
     address = agent_address(launch_of(ticket))
     try:

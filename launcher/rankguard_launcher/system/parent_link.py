@@ -54,7 +54,12 @@ class Parent(Runtime):
 
     def high_fd(self, index: int = 0) -> int:
         """A number that is free in a child."""
-        return min(_HIGH_FD, self._file_limit - 11) - index
+        numbers = range(min(_HIGH_FD, self._file_limit - 11), 2, -1)
+        return [n for n in numbers if n not in self._taken and n not in self.inherited][index]
+
+    def inherit(self, fds: Iterable[int]) -> None:
+        """Give these of ours to every child. A launcher closes none above the limit."""
+        self.inherited = {fd: fd for fd in fds if fd < self._file_limit}
 
     def tell(self, *message: object, fds: Iterable[int] = ()) -> None:
         self.link.write(parent.frame(message), list(map(os.dup, fds)))
@@ -96,9 +101,10 @@ class Parent(Runtime):
             self.link.close()
             return
         self._process, self.details, self.has_greeted = process, details, True
-        self._file_limit = _HIGH_FD
+        self._file_limit, self._taken = _HIGH_FD, set[int]()
         with contextlib.suppress(OSError):
             self._file_limit = resource.prlimit(self.pid, resource.RLIMIT_NOFILE)[0]
+            self._taken = set(map(int, os.listdir(f"/proc/{self.pid}/fd")))
         self.environ = {os.fsdecode(name): os.fsdecode(value) for name, value in environ.items()}
         fds, self.link.fds = self.link.fds, []
         self.streams, self.pmi = fds[:3], fds[4] if fds[4:] else None

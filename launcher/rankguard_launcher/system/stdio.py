@@ -1,4 +1,9 @@
-"""What a C program has printed into glibc's buffer, and would lose to a signal."""
+"""What a C program has printed into glibc's buffer, and would lose to a signal.
+
+This reads glibc's FILE, because no call can flush another process. To run the program under stdbuf
+or on a terminal would change how it behaves and how fast it writes. The two fields are part of
+glibc's ABI, since putc_unlocked is a macro that uses them. With another C library we read nothing.
+"""
 
 import contextlib
 import os

@@ -88,7 +88,13 @@ def _announce(outcome: "tuple[int, BaseException | None]") -> None:
 
 
 def _watch_system_exit() -> None:
-    """No hook sees an uncaught SystemExit, but the interpreter must read its `code`."""
+    """No hook sees an uncaught SystemExit, but the interpreter must read its `code`.
+
+    To edit a built-in type is fragile, and Python has no public way. sys.excepthook skips
+    SystemExit, an exit handler is not told the status, and a wrapper of sys.exit misses `raise`.
+    Yet mpi4py's MPI_Finalize comes before the process exits, so without this a rank that calls
+    sys.exit(7) would hang its job unseen. What we learn is only a hint, and ends nothing by itself.
+    """
     slot, main_thread = SystemExit.__dict__["code"], _thread.get_ident()
 
     def get_code(error: SystemExit) -> "Any":

@@ -22,7 +22,7 @@ _OF_A_RANK = ("TORCHELASTIC_RUN_ID", "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_
 
 def install() -> None:
     for name in _CONNECTORS:
-        sys.modules["_rankguard_imports"].after(name, _adapt)
+        sys.modules["_rankguard_watch"].adapt(name, _adapt)
 
 
 def _adapt(module: "Any") -> None:

@@ -3,7 +3,7 @@
 MLflow resumes the run in MLFLOW_RUN_ID in every process, and fails if the program has chosen
 another tracker or experiment, or if two processes log different parameters. So the job's run goes
 only where it fits, and a parameter that clashes in it becomes a tag. Any other run is made as it
-would be without us, and tagged, so that lead/runs.py can give it the job's ending.
+would be without us, and tagged, so that features/mlflow/ can give it the job's ending.
 
 Like its neighbours, this keeps to the syntax of 3.6 and imports nothing of rankguard.
 """

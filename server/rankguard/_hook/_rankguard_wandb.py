@@ -1,4 +1,4 @@
-"""Under --wandb, notes when each run begins and ends, so that sinks/wandb_runs.py can end it truly.
+"""Under --wandb, notes when each run begins and ends, so that features/wandb/ can end it truly.
 
 The runs themselves are made as they would be without us.
 

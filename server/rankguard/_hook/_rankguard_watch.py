@@ -51,7 +51,7 @@ def install(load: "Callable[[str], Any]") -> None:
     for tracker in ("mlflow", "wandb"):
         after(tracker, lambda _: load("_rankguard_notes"))
     for library, name in _ADAPTERS:
-        after(library, lambda _, name=name: load(name).install())
+        adapt(library, lambda _, name=name: load(name).install())  # type: ignore[misc]
     _keep_lines()
     crashes = load("_rankguard_crashes")
     after("mpi4py", lambda _: crashes.step_aside())
@@ -61,6 +61,20 @@ def install(load: "Callable[[str], Any]") -> None:
         crashes.watch()
         if "_RANKGUARD_WARM" in os.environ:
             _warm(load, os.environ["_RANKGUARD_WARM"])
+
+
+def adapt(module: str, install: "Callable[[Any], object]") -> None:
+    """A version that the adapter does not fit runs as it would without us. The record says so."""
+
+    def try_it(loaded: "Any") -> None:
+        try:
+            install(loaded)
+        except Exception as error:
+            library = module.partition(".")[0]
+            version = getattr(sys.modules[library], "__version__", "of an unknown version")
+            report(["misfit", library, f"{library} {version}: {error!r}"[:300]], hold=False)
+
+    _rankguard_imports.after(module, try_it)
 
 
 def _warm(load: "Callable[[str], Any]", lines: str) -> None:

@@ -153,6 +153,7 @@ class Child:
         recipients = Recipients(self._roots(), signum)
         self._entrusted = self._entrusted or recipients.entrusted
         self._signalled += recipients.handlers + [program for _, program in self._entrusted]
+        self._runtime.notes.add(savers=[process.pid for process in self._signalled])
         return recipients.of_ending()
 
     def handlers(self, signum: int) -> list[Process]:

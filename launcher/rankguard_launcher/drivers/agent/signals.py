@@ -27,6 +27,7 @@ class Signals:
         self._callers, self._activity = callers, activity
         self._caught_term: set[int] = set()  # programs that had their TERM before we passed one on
         self._relayed = self._noticed = self._has_sent_term = False
+        runtime.notes.add(has_signal=False)
 
     def prepare(
         self, order: p.Deliver, command: Child | None, leaving: list[int]
@@ -41,12 +42,13 @@ class Signals:
                     if (now := process.refreshed()) and now.state == "T":
                         process.send(signal.SIGCONT)  # a stopped process handles nothing
             had_it.clear()
-            self._runtime.notes.add(signal_is_pending=False)
+            self._runtime.notes.add(has_signal=True)
             self._has_sent_term |= signum == signal.SIGTERM
             if command:
                 command.check()
 
-        self._runtime.notes.add(signal_is_pending=not (self.signum or order.by_slurm))
+        if order.by_slurm:
+            self._runtime.notes.add(has_signal=True)
         self.signum = signum = order.signum
         recipients = command.expect(signum) if command and not command.gone else []
         return lambda: self._once(order, deliver)

@@ -5,7 +5,6 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from math import inf
 from typing import Any
 
 from rankguard._wire import net
@@ -142,7 +141,8 @@ class Supervisor:
             until = time.monotonic() + plan.saves_until - self._loop.now
             cause, job = (plan.end.cause.values(), rank.job) if plan.end.cause else (None, None)
             ending = {"code": plan.end.code, "is_withheld": plan.end.is_withheld, "cause": cause}
-            self.parent.notes.add(saves_until=until if until > -inf else 0, job=job, **ending)
+            saving = {"saves_until": max(until, 0), "needs_signal": bool(rank.signum)}
+            self.parent.notes.add(job=job, **saving, **ending)
 
     def _advance_ports(self) -> tuple[int, int]:
         used, planned = self._ports

@@ -31,6 +31,7 @@ class Batches:
 
     def attach_server(self, link: Link, program: Program) -> None:
         self._server, self._program = link, program
+        link.on_release = self._parent.keep("open", link.socket.fileno())  # a save may need it
         self._flush()
 
     def obey(self, order: p.Message) -> None:

@@ -1,7 +1,9 @@
 """Giving an offline W&B run another ending, in the file that `wandb sync` will read.
 
-W&B cannot resume a run offline, and heeds only a file's first exit. The file is a LevelDB log after
-a header of W&B's own: blocks of chunks, of which one or several make a record.
+W&B cannot resume a run offline, and heeds only a file's first exit. No public interface can change
+that exit, so without this a crashed run would be synced as finished. We write only to a file whose
+header and checksums are as we know them. The file is a LevelDB log after a header of W&B's own:
+blocks of chunks, of which one or several make a record.
 """
 
 import json

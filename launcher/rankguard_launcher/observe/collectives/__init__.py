@@ -56,7 +56,9 @@ class Collectives(RankPlugin):
         question = answer.get("to", "")
         member.unanswered.discard(question)
         self.trouble = answer.get("trouble", "")[:200]
-        if not self.trouble:
+        if self.trouble:
+            self._send(p.Misfit("torch", f"its collectives cannot be read: {self.trouble}"))
+        else:
             counts, status = answer["counts"], answer.get("status")
             self.total += sum(max(n - member.counts.get(name, 0), 0) for name, n in counts.items())
             self.total += None not in (status, member.status) and status != member.status
