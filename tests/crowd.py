@@ -21,7 +21,7 @@ import psutil
 from harness import Sandbox, until
 from rankguard._wire import net
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.system.link import line
+from rankguard_launcher.system.link import json_line
 
 PROCESSES, PER_HOST = 2, 8
 
@@ -32,8 +32,8 @@ def simulate(ticket, hosts, size, pipe):
     address = ticket["address"] | {"namespace": "elsewhere", "ips": ["127.0.0.1"]}
     poller, agents, counts = select.epoll(), {}, Counter()
     poller.register(pipe, select.EPOLLIN)
-    answers = {b"Start": p.Ready(), b"Beat": p.Beat(), b"RollCall": p.Present()}
-    answers |= {b"Terminate": p.Clean([]), b"fail": p.Ended("rank", 7, "exited with 7")}
+    answers = {b"Start": p.Ready(), b"Ping": p.Ping(), b"RollCall": p.RollCallAnswer()}
+    answers |= {b"Terminate": p.CleanedUp([]), b"fail": p.Ended("rank", 7, "exited with 7")}
     for host in hosts:
         ranks = list(range(host * PER_HOST or 1, min((host + 1) * PER_HOST, size)))
         sock = net.dial(address, bytes.fromhex(ticket["key"]), 60)
@@ -65,7 +65,7 @@ def simulate(ticket, hosts, size, pipe):
 
 
 def said(ranks, event):
-    return line(p.encode(p.From(ranks, p.encode(event))))
+    return json_line(p.encode(p.From(ranks, p.encode(event))))
 
 
 def drive(box, size, all_fail, idle=0):

@@ -17,7 +17,7 @@ WATCH = ("--each", "--stall-timeout", "3", "--stall-start-timeout", "80")
 # The learnt rule waits five minutes at least, which no setting changes.
 IMPATIENT = """
     from rankguard_launcher import entry
-    from rankguard_launcher.rules.job import stall
+    from rankguard_launcher.rules.attempt import stall
     stall.SHORTEST = 2
     entry.main()
     """

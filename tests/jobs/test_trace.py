@@ -35,7 +35,7 @@ def test_a_real_jobs_trace_replays_to_the_same_orders_and_verdict(
 ):
     box.run(source, *flags, form=form).expect(code, kind)
     run, differences = replay(document := trace_of(box))
-    verdict = run.job.verdict()
+    verdict = run.attempt.verdict()
     assert not differences and not document["omitted"] and len(document["first"]) < 200
     assert (verdict.code, next((cause.kind for cause in verdict.causes), None)) == (code, kind)
 

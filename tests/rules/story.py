@@ -5,7 +5,7 @@ import math
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.rules.attempt.attempt import Attempt
 
 PROBE = p.Failed("probe-failed", 122, "ill")
 TERM, INT, SECOND_INT = p.Signalled(15), p.Signalled(2), p.Signalled(2, again=True)
@@ -17,7 +17,7 @@ def member(rank, size, **more):
 
 def joining(size=3, in_front=False, **settings):
     """A served job, unless the settings say otherwise."""
-    return Job(Settings(**{"serve": True} | settings), size, "here", in_front, 0)
+    return Attempt(Settings(**{"serve": True} | settings), size, "here", in_front, 0)
 
 
 def starting(size=3, **settings):

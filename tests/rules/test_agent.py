@@ -9,15 +9,18 @@ from rankguard_launcher.rules.agent import Reports
 def test_it_waits_a_moment_for_what_every_rank_will_say():
     agent = Reports()
     assert agent.deadline == inf
-    agent.hear(10, 4, p.Beat(), 3), agent.hear(10.001, 5, p.Beat(), 3)
+    agent.hear(10, 4, p.Ping(), 3), agent.hear(10.001, 5, p.Ping(), 3)
     assert agent.deadline == 10.005
-    agent.hear(10.002, 6, p.Beat(), 3)
+    agent.hear(10.002, 6, p.Ping(), 3)
     assert agent.deadline == 10.002
-    assert (agent.take(), agent.deadline, agent.take()) == ([(p.Beat(), [4, 5, 6])], inf, [])
+    assert (agent.take(), agent.deadline, agent.take()) == ([(p.Ping(), [4, 5, 6])], inf, [])
 
 
 def test_a_failure_waits_for_nothing_and_keeps_its_place():
-    agent, said = Reports(), [(4, p.Present()), (5, p.Ended("rank", 1)), (5, p.Present())]
+    agent, said = (
+        Reports(),
+        [(4, p.RollCallAnswer()), (5, p.Ended("rank", 1)), (5, p.RollCallAnswer())],
+    )
     for rank, event in said:
         agent.hear(10, rank, event, 8)
     assert agent.deadline == 10 and agent.take() == [(event, [rank]) for rank, event in said]

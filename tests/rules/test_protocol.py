@@ -6,7 +6,7 @@ from rankguard_launcher.model import protocol as p
 
 
 def test_kinds_differ_though_their_fields_agree():
-    assert p.Ready() == p.Ready() != p.Beat() and p.Exit(1) != p.Deliver(1)
+    assert p.Ready() == p.Ready() != p.Ping() and p.Exit(1) != p.Deliver(1)
 
 
 def test_a_message_is_frozen_and_whole():
@@ -19,7 +19,7 @@ def test_a_message_is_frozen_and_whole():
 
 def test_what_a_later_release_adds_is_ignored():
     assert p.decode([*p.encode(p.Exit(3)), "more"]) == p.Exit(3)
-    assert p.decode(["Novel", 1]) == p.Beat()
+    assert p.decode(["Novel", 1]) == p.Ping()
 
 
 def test_what_an_earlier_release_leaves_out_has_its_default():

@@ -34,17 +34,17 @@ def here(*messages):
 
 
 def end_of(rank):
-    rank.step(rank.now, here(p.Clean([])))
+    rank.step(rank.now, here(p.CleanedUp([])))
     assert rank.deadline == inf
     return rank.stage.end
 
 
 def test_a_clean_job():
     rank = running()
-    assert rank.step(1, hub(p.Beat(), p.RollCall())) == hub(p.Beat()) + here(p.RollCall())
+    assert rank.step(1, hub(p.Ping(), p.RollCall())) == hub(p.Ping()) + here(p.RollCall())
     assert rank.step(1, here(p.Ready(), ended(0))) == hub(p.Ready(), ended(0))
     assert rank.step(2, hub(p.Terminate(), p.Watch(True))) == here(p.Terminate())
-    assert rank.step(2, here(p.Clean([]))) == hub(p.Clean([])) and stage(rank) == "Cleared"
+    assert rank.step(2, here(p.CleanedUp([]))) == hub(p.CleanedUp([])) and stage(rank) == "Clean"
     assert rank.step(3, hub(p.Exit(7))) == [] and rank.stage == stages.Done(stages.End(7))
 
 
@@ -64,7 +64,7 @@ def test_a_rank_that_is_never_welcomed_gives_up():
 def test_a_rank_that_is_dismissed_early_clears_first():
     rank = running()
     assert rank.step(1, hub(p.Exit(3))) == here(p.Terminate(stalled=True))
-    assert stage(rank) == "ClearingAlone" and end_of(rank) == stages.End(3)
+    assert stage(rank) == "CleaningAlone" and end_of(rank) == stages.End(3)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_a_rank_that_is_dismissed_early_clears_first():
 )
 def test_a_rank_ends_itself_when_the_hub_is_lost(in_front, loss, how, patience):
     rank = running(in_front=in_front)
-    rank.step(10, hub(p.Beat()))
+    rank.step(10, hub(p.Ping()))
     assert rank.deadline == 10 + 120 + 3 * 5
     orders = rank.step(11 if loss else rank.deadline, loss)
     assert orders == here(p.HangUp(), p.LoseWorld(how), p.Terminate(patience))
@@ -113,7 +113,7 @@ def test_the_verdict_so_far_outlasts_the_hub():
 
 def test_a_clean_rank_leaves_with_the_hub():
     rank = running(deputy=False)
-    rank.step(1, hub(p.Terminate()) + here(p.Clean([])) + hub(p.HangUp()))
+    rank.step(1, hub(p.Terminate()) + here(p.CleanedUp([])) + hub(p.HangUp()))
     assert rank.stage == stages.Done(stages.End(122))
 
 
@@ -128,10 +128,10 @@ def test_a_save_goes_on_without_the_hub_to_its_end_or_its_timeout(last):
     assert end_of(rank) == stages.End(130, p.Cause("signal", 130, "received SIGINT"), False, True)
 
 
-@pytest.mark.parametrize(("lost_at", "becomes"), [(2, "SavingAlone"), (602, "ClearingAlone")])
+@pytest.mark.parametrize(("lost_at", "becomes"), [(2, "SavingAlone"), (602, "CleaningAlone")])
 def test_a_save_after_a_notice_goes_on_without_the_hub(lost_at, becomes):
     rank = running(peer_timeout=inf)
-    rank.step(1, hub(p.Relay(10)) + here(p.Heeded()))
+    rank.step(1, hub(p.Relay(10)) + here(p.NoticeHeeded()))
     rank.step(lost_at, hub(p.HangUp()))
     assert stage(rank) == becomes
 
@@ -140,12 +140,12 @@ def test_a_save_after_a_notice_goes_on_without_the_hub(lost_at, becomes):
     ("host", "in_front", "gone", "becomes"),
     [
         (0, False, [], "SavingAlone"),
-        (0, True, [ended(0, "task")], "ClearingAlone"),
+        (0, True, [ended(0, "task")], "CleaningAlone"),
         (0, True, [ended(1, "task", gone=False)], "SavingAlone"),
         (1, True, [], "SavingAlone"),
-        (1, True, [ended(1)], "ClearingAlone"),
-        (1, False, [], "ClearingAlone"),
-        (0, True, [p.Failed("setup-failed", 127, "no")], "ClearingAlone"),
+        (1, True, [ended(1)], "CleaningAlone"),
+        (1, False, [], "CleaningAlone"),
+        (0, True, [p.Failed("setup-failed", 127, "no")], "CleaningAlone"),
         (0, True, [p.Failed("probe-failed", 122, "ill")], "SavingAlone"),
     ],
 )
@@ -168,9 +168,9 @@ def test_a_signal_that_the_hub_has_not_answered_is_passed_on_all_the_same():
 
 def test_a_rank_is_not_frozen_for_ever():
     rank = running(has_hub=True)
-    assert rank.step(1, hub(p.Freeze())) == here(p.Freeze()) and rank.deadline == 9
+    assert rank.step(1, hub(p.FreezeStep())) == here(p.FreezeStep()) and rank.deadline == 9
     assert rank.step(9) == here(p.StopAt(None)) and rank.deadline == inf
-    assert rank.step(10, hub(p.Freeze(), p.StopAt(4)))[1:] == here(p.StopAt(4))
+    assert rank.step(10, hub(p.FreezeStep(), p.StopAt(4)))[1:] == here(p.StopAt(4))
     assert rank.deadline == inf
 
 
@@ -184,7 +184,7 @@ def test_a_save_without_the_hub_can_be_cut_on_purpose(insistence):
 def test_a_killed_guard_takes_its_rank_with_it():
     rank = running()
     assert rank.step(4, here(GUARD_KILLED)) == hub(GUARD_KILLED) + here(p.Kill())
-    assert (stage(rank), rank.deadline) == ("Clearing", 14)
+    assert (stage(rank), rank.deadline) == ("Cleaning", 14)
 
 
 def test_a_suspended_rank_wakes_for_a_signal_and_for_the_hubs_loss():

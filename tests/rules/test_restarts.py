@@ -11,7 +11,7 @@ from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import hostpool, launchline, slurm
 
-CLEAN, SILENT = from_all(p.Clean([])), p.Lost("silent", silent=True, alone=True)
+CLEAN, SILENT = from_all(p.CleanedUp([])), p.Lost("silent", silent=True, alone=True)
 
 
 class Story:
@@ -36,19 +36,19 @@ class Story:
             self.tell((rank, member(rank, len(hosts))[1].replace(host=host)), (rank, p.Ready()))
 
     def fail(self, rank=1, event=None):
-        acts = self.tell((rank, event or ended(7)), *from_all(p.Present()), *CLEAN)
-        if stage(self.run) == "Dismissing":
+        acts = self.tell((rank, event or ended(7)), *from_all(p.RollCallAnswer()), *CLEAN)
+        if stage(self.run) == "AwaitingLauncher":
             self.tell(*to_all(s.LauncherGone()))
             acts += self.tell(*to_all(s.Swept([])))
         return acts
 
     def vetted(self, problem=""):
-        return self.tell(*to_all(s.Vetted(problem)))
+        return self.tell(*to_all(s.HostChecked(problem)))
 
     def wait(self):
         """Returns for how long."""
         began, self.now = self.now, getattr(self.run.stage, "until", self.now)
-        self.tell(*from_all(p.Beat()))
+        self.tell(*from_all(p.Ping()))
         return self.now - began
 
     @property
@@ -63,8 +63,8 @@ def given_up(acts):
 @pytest.mark.parametrize("fault", [SILENT, p.Lost("died"), PROBE])
 def test_a_spare_is_checked_and_takes_a_bad_hosts_place(fault):
     story = Story(pool=5)
-    assert story.fail(1, fault)[-1] == s.Vet("host3")
-    assert story.vetted("ill")[-1] == s.Vet("host4")
+    assert story.fail(1, fault)[-1] == s.CheckHost("host3")
+    assert story.vetted("ill")[-1] == s.CheckHost("host4")
     story.vetted()
     assert story.wait() == (26 if fault is SILENT else 0) and stage(story.run) == "Attempting"
     assert story.hosts == ["host0", "host4", "host2"] and story.run.excluded == ["host1", "host3"]
@@ -75,7 +75,7 @@ def test_a_host_is_left_out_once_it_has_been_first_twice_running():
     for rank in (1, 2, 1):
         assert story.fail(rank)[-1] == s.BeginAttempt()
         story.join()
-    assert story.fail(1)[-1] == s.Vet("host3")
+    assert story.fail(1)[-1] == s.CheckHost("host3")
 
 
 def test_with_nowhere_to_go_a_silent_host_ends_the_job_at_once():
@@ -87,7 +87,7 @@ def test_with_nowhere_to_go_a_silent_host_ends_the_job_at_once():
 @pytest.mark.parametrize(("problem", "then"), [("", "Attempting"), ("still ill", "Recording")])
 def test_but_one_that_can_be_reached_has_a_second_chance(problem, then):
     story = Story(pool=3)
-    assert story.fail(1, PROBE)[-1] == s.Vet("host1")
+    assert story.fail(1, PROBE)[-1] == s.CheckHost("host1")
     story.vetted(problem)
     assert stage(story.run) == then and not story.run.hosts.has_changed
 
@@ -96,7 +96,7 @@ def test_it_shrinks_only_with_no_spare_and_only_to_the_minimum():
     story = Story(pool=4, min_nodes=2)
     story.fail(0, SILENT), story.vetted(), story.wait(), story.join()
     story.fail(1, SILENT), story.wait(), story.join()
-    assert story.hosts == ["host3", "host2"] and story.run.job.roster.size == 2
+    assert story.hosts == ["host3", "host2"] and story.run.attempt.roster.size == 2
     assert given_up(story.fail(1, SILENT)).endswith("no spare host, and --min-nodes is 2")
 
 
@@ -111,7 +111,7 @@ def test_the_delay_doubles_to_its_cap_and_a_long_run_ends_that():
     for number in range(6):
         for _ in range(2 * (number == 5)):
             story.now += 600
-            story.tell((0, p.Progress(True, True, p.HEARTBEATS)), *from_all(p.Beat()))
+            story.tell((0, p.Progress(True, True, p.HEARTBEATS)), *from_all(p.Ping()))
         story.fail(), waits.append(story.wait()), story.join()
     assert waits == [100, 200, 400, 600, 600, 100]
 
@@ -143,18 +143,18 @@ def test_failed_starts_are_counted_in_a_row(source, looks, counts):
 def test_supervisors_stay_and_hear_of_the_next_attempt_before_its_start(form):
     story = Story(on_restart="tell", **form)
     story.fail(), story.wait()
-    assert story.tell(*to_all(s.Announced())) == [s.BeginAttempt(ranks_stay=True)]
+    assert story.tell(*to_all(s.HookDone())) == [s.BeginAttempt(in_place=True)]
     kinds = [type(order) for rank, order in story.orders if rank != HERE]
-    assert kinds == [p.Again, p.Start, p.Start, p.Start]
+    assert kinds == [p.RestartInPlace, p.Start, p.Start, p.Start]
 
 
 def test_a_program_that_uses_mpi_needs_a_new_launch():
     inside, front = Story(launcher=""), Story(warm=True)
-    inside.tell((0, p.Dialled())), front.tell((0, p.Dialled()))
+    inside.tell((0, p.EnteredMpiInit())), front.tell((0, p.EnteredMpiInit()))
     assert given_up(inside.fail()).startswith("the program uses MPI")
     assert (
         front.fail()[-1] == s.BeginAttempt()
-        and front.run.job.cold_because == "the program uses MPI"
+        and front.run.attempt.cold_because == "the program uses MPI"
     )
 
 
@@ -171,30 +171,30 @@ def test_the_loss_of_one_that_stayed_leads_to_a_new_launch():
     story = Story(warm=True, restart_delay=5)
     story.fail(), story.tell((2, p.Lost("died")))
     story.tell(*to_all(s.LauncherGone(), s.Swept([]))), story.wait()
-    assert story.run.restarts == 1 and not story.run.job.roster.members
+    assert story.run.restarts == 1 and not story.run.attempt.roster.members
 
 
 @pytest.mark.parametrize("form", [{}, {"launcher": ""}, {"warm": True}])
 def test_a_signal_in_the_instant_in_which_the_hook_ends_cancels_the_restart(form):
     story = Story(on_restart="tell", **form)
     story.fail(), story.tell()
-    assert stage(story.run) == "Announcing"
-    story.tell(*to_all(s.Announced(), TERM))
-    assert story.run.restarts == 0 and story.run.job.verdict().code == 7
+    assert stage(story.run) == "RunningHook"
+    story.tell(*to_all(s.HookDone(), TERM))
+    assert story.run.restarts == 0 and story.run.attempt.verdict().code == 7
 
 
 def fail_beside_a_silent_rank(story, seconds):
     """Rank 0 fails, and rank 1 says nothing from then on."""
-    story.tell((0, ended(7)), *from_all(p.Present()), CLEAN[0], CLEAN[2])
+    story.tell((0, ended(7)), *from_all(p.RollCallAnswer()), CLEAN[0], CLEAN[2])
     while stage(story.run) == "Attempting" and story.now < seconds:
         story.now += 1
-        story.tell((0, p.Beat()), (2, p.Beat()))
+        story.tell((0, p.Ping()), (2, p.Ping()))
 
 
 def test_a_host_that_is_silent_as_the_attempt_ends_is_lost_in_its_time_and_replaced():
     story = Story(pool=4)
     fail_beside_a_silent_rank(story, 999)
-    assert story.now == 121 and not story.run.job.verdict().left
+    assert story.now == 121 and not story.run.attempt.verdict().left
     story.tell(*to_all(s.LauncherGone(), s.Swept([]))), story.vetted()
     assert story.wait() == 26 and story.hosts == ["host0", "host3", "host2"]
 
@@ -210,7 +210,7 @@ def test_one_that_answers_late_keeps_its_place():
 def test_it_is_not_waited_for_if_no_restart_could_follow(final):
     story = Story(pool=4, **final)
     fail_beside_a_silent_rank(story, 999)
-    assert story.now == 6 and "did not answer" in story.run.job.verdict().left[0]
+    assert story.now == 6 and "did not answer" in story.run.attempt.verdict().left[0]
 
 
 def test_nor_after_a_signal():
@@ -231,13 +231,13 @@ def test_a_rank_that_was_clean_before_the_ending_is_not_waited_for():
     story = Story()
     story.tell(*to_all(TERM)), story.tell((1, p.Lost("killed", reachable=True)), (1, ended(137)))
     story.tell(CLEAN[1]), story.tell((0, ended(0)), (2, ended(0)), CLEAN[0], CLEAN[2])
-    assert story.run.job.is_done and not story.run.job.verdict().left
+    assert story.run.attempt.is_done and not story.run.attempt.verdict().left
 
 
 def test_a_signal_ends_a_check():
     story = Story(pool=4)
     story.fail(1, PROBE)
-    assert [type(act) for act in story.tell(*to_all(TERM))] == [s.Abandon, s.Record]
+    assert [type(act) for act in story.tell(*to_all(TERM))] == [s.CancelCommand, s.Record]
 
 
 def test_slurms_lists_of_hosts():

@@ -15,8 +15,8 @@ from rankguard_launcher.rules.run.state import Form
 FRONT, OWN, INSIDE = Form("login", None, "srun"), Form("m0", 3, "mpiexec"), Form("m0", 3)
 GONE = to_all(p.LauncherExited("srun", 1), s.LauncherGone())
 WELL_GONE = to_all(p.LauncherExited("srun", 0), s.LauncherGone())
-NOTICE, CLEAN = p.Noticed("asked"), from_all(p.Clean([]))
-FAILURE = [(1, ended(7)), *from_all(p.Present())]
+NOTICE, CLEAN = p.Noticed("asked"), from_all(p.CleanedUp([]))
+FAILURE = [(1, ended(7)), *from_all(p.RollCallAnswer())]
 
 
 def step(run, now, events=()):
@@ -44,25 +44,25 @@ def test_in_front_the_ranks_are_dismissed_and_swept_before_the_record():
     run = running()
     assert step(run, 1, from_all(ended(0)) + CLEAN)[-1] == (HUB, p.Exit(0))
     assert acts(run, 2, WELL_GONE) == [s.Sweep(True, 0.4)]
-    assert acts(run, 2, to_all(s.Swept([]))) == [s.Record(run.job.verdict())]
+    assert acts(run, 2, to_all(s.Swept([]))) == [s.Record(run.attempt.verdict())]
     assert step(run, 3, to_all(s.Recorded())) == []
     assert (run.stage, run.deadline) == (s.Done(0), inf)
 
 
 def test_inside_the_record_comes_first_and_the_hub_beats_meanwhile():
     run = failed(INSIDE)
-    assert (stage(run), run.deadline) == ("Recording", 2) and step(run, 2) == to_all(p.Beat())
+    assert (stage(run), run.deadline) == ("Recording", 2) and step(run, 2) == to_all(p.Ping())
     assert step(run, 2.5, to_all(s.Recorded())) == to_all(p.Exit(7)) and run.stage == s.Done(7)
 
 
 @pytest.mark.parametrize(("form", "code"), [(FRONT, 7), (OWN, 0)])
 def test_each_new_finding_is_shared_once_and_our_own_launcher_sees_no_code(form, code):
     run, cause = running(form), p.Cause("task-failed", 7, "exited with 7", 1, "host1")
-    failure = [(1, ended(7, detail="last words")), *from_all(p.Present())]
+    failure = [(1, ended(7, detail="last words")), *from_all(p.RollCallAnswer())]
     _, _, (_, note), so_far = step(run, 1, failure)
     assert note.verdict.causes == (cause.replace(detail="last words"),)
     assert so_far == (HUB, p.VerdictSoFar(cause.values(), 7))
-    assert [type(order) for _, order in step(run, 1, [(2, PROBE)])] == [s.Note]
+    assert [type(order) for _, order in step(run, 1, [(2, PROBE)])] == [s.RecordCauses]
     assert step(run, 1, CLEAN) == to_all(p.Exit(code))
 
 
@@ -76,17 +76,19 @@ def test_a_signal_during_the_start_leaves_the_launcher_time_for_ranks_on_their_w
 
 def test_restarts_are_counted():
     run = failed(max_restarts=1)
-    ending = s.EndAttempt(run.job.verdict(), s.Attempt(1, ["host0", "host1", "host2"], [], (), ""))
+    ending = s.EndAttempt(
+        run.attempt.verdict(), s.Attempt(1, ["host0", "host1", "host2"], [], (), "")
+    )
     step(run, 2, GONE)
     assert acts(run, 2, to_all(s.Swept([]))) == [ending, s.BeginAttempt()]
-    assert run.job.deadline == 302 and not run.job.findings.causes
+    assert run.attempt.deadline == 302 and not run.attempt.findings.causes
     step(run, 3, [*(member(rank, 3) for rank in range(3)), *FAILURE, *CLEAN])
     step(run, 4, GONE + to_all(s.Swept([])))
     assert stage(run) == "Recording"
 
 
 @pytest.mark.parametrize("stop", [TERM, NOTICE, p.Lost("killed", reachable=True)])
-@pytest.mark.parametrize("when", ["Attempting", "Dismissing", "Sweeping", "Pausing"])
+@pytest.mark.parametrize("when", ["Attempting", "AwaitingLauncher", "Sweeping", "Delaying"])
 def test_nothing_restarts_after_a_signal_whenever_it_comes(when, stop):
     run = running(max_restarts=1)
     step(run, 1, [(2, p.Lost("silent", silent=True, alone=True))])
@@ -94,7 +96,7 @@ def test_nothing_restarts_after_a_signal_whenever_it_comes(when, stop):
         if stage(run) == when:
             step(run, 1, to_all(stop, stop))
         step(run, 1, events)
-    assert (stage(run), run.restarts, run.job.verdict().code) == ("Recording", 0, 122)
+    assert (stage(run), run.restarts, run.attempt.verdict().code) == ("Recording", 0, 122)
 
 
 def test_a_ranks_signal_forbids_a_restart_only_until_it_is_dismissed():
@@ -122,13 +124,13 @@ def test_what_a_restart_cannot_help(events, left):
     assert record.verdict.left == tuple(left)
 
 
-@pytest.mark.parametrize(("first", "until"), [([], 2 + 26), ([(1, p.Finishing())], 121 + 26)])
+@pytest.mark.parametrize(("first", "until"), [([], 2 + 26), ([(1, p.NeedsTime())], 121 + 26)])
 def test_a_restart_waits_for_a_rank_that_ends_itself_alone(first, until):
     run = running(max_restarts=1)
     step(run, 1, [*FAILURE, *first, (1, p.Lost("silent", silent=True, alone=True)), *CLEAN])
     assert run.deadline == 1.2 and acts(run, 1.2) == [s.Sweep(False, 0.4)]
     assert acts(run, 2, [(HUB, s.Swept([])), (0, TERM)]) == [
-        s.EndAttempt(run.job.verdict(), run.attempt())
+        s.EndAttempt(run.attempt.verdict(), run.summary())
     ]
     assert run.deadline == until and acts(run, until) == [s.BeginAttempt()]
 
@@ -165,7 +167,7 @@ def test_a_launcher_that_lingers_after_a_failure(form, said, grace, patience):
     step(run, 120, to_all(s.OutputBlocked()))
     assert run.deadline == pytest.approx(min(120 + patience, 121 + grace - 0.2))
     words = [p.Say("srun outlasted its ranks and is being ended; output may be lost")]
-    assert acts(run, 200) == words * said + [s.Sweep(True, 0.4)] and run.job.verdict().code == 7
+    assert acts(run, 200) == words * said + [s.Sweep(True, 0.4)] and run.attempt.verdict().code == 7
 
 
 @pytest.mark.parametrize("clean", [CLEAN, []])
@@ -174,7 +176,7 @@ def test_a_launcher_that_fails_after_its_ranks_succeeded_fails_the_job(clean):
     step(run, 1, from_all(ended(0)) + clean)
     step(run, 2, GONE)
     message = "srun exited with 1, though every rank had succeeded"
-    assert causes(run.job) == [("output-failed", 1, None, message)]
+    assert causes(run.attempt) == [("output-failed", 1, None, message)]
 
 
 @pytest.mark.parametrize("sign", [s.OutputBlocked(), s.LauncherWorks()])
@@ -193,15 +195,15 @@ def test_a_launcher_that_lingers_after_a_success_fails_the_job():
     step(run, 1, from_all(ended(0)) + CLEAN)
     assert run.deadline == pytest.approx(125.8) and acts(run, 126) == [s.Sweep(True, 0.4)]
     message = "srun had not exited in time, though all ranks had"
-    assert causes(run.job) == [("deadline", 124, None, message)]
-    assert "--stop-timeout" in run.job.verdict().causes[0].hint
+    assert causes(run.attempt) == [("deadline", 124, None, message)]
+    assert "--stop-timeout" in run.attempt.verdict().causes[0].hint
 
 
 @pytest.mark.parametrize(
     ("events", "order"),
     [
         (to_all(TERM), s.Requeue(left_early=False)),
-        ([(HUB, NOTICE), (0, p.Heeded())], s.Requeue(left_early=True)),
+        ([(HUB, NOTICE), (0, p.NoticeHeeded())], s.Requeue(left_early=True)),
         ([(HUB, NOTICE), (HUB, TERM)], s.Requeue(left_early=False)),
         (to_all(s.StopCommand(), TERM), None),
         (FAILURE, None),
@@ -211,7 +213,7 @@ def test_what_is_requeued(events, order):
     run = running(INSIDE, requeue=1)
     step(run, 1, events + from_all(ended(0)) + CLEAN)
     assert acts(run, 1, to_all(s.Recorded())) == [order] * bool(order)
-    assert acts(run, 1, [(0, TERM)]) == [s.Hurry()] * bool(order)
+    assert acts(run, 1, [(0, TERM)]) == [s.RequeueNow()] * bool(order)
     step(run, 1, to_all(s.RequeueSettled()))
     assert stage(run) == "Done"
 
@@ -220,7 +222,7 @@ def test_a_signal_gives_the_tracker_a_moment_and_is_then_the_first_attempts():
     run = Run(Settings(), FRONT, 0)
     step(run, 1, to_all(TERM)), step(run, 2, to_all(TERM))
     assert run.stage.until == 6 and acts(run, 6)[0] == s.BeginAttempt()
-    assert run.job.verdict().code == 143
+    assert run.attempt.verdict().code == 143
 
 
 @pytest.mark.parametrize(
@@ -239,15 +241,15 @@ def test_our_own_notices_count_from_rank_0s_arrival():
     unknown = p.Say("--exit-margin does nothing: the time limit is unknown (why)")
     assert acts(run, 6, to_all(s.TimeLeft("why"))) == [unknown] and run.deadline == 55
     step(run, 6, to_all(s.TimeLeft(30)))
-    assert run.deadline == 26 and run.step(26) == (to_all(s.Tick()), to_all(p.Freeze()))
-    assert run.job.stop.notice == p.Noticed("the time limit was 10 s away (--exit-margin)")
+    assert run.deadline == 26 and run.step(26) == (to_all(s.Tick()), to_all(p.FreezeStep()))
+    assert run.attempt.stop.notice == p.Noticed("the time limit was 10 s away (--exit-margin)")
     assert run.notices == [(55, "it had run 50 s (--exit-after)")]
 
 
 def test_a_suspended_job_wakes_for_a_signal():
     run = running()
     assert step(run, 1, [(0, p.Paused(True)), (1, p.Paused(True))]) == to_all(p.Paused(True))
-    assert step(run, 1, [(0, p.Heeded())]) == []
+    assert step(run, 1, [(0, p.NoticeHeeded())]) == []
     assert step(run, 1, to_all(TERM))[0] == (HUB, p.Paused(False))
 
 
@@ -255,9 +257,9 @@ def silence(run, heard):
     """`heard` is when each rank last answers. Returns the time and the events of the first loss."""
     for now in range(5, 200, 5):
         events, orders = run.step(
-            now, [(rank, p.Beat()) for rank in range(3) if now <= heard[rank]]
+            now, [(rank, p.Ping()) for rank in range(3) if now <= heard[rank]]
         )
-        assert orders[0] == (HUB, p.Beat())
+        assert orders[0] == (HUB, p.Ping())
         if events:
             return now, events, orders
     return None
@@ -271,11 +273,11 @@ def test_ranks_that_fall_silent_together_are_paused_while_their_kernels_answer()
     run.contact.kernels_answer = True
     for now in range(5, 1000, 5):
         run.step(now)
-    assert stage(run) == "Attempting" and not run.job.findings.causes
+    assert stage(run) == "Attempting" and not run.attempt.findings.causes
     run.contact.kernels_answer = False
     for now in range(1000, 1130, 5):
         run.step(now)
-    assert run.job.findings.has("node-lost")
+    assert run.attempt.findings.has("node-lost")
 
 
 def test_one_silent_rank_is_lost_though_its_kernel_answers():
@@ -288,7 +290,7 @@ def test_a_silent_rank_is_given_up_and_not_heard_again():
     run = running()
     now, events, orders = silence(run, [inf, 10, 100])
     assert (now, events, orders[1]) == (135, [(1, LOSS)], (1, p.HangUp()))
-    assert run.step(135, [(1, p.Clean([]))])[0] == [] and run.contact.lost_in_silence
+    assert run.step(135, [(1, p.CleanedUp([]))])[0] == [] and run.contact.lost_in_silence
     assert silence(running(), [inf] * 3) is None
 
 

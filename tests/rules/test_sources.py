@@ -28,7 +28,7 @@ def steady(times, **settings):
 def test_each_more_telling_source_puts_the_others_aside():
     job = running(serve=False, stall_timeout=100)
     assert counts(job, p.OUTPUT, 1)
-    job.step(1, from_all(p.Grouped(True)))
+    job.step(1, from_all(p.ProcessGroup(True)))
     assert counts(job, p.OUTPUT, 2), "no collective has been called yet"
     assert counts(job, p.COLLECTIVES, 3) and not counts(job, p.OUTPUT, 4)
     assert counts(job, p.HEARTBEATS, 5) and not counts(job, p.COLLECTIVES, 6)
@@ -48,10 +48,10 @@ def test_beside_a_stall_file_output_hides_no_stall():
 
 def test_the_clock_starts_anew_when_the_group_is_gone():
     job = running(serve=False, stall_timeout=100)
-    job.step(1, [*from_all(p.Grouped(True)), *sign(p.COLLECTIVES)])
-    job.step(50, [(2, p.Grouped(False))])
+    job.step(1, [*from_all(p.ProcessGroup(True)), *sign(p.COLLECTIVES)])
+    job.step(50, [(2, p.ProcessGroup(False))])
     assert job.deadline == 105
-    job.step(90, [(1, p.Grouped(False))])
+    job.step(90, [(1, p.ProcessGroup(False))])
     assert job.deadline == 194 and counts(job, p.OUTPUT, 91)
 
 
@@ -123,5 +123,5 @@ def test_a_timeout_behind_another_failure_changes_no_blame():
 
 
 def test_a_trouble_that_all_ranks_have_is_said_once():
-    orders = running(serve=False).step(1, from_all(p.Trouble("log", "full")))
+    orders = running(serve=False).step(1, from_all(p.Warn("log", "full")))
     assert orders == to_all(p.Say("rank 0 on host0: full"))

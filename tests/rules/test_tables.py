@@ -5,8 +5,8 @@ import inspect
 import pytest
 
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.job import stages
-from rankguard_launcher.rules.job import table as job
+from rankguard_launcher.rules.attempt import stages
+from rankguard_launcher.rules.attempt import table as job
 from rankguard_launcher.rules.rank import table as rank
 from rankguard_launcher.rules.run import table as run
 from rankguard_launcher.rules.table import Table, nothing
@@ -19,14 +19,19 @@ def events_of(table, key=None):
 
 
 def test_the_hub_has_a_rule_for_every_event():
-    undecided = {p.Beat, p.Snapshot, p.Held, p.Misfit}  # these only show that a rank is there
+    undecided = {
+        p.Ping,
+        p.Snapshot,
+        p.WorldHeld,
+        p.AdapterFailed,
+    }  # these only show that a rank is there
     assert EVENTS - events_of(run) == undecided
     assert EVENTS - events_of(job) == undecided | {p.Paused}
 
 
 def test_a_supervisor_has_a_rule_for_every_order_and_event():
     assert events_of(rank, p.HUB) == ORDERS
-    assert EVENTS - events_of(rank, p.HERE) == {p.Joined, p.Beat}
+    assert EVENTS - events_of(rank, p.HERE) == {p.Joined, p.Ping}
 
 
 def test_the_job_has_a_rule_for_every_deadline():

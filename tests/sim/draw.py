@@ -7,7 +7,7 @@ from unittest import mock
 from simulate import survey
 
 from rankguard_launcher.rules import host
-from rankguard_launcher.rules.job import state as job
+from rankguard_launcher.rules.attempt import state as job
 from rankguard_launcher.rules.rank import state as rank
 from rankguard_launcher.rules.run import state as run
 

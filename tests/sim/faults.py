@@ -62,7 +62,7 @@ def interrupt(world, victim):
     """Of a client's batch, from which the victim does not come back at once."""
     if not (first := _task_that_waits(world, victim)):
         return False
-    return first.hear(p.Interrupt(2, 1)), victim.hear(p.Unyielding(2, 1))
+    return first.hear(p.Interrupt(2, 1)), victim.hear(p.InterruptIgnored(2, 1))
 
 
 def handled_item(world, victim):
@@ -114,7 +114,7 @@ def failed_probe(_, victim):
 
 def renew(world, _):
     """A client calls restart()."""
-    return world.form.in_front and world.settings.serve and world.hub.hear(stages.Renew())
+    return world.form.in_front and world.settings.serve and world.hub.hear(stages.RestartCalled())
 
 
 # Against us.
@@ -135,15 +135,15 @@ def kill_hub(world, victim):
     if hub.twin:
         return hub.twin.die()
     hub.exit()
-    patience = settings.checkpoint_timeout if hub.run.job.stop.signum else settings.term_grace
-    if world.muster:
-        world.muster.close(None)
+    patience = settings.checkpoint_timeout if hub.run.attempt.stop.signum else settings.term_grace
+    if world.hosts_hub:
+        world.hosts_hub.close(None)
         return world.kernel.after(patience, victim.attempt.kill_host, hub.host, "the hub's guard")
     return world.kernel.after(patience, victim.attempt.kill_all, "the hub's guard")
 
 
 def kill_launcher(world, victim):
-    if world.muster:
+    if world.hosts_hub:
         return False
     if world.form.in_front and world.rng.random() < 0.5:
         victim.attempt.kill_all("a fault")
@@ -163,7 +163,7 @@ def long_cut(world, victim):
 
 
 def host_comes(world, _):
-    world.muster.come()
+    world.hosts_hub.come()
 
 
 def host_dies(world, victim):
@@ -171,7 +171,7 @@ def host_dies(world, victim):
     if host == world.hub.host:
         return False
     attempt.kill_host(host, "a fault")
-    return world.muster.commands[host].exit()
+    return world.hosts_hub.commands[host].exit()
 
 
 # Signals.

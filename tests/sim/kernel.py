@@ -84,7 +84,7 @@ class Process:
             self._wake_at(max(deadline + self.lag, moment + 1e-6))
 
 
-class Line:
+class Connection:
     """A stream between two processes: in order, late at times, and held up while a host is cut."""
 
     def __init__(self, one, other):

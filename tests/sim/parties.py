@@ -2,7 +2,7 @@
 
 from math import inf
 
-from kernel import CLOSED, Line, Process
+from kernel import CLOSED, Connection, Process
 from promises import check
 
 from programs import Programs
@@ -40,8 +40,8 @@ class Hub(Process):
                 self.exit_order = order if isinstance(order, p.Exit) else self.exit_order
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.send(self, order)
-                if self.world.muster and isinstance(order, (p.Freeze, p.VerdictSoFar)):
-                    self.world.muster.tell_all(order)
+                if self.world.hosts_hub and isinstance(order, (p.FreezeStep, p.VerdictSoFar)):
+                    self.world.hosts_hub.tell_all(order)
             elif line := self.by_rank.get(rank):
                 self._send(line, rank, order)
                 if isinstance(order, p.HangUp):
@@ -80,15 +80,15 @@ class Hub(Process):
     def _do(self, order):
         after = self.kernel.after
         match order:
-            case stages.BeginAttempt(ranks_stay):
+            case stages.BeginAttempt(in_place):
                 self.exit_order = None
-                self.attempt = self.world.launch(self, ranks_stay)
-            case stages.Vet(host):
+                self.attempt = self.world.launch(self, in_place)
+            case stages.CheckHost(host):
                 is_cut_off = self.kernel.cut_until.get(host, 0) > self.kernel.now
                 is_ill = is_cut_off or self.kernel.rng.random() < 0.2
-                after(0.1, self.hear, stages.Vetted("ill" * is_ill))
-            case stages.Announce():
-                after(0.3, self.hear, stages.Announced())
+                after(0.1, self.hear, stages.HostChecked("ill" * is_ill))
+            case stages.RunHook():
+                after(0.3, self.hear, stages.HookDone())
             case p.Diagnose(purpose):
                 after(0.05, self.hear, p.Diagnosed(None, "", "", purpose=purpose))
             case stages.AskTimeLeft():
@@ -97,8 +97,8 @@ class Hub(Process):
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.close(self)
                 self.by_rank.clear()
-                if self.world.muster:
-                    self.world.muster.tell_all(order)
+                if self.world.hosts_hub:
+                    self.world.hosts_hub.tell_all(order)
                 elif not self.attempt.launcher_is_gone:
                     self.attempt.kill_all("our sweep")
                 after(0.02, self.hear, stages.Swept([]))
@@ -117,7 +117,7 @@ class HostAgent(Process):
         self.has_hub = host == hub.host and not hub.run.form.in_front
         if self.has_hub:
             self.twin, hub.twin = hub, self
-        self.line = Line(self, hub)
+        self.line = Connection(self, hub)
         if not hub.is_alive:
             self.line.close(hub)
         self.has_lost_hub = False
@@ -160,7 +160,7 @@ class HostAgent(Process):
         self.exit()
         for supervisor in self.supervisors.values():
             if supervisor.is_alive:
-                plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.job else None
+                plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.attempt else None
                 supervisor.take_over(plan.saves_until + self.lag if plan else -inf)
         if self.twin:
             self.twin.exit()
@@ -205,7 +205,7 @@ class Supervisor:
         if isinstance(order, p.HangUp):
             self.has_hung_up = True
             self.agent.report(self.number, p.Lost("it has hung up", alone=True))
-        elif isinstance(order, p.Again):
+        elif isinstance(order, p.RestartInPlace):
             check(not self.programs.alive, "a rank restarted in place beside its old process")
             self.programs.say, self.programs = lambda _: None, Programs(self)
         else:

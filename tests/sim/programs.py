@@ -133,13 +133,13 @@ class Programs:
         if program.role == "task":
             self.say(p.Ended("task", 1, "raised", gone=False))
         else:
-            self.say(p.Failing(1, "raised", "", echo=False, own=True))
+            self.say(p.Failing(1, "raised", "", by_peer=False, own=True))
         self.kernel.after(self.rng.choice([0.01, 0.01, 2, 45]), finalize)
 
     def stumble(self):
         """A program fails behind its wrapper, which tries again."""
-        self.say(p.Failing(1, "raised", "", echo=False, own=False))
-        self.kernel.after(self.rng.random(), self.say, p.Outlived())
+        self.say(p.Failing(1, "raised", "", by_peer=False, own=False))
+        self.kernel.after(self.rng.random(), self.say, p.WrapperWentOn())
 
     def feel_break(self, in_silence):
         self._report_waiting()
@@ -153,7 +153,9 @@ class Programs:
             self.end(program, 137)
 
     def _die_of_peer(self):
-        self.end(self.command, 1, only_if="working", echo=True, timed_out=self.rng.random() < 0.3)
+        self.end(
+            self.command, 1, only_if="working", by_peer=True, timed_out=self.rng.random() < 0.3
+        )
 
     def _beat(self):
         if self.command.state == "working" and not (self.attempt.is_broken or self.is_ending):
@@ -181,7 +183,7 @@ class Programs:
         if self.ending:
             return
         if self.alive and self.after_success.judge(self.shown(now), False, now) is Outcome.WAIT:
-            self.say(p.Finishing(SETTLE, is_unfinished=True))
+            self.say(p.NeedsTime(SETTLE, is_unfinished=True))
             self.later(2 * LOOK_EVERY, self._await_leftovers)
         else:
             self._end(now, now + self.settings.stop_timeout)
@@ -202,12 +204,12 @@ class Programs:
         needs = SETTLE * ending.saves.go_on(now)
         if ending.spares_some and (self.asked_at == -inf or (needs and now >= self.asked_at + 1)):
             self.asked_at = now
-            self.say(p.Finishing(needs))
+            self.say(p.NeedsTime(needs))
         if self.alive:
             self.later(LOOK_EVERY if now > self.ended_at + 0.1 else 0.06, self._look)
         elif not self.is_clean:
             self.is_clean = True
-            self.say(p.Clean([]))
+            self.say(p.CleanedUp([]))
 
     def _signal(self, program, signum):
         self.world.promises.program_is_ended(self, program, f"our {signum.name}")
@@ -233,7 +235,9 @@ class Programs:
         each = not self.settings.serve
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)
-        self.kernel.after(self.rng.random() / 5, self.say, p.Ready() if each else p.Dialled())
+        self.kernel.after(
+            self.rng.random() / 5, self.say, p.Ready() if each else p.EnteredMpiInit()
+        )
         if self.command:
             takes = self.world.work_takes * self.rng.choice([1, 1, 1.5])
             self.kernel.after(takes, self.finish, self.command)
@@ -244,7 +248,7 @@ class Programs:
 
     def on_Proceed(self, _):
         self.proceeds += 1
-        self.say(p.Initialized() if self.proceeds == 1 else p.Ready())
+        self.say(p.FinishedMpiInit() if self.proceeds == 1 else p.Ready())
         if self.must_drain:
             self.on_Drain(None)
 
@@ -272,19 +276,19 @@ class Programs:
             self.kernel.after(self.rng.random(), self.end, self.command, 1, "working")
 
     def on_RollCall(self, order):
-        self.say(p.Present(order.for_hint))
+        self.say(p.RollCallAnswer(order.for_hint))
 
     def on_Watch(self, order):
         self.waiting = Waiting(Answers(), self.supervisor.agent.now) if order.on else None
         self._report_waiting()
 
-    def on_Freeze(self, _):
-        self.say(p.Frozen(self.rng.randrange(3), heard=self.world.habit == "saves"))
+    def on_FreezeStep(self, _):
+        self.say(p.StepFrozen(self.rng.randrange(3), heard=self.world.habit == "saves"))
 
     def on_StopAt(self, _):
         can_save = self.command and self.command.state == "working" and not self.attempt.is_broken
         if can_save and self.world.habit == "saves" and not self.signum:
-            self.say(p.Heeded())
+            self.say(p.NoticeHeeded())
             self._save(0)
 
     def on_Deliver(self, order):
@@ -316,8 +320,8 @@ class Programs:
         else:
             self._end(now, now + order.patience, AfterFailure(now, now + order.patience, False))
 
-    def on_Hasten(self, _):
-        self._ending_now().hasten(self.supervisor.agent.now, self.settings.parting_grace)
+    def on_ShortenGrace(self, _):
+        self._ending_now().shorten_grace(self.supervisor.agent.now, self.settings.cut_off_grace)
         self.later(0, self._look)
 
     def on_Kill(self, _):

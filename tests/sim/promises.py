@@ -65,12 +65,12 @@ class Promises:
                 self.is_recorded = True
         for _, order in orders:
             match order:
-                case stages.Note(verdict) if attempt:
+                case stages.RecordCauses(verdict) if attempt:
                     attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
                 case p.Deliver():
                     if hub.run.is_growing:  # that TERM has the checkpoint timeout too
                         attempt.signalled_at = min(attempt.signalled_at, self.kernel.now)
-                    attempt.save_ends = hub.run.job.stop.save_ends + hub.lag
+                    attempt.save_ends = hub.run.attempt.stop.save_ends + hub.lag
                 case p.Exit(code) if attempt:
                     attempt.has_succeeded = code == 0
                 case stages.EndAttempt(verdict):
@@ -111,7 +111,7 @@ class Promises:
         for attempt in world.attempts:
             processes = *attempt.supervisors.values(), *attempt.agents.values()
             check(not any(process.is_alive for process in processes), "a process is left")
-        for command in world.muster.commands.values() if world.muster else ():
+        for command in world.hosts_hub.commands.values() if world.hosts_hub else ():
             check(not command.is_alive, "a host waits for ever")
         if not verdict:
             check({f.kill_hub, f.kill_agent} & set(world.struck), "there is no verdict")
@@ -126,7 +126,9 @@ class Promises:
         if self.kernel.story is not None:
             for verb, messages in ("hears", events), ("orders", orders):
                 for rank, message in messages:
-                    if not isinstance(message, (p.Beat, p.Welcome, stages.Tick, stages.Note)):
+                    if not isinstance(
+                        message, (p.Ping, p.Welcome, stages.Tick, stages.RecordCauses)
+                    ):
                         self.kernel.tell(process, verb, message, f"(rank {rank})" * (rank >= 0))
 
     def _judge(self, attempt, verdict):
@@ -146,7 +148,7 @@ class Promises:
         check(SILENCING & set(attempt.faults), "a rank that had answered was taken for silent")
         has_more = run.form.in_front and run.restarts < self.settings.max_restarts
         is_fitful = sum(map(attempt.faults.count, SILENCING)) > 1  # so neither clean nor lost
-        is_final = is_fitful or run.is_told_to_stop or run.job.findings.has("setup-failed")
+        is_final = is_fitful or run.is_told_to_stop or run.attempt.findings.has("setup-failed")
         has_failed = attempt.first_kind and verdict.status == "FAILED"
         check(is_final or not (has_more and has_failed), "a silence cost a restart")
 
@@ -159,11 +161,11 @@ class Promises:
         if attempt.signalled_at < inf:
             bound += attempt.signalled_at + settings.checkpoint_timeout
         else:
-            notice_ends = attempt.hub.run.job.stop.noticed_at + settings.checkpoint_timeout
+            notice_ends = attempt.hub.run.attempt.stop.noticed_at + settings.checkpoint_timeout
             is_orphaned = count(f.kill_guard) or count(f.kill_launcher)
             bound += max(attempt.failed_at, notice_ends if is_orphaned else 0)
         bound += f.BRIEFLY * (count(f.brief_freeze) + count(f.brief_cut))
         bound += 2 * settings.peer_timeout * sum(map(count, f.LONG))
         if count(f.hang):  # a notice lengthens the stall timeout
             bound += max(settings.checkpoint_timeout, settings.stall_timeout) * 1.1 + 2
-        return bound + settings.startup_timeout * (not attempt.hub.run.job.roster.all_joined)
+        return bound + settings.startup_timeout * (not attempt.hub.run.attempt.roster.all_joined)

@@ -7,7 +7,7 @@ from world import World
 
 from harness import ROOT
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.rules.job import table as job
+from rankguard_launcher.rules.attempt import table as job
 from rankguard_launcher.rules.rank import table as rank
 from rankguard_launcher.rules.run import table as run
 from rankguard_launcher.rules.table import nothing
@@ -28,11 +28,11 @@ def test_every_promise_holds(first):
 
 
 def test_no_host_arrives_across_a_partition():
-    world = next(world for world in map(World, range(99)) if world.muster)
+    world = next(world for world in map(World, range(99)) if world.hosts_hub)
     world.kernel.cut_until["host0"] = 1000
-    world.muster.come()
+    world.hosts_hub.come()
     world.kernel.run(5)
-    assert list(world.muster.commands) == ["host0"]
+    assert list(world.hosts_hub.commands) == ["host0"]
 
 
 def test_a_seed_fixes_its_story():
@@ -51,9 +51,9 @@ def as_if_0(attempt, sender, end):
 @pytest.mark.parametrize(
     ("table", "row", "wrong_rule", "breach"),
     [
-        (run, (p.Signalled, ""), run.moves.to_job, "restarted after a signal"),
+        (run, (p.Signalled, ""), run.moves.to_attempt, "restarted after a signal"),
         (job, (p.Ended, "rank"), as_if_0, "false success"),
-        (job, (p.Frozen, ""), job.ending.begin, "cut a save"),
+        (job, (p.StepFrozen, ""), job.ending.begin, "cut a save"),
         (job, (p.Failing, ""), job.ending.shutdown_is_late, "healthy job"),
         (job, (p.Failed, ""), end_late, "bound"),
         (rank, (rank.stages.Silence, p.HERE), rank.moves.give_up_joining, "left a process"),

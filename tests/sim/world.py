@@ -4,8 +4,8 @@ import random
 from math import inf
 
 import faults
+from hosts import HostsHub
 from kernel import Kernel
-from muster import Muster
 from parties import HostAgent, Hub, Supervisor
 from promises import Promises, check
 
@@ -15,8 +15,17 @@ from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import Form
 
 # A fault strikes at a random time, or just after the hub has come to one of these stages.
-MOMENTS = ("Joining", "Running", "Saving", "Stopping", "Ending", "Ending", "Dismissing", "Pausing")
-MOMENTS += ("Vetting", "Announcing", "Gathering", "Regathering")
+MOMENTS = (
+    "Joining",
+    "Running",
+    "Saving",
+    "Stopping",
+    "Ending",
+    "Ending",
+    "AwaitingLauncher",
+    "Delaying",
+)
+MOMENTS += ("CheckingHost", "RunningHook", "AwaitingHosts", "Regrouping")
 END_OF_TIME = 3000
 
 
@@ -25,18 +34,18 @@ class Attempt:
 
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
-        self.supervisors, self.agents, self.faults, self.muster = {}, {}, [], world.muster
+        self.supervisors, self.agents, self.faults, self.hosts_hub = {}, {}, [], world.hosts_hub
         self.is_killed = self.launcher_is_gone = False
         self.signalled_at, self.dead = inf, set()
         self.renew()
         hosts = hub.run.hosts
         self.hosts = [f"host{rank // world.per_host}" for rank in range(world.size)]
-        if hosts.has_changed or world.muster:
+        if hosts.has_changed or world.hosts_hub:
             self.hosts = [host for host, ranks in hosts.plan for _ in range(ranks)]
         self.size = len(self.hosts)
-        if not world.muster:
+        if not world.hosts_hub:
             self.start(range(self.size))
-        elif not world.muster.launch(self):
+        elif not world.hosts_hub.launch(self):
             if self.hosts:
                 hub.hear(p.Failed("node-lost", 122, "a host left"))
             self.kernel.after(0, self.lose_launcher, 122)
@@ -81,7 +90,9 @@ class Attempt:
 
     def lose_host(self, host):
         """The hub no longer has its command."""
-        if host in self.hosts and not (self.hub.run.job.roster.all_joined or self.launcher_is_gone):
+        if host in self.hosts and not (
+            self.hub.run.attempt.roster.all_joined or self.launcher_is_gone
+        ):
             self.hub.hear(p.Failed("node-lost", 122, "a host was lost as the attempt began"))
             self.hub.hear(p.LauncherExited("hosts", 122))
 
@@ -101,8 +112,8 @@ class Attempt:
         supervisor.is_alive, host = False, supervisor.host
         here = [each for each in self.supervisors.values() if each.host == host]
         is_last = len(here) == self.hosts.count(host) or host in self.dead
-        if self.muster and is_last and not any(each.is_alive for each in here):
-            self.muster.commands[host].ranks_are_gone(code)
+        if self.hosts_hub and is_last and not any(each.is_alive for each in here):
+            self.hosts_hub.commands[host].ranks_are_gone(code)
         everyone = self.supervisors.values()
         if len(everyone) == self.size and not any(each.is_alive for each in everyone):
             self.kernel.after(0.01, self.lose_launcher, 0)
@@ -167,21 +178,21 @@ class World:
         check(self.kernel.run(END_OF_TIME), "the job never ended")
         return self.promises.all_is_over()
 
-    def launch(self, hub, ranks_stay):
+    def launch(self, hub, in_place):
         self.promises.attempt_begins(hub)
-        self.attempts[-1].renew() if ranks_stay else self.attempts.append(Attempt(self, hub))
+        self.attempts[-1].renew() if in_place else self.attempts.append(Attempt(self, hub))
         check(not {*hub.run.excluded} & {*self.attempts[-1].hosts}, "an excluded host was used")
         return self.attempts[-1]
 
     def hub_has_stepped(self, run):
-        stage = type(run.job.stage if isinstance(run.stage, stages.Attempting) else run.stage)
+        stage = type(run.attempt.stage if isinstance(run.stage, stages.Attempting) else run.stage)
         for pair in [pair for pair in self.waiting if pair[0] == stage.__name__]:
             self.waiting.remove(pair)
             self.kernel.after(self.rng.random() ** 3, self._strike, pair[1])
         if stage is stages.Done:
             self.hub.exit()
-            if self.muster:
-                self.muster.close(run.job.verdict())
+            if self.hosts_hub:
+                self.hosts_hub.close(run.attempt.verdict())
 
     def requeue(self):
         if not self.was_requeued:
@@ -197,7 +208,7 @@ class World:
     def _begin_run(self):
         self.struck, self.promises = [], Promises(self)
         self.hub = Hub(self, self.form)
-        self.muster = Muster(self, self.hub) if self.form.nodes else None
+        self.hosts_hub = HostsHub(self, self.hub) if self.form.nodes else None
 
     def _strike(self, fault):
         attempt, now = self.hub.attempt, self.kernel.now

@@ -17,7 +17,7 @@ from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sinks.timeline import epoch_of
 from rankguard_launcher.sites import tickets
-from rankguard_launcher.system.link import line
+from rankguard_launcher.system.link import json_line
 
 Record = dict[str, Any]
 OVER = ("FINISHED", "FAILED", "KILLED", "GONE")
@@ -128,7 +128,7 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
                 return None
             is_slow = isinstance(message, protocol.Query) and message.native
             sock.settimeout(_ANSWER_TIMEOUT + is_slow * protocol.SURVEY_TIME[protocol.NATIVE])
-            sock.sendall(line(protocol.encode(message)))
+            sock.sendall(json_line(protocol.encode(message)))
             answers = sock.makefile("rb")
             while True:
                 match json.loads(answers.readline()):

@@ -16,7 +16,7 @@ from rankguard_launcher.sinks import hooks, store, summary
 from rankguard_launcher.sinks.record import describe
 from rankguard_launcher.sinks.timeline import epoch_of, timestamp
 from rankguard_launcher.sites import tickets
-from rankguard_launcher.system import files, worker
+from rankguard_launcher.system import background, files
 from rankguard_launcher.system.runtime import Runtime
 
 T = TypeVar("T")
@@ -70,7 +70,7 @@ async def finish(
 
 async def _try(runtime: Runtime, chore: Callable[[], T]) -> T | None:
     with contextlib.suppress(OSError):
-        return await worker.call(runtime.loop, chore, _FILE_WAIT)
+        return await background.call(runtime.loop, chore, _FILE_WAIT)
     return None
 
 
@@ -79,7 +79,9 @@ async def _load(runtime: Runtime, job: Json) -> tuple[Json, list[str]]:
     records, targets = [], list(job["records"])
     for target in job["records"]:
         try:
-            records.append(await worker.call(runtime.loop, partial(store.load, target), _FILE_WAIT))
+            records.append(
+                await background.call(runtime.loop, partial(store.load, target), _FILE_WAIT)
+            )
         except TimeoutError:
             targets.remove(target)
         except (OSError, ValueError):

@@ -13,7 +13,7 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import tickets
-from rankguard_launcher.system import forks, worker
+from rankguard_launcher.system import background, forks
 from rankguard_launcher.system.runtime import Runtime
 
 Source = str | Callable[[], Awaitable[str]]  # a ticket, or the way to read one
@@ -42,7 +42,7 @@ class _Agent(Agent):
             supervisor.parent.inherit(self._inherited)
             supervisor.parent.signals.ignored = forks.IGNORED
         if not self._is_looking:
-            whom = "the first host" if supervisor.place.seat else "the rankguard in front"
+            whom = "the first host" if supervisor.place.host else "the rankguard in front"
             self._look(supervisor.ticket, whom)
 
     def _look(self, ticket: str, whom: str) -> None:
@@ -67,7 +67,9 @@ async def call_hub(
         try:
             ticket = source if isinstance(source, str) else await source()
             time_left = min(patience, max(deadline - loop.now, _LAST_CALL))
-            return await worker.call(loop, partial(tickets.dial, ticket, time_left), 2 * patience)
+            return await background.call(
+                loop, partial(tickets.dial, ticket, time_left), 2 * patience
+            )
         except FileNotFoundError:
             # A hub that gives up withdraws its ticket. Why we did not get through still holds.
             problem = problem if ticket and problem else os.strerror(errno.ENOENT)

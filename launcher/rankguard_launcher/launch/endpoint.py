@@ -12,7 +12,7 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import keys
-from rankguard_launcher.system import worker
+from rankguard_launcher.system import background
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.runtime import Runtime
 
@@ -21,7 +21,7 @@ _PATIENCE, _LONGEST_PATIENCE = 2.0, 16.0  # for one call
 _SAY_AFTER = 30.0
 
 
-class Door:
+class Listener:
     """A listener for those who hold the key. They wait until someone serves it."""
 
     def __init__(self, loop: Loop, secret: bytes, interface: str | None, port: int = 0) -> None:
@@ -63,13 +63,13 @@ class Endpoint:
         self._host, self._port = settings.rdzv_endpoint
         self._runtime, self._loop, self._settings, self._key = runtime, runtime.loop, settings, key
         self._name = text.endpoint(self._host, self._port)
-        self._door: Door | None = None
+        self._listener: Listener | None = None
         self._obstacle = ""  # to listening
 
     def calls(self) -> "Calls":
         return Calls(self._runtime, self._settings, self._name)
 
-    async def meet(self, number: int | None, calls: "Calls") -> Door | socket.socket:
+    async def meet(self, number: int | None, calls: "Calls") -> Listener | socket.socket:
         """Host 0 listens in any case: the name may be a proxy's, or not yet known to it."""
         while await calls.are_due():
             if number == 0:
@@ -86,17 +86,17 @@ class Endpoint:
                     why = f"cannot listen at {self._name}: {self._obstacle}. Choose another port."
                     raise Refusal(why, codes.CANNOT_START) from None
                 sock = None
-            if self._door and self._door.callers:  # so the endpoint leads here
+            if self._listener and self._listener.callers:  # so the endpoint leads here
                 if sock:
                     sock.close()
                 break
             if sock:
-                if self._door:
-                    self._door.close()
-                    self._door = None
+                if self._listener:
+                    self._listener.close()
+                    self._listener = None
                 return sock
-        assert self._door
-        return self._door
+        assert self._listener
+        return self._listener
 
     async def call(self, is_return: bool = False) -> socket.socket:
         """A host that returns gives up as soon as nobody listens."""
@@ -124,18 +124,20 @@ class Endpoint:
                 return line
         raise Refusal(f"the job at {self._name} ended before this rank had joined it", codes.LOST)
 
-    def open(self) -> Door:
+    def open(self) -> Listener:
         if not self._listen():
             raise Refusal(f"cannot listen at {self._name}: {self._obstacle}", codes.CANNOT_START)
-        assert self._door
-        return self._door
+        assert self._listener
+        return self._listener
 
     def _listen(self) -> bool:
         try:
-            self._door = self._door or Door(self._loop, self._key.secret, None, self._port)
+            self._listener = self._listener or Listener(
+                self._loop, self._key.secret, None, self._port
+            )
         except OSError as error:
             self._obstacle = os.strerror(error.errno or 0)
-        return bool(self._door)
+        return bool(self._listener)
 
     def _resolve(self) -> "net.Address":
         found = socket.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
@@ -154,7 +156,7 @@ class Endpoint:
     async def _aside(self, chore: Callable[[], T]) -> T:
         """Off the loop, which a signal ends meanwhile, and which may have our own call to take."""
         try:
-            return await worker.call(self._loop, chore, inf, self._runtime.ending)
+            return await background.call(self._loop, chore, inf, self._runtime.ending)
         finally:
             self._runtime.leave_if_told()
 

@@ -79,7 +79,7 @@ class Front(Hub):
         """It may be held up by a slow reader, or by processes that the ranks have spawned."""
 
         def is_over() -> bool:
-            return not isinstance(self.run.stage, stages.Dismissing)
+            return not isinstance(self.run.stage, stages.AwaitingLauncher)
 
         work, say_at = Work(), self.loop.now + _SAY_AFTER
         while not is_over():
@@ -90,13 +90,13 @@ class Front(Hub):
                 return
             if work.is_new(inspect(self.runtime.children.everything()), self.loop.now):
                 self.post(stages.LauncherWorks())
-            if self.loop.now > say_at and not self.run.job.findings.causes:
+            if self.loop.now > say_at and not self.run.attempt.findings.causes:
                 self.runtime.say(
                     f"the ranks have finished; waiting for {self._launch.name} to exit"
                 )
                 say_at = inf
 
-    def _relaunch(self, line: launchline.Line) -> Launch:
+    def _relaunch(self, line: launchline.CommandLine) -> Launch:
         from rankguard_launcher.sites import hostpool
 
         hosts, line = self.run.hosts, hostpool.keeping_logs(line, self.run.restarts + 1)
@@ -134,10 +134,10 @@ class Front(Hub):
 
     def _does_without_mpiexec(self, what: str) -> bool:
         """A job that may not need MPI outlives an mpiexec of ours that has started no rank."""
-        launch, job = self._launch, self.run.job
-        if not (launch.size and launch.argv) or self.links.by_rank or job.roster.members:
+        launch, attempt = self._launch, self.run.attempt
+        if not (launch.size and launch.argv) or self.links.by_rank or attempt.roster.members:
             return False
-        if self.settings.serve or job.is_ending:
+        if self.settings.serve or attempt.is_ending:
             return False
         without = "so the ranks start without it, and cannot use MPI"
         self.runtime.say(f"{launch.argv[0]} {what}, {without}")
@@ -151,7 +151,7 @@ class Front(Hub):
         self._running -= 1
         if self._does_without_mpiexec(f"exited with {status if status >= 0 else 128 - status}"):
             return
-        if not self._running or not self.run.job.roster.all_joined:
+        if not self._running or not self.run.attempt.roster.all_joined:
             self.post(p.LauncherExited(self._launch.name, status if status >= 0 else 128 - status))
         if not self._running:
             self.post(stages.LauncherGone())

@@ -11,7 +11,7 @@ from rankguard_launcher.model import text
 from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.rules.probe import Probe
 from rankguard_launcher.sites import hostpool, launch
-from rankguard_launcher.sites.launchline import Line
+from rankguard_launcher.sites.launchline import CommandLine
 from rankguard_launcher.system import guard, python, short_command
 from rankguard_launcher.system.runtime import Main
 
@@ -20,7 +20,11 @@ _MARK = "rankguard's check:"  # the launcher may print more, and may label our l
 
 
 async def run(
-    runtime: Main, settings: Settings, line: Line, host: str, is_called_off: Callable[[], object]
+    runtime: Main,
+    settings: Settings,
+    line: CommandLine,
+    host: str,
+    is_called_off: Callable[[], object],
 ) -> str:
     """Returns the host's problem, if it has one."""
     probe = settings.probe if settings.probe_interval < OFF else None

@@ -76,15 +76,17 @@ class InsideAgent(Agent):
         for warning in parent.details["warnings"]:
             runtime.say(warning)
         try:
-            door = self._key and self._endpoint(settings, self._key).open()
-            file = Rendezvous(runtime, self._launch, settings) if size > 1 and not door else None
+            listener = self._key and self._endpoint(settings, self._key).open()
+            file = (
+                Rendezvous(runtime, self._launch, settings) if size > 1 and not listener else None
+            )
             if file:
                 await file.prepare()
         except Refusal as refusal:
             self.refusal = refusal
             return
         runtime.unheard.clear()
-        self._own_hub = InsideHub(runtime, size, settings, command, door or file, self.connect)
+        self._own_hub = InsideHub(runtime, size, settings, command, listener or file, self.connect)
         parent.listen(runtime.hear)  # until the rank has its supervisor
         await self._own_hub.serve()
 

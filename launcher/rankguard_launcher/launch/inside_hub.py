@@ -16,11 +16,11 @@ from rankguard_launcher.model.verdict import DEADLINE, SETUP_FAILED
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.sites import keys, tickets
-from rankguard_launcher.system.link import line
+from rankguard_launcher.system.link import json_line
 from rankguard_launcher.system.runtime import Main
 
 if TYPE_CHECKING:
-    from rankguard_launcher.launch.endpoint import Door
+    pass
 
 _FLUSH_WAIT = 0.2
 
@@ -32,13 +32,13 @@ class InsideHub(Hub):
         size: int,
         settings: Settings,
         command: list[str],
-        meeting_place: "Rendezvous | Door | None",
+        meeting_place: "Rendezvous | Listener | None",
         connect: Callable[[socket.socket], object],
     ) -> None:
         """Other agents get their ticket at `meeting_place`. Our own gets a socket, by `connect`."""
         super().__init__(runtime, settings, command, Form(net.machine(), size))
         self._file = meeting_place if isinstance(meeting_place, Rendezvous) else None
-        self._door = None if isinstance(meeting_place, Rendezvous) else meeting_place
+        self._listener = None if isinstance(meeting_place, Rendezvous) else meeting_place
         self._connect, self._nonce = connect, os.urandom(16).hex()
         self.ticket_files += [self._file.path] if self._file else []
 
@@ -48,12 +48,16 @@ class InsideHub(Hub):
         if self._file:
             await self._file.withdrawn()
         await self.loop.until(lambda: self.links.flushed, _FLUSH_WAIT)
-        job = self.run.job
-        never_came = job.findings.has(DEADLINE) and not job.roster.all_joined
+        attempt = self.run.attempt
+        never_came = attempt.findings.has(DEADLINE) and not attempt.roster.all_joined
         return self.run.contact.lost_in_silence or never_came
 
     def fresh_key(self) -> bytes:
-        return keys.derive(self._door.secret, self._nonce) if self._door else super().fresh_key()
+        return (
+            keys.derive(self._listener.secret, self._nonce)
+            if self._listener
+            else super().fresh_key()
+        )
 
     async def launch(self) -> None:
         def fail(why: str) -> None:
@@ -64,8 +68,8 @@ class InsideHub(Hub):
         self._connect(agents)
         if self._file:
             self._file.publish(self.links.ticket, fail)
-        if self._door:
-            self._door.serve(self._direct)
+        if self._listener:
+            self._listener.serve(self._direct)
 
     def all_have_joined(self) -> None:
         super().all_have_joined()
@@ -73,10 +77,12 @@ class InsideHub(Hub):
             self._file.withdraw()
 
     def _send(self, rank: int, order: Message) -> None:
-        if self._door and isinstance(order, Start):  # its port may be meant for PyTorch's store too
-            self._door.close()
+        if self._listener and isinstance(
+            order, Start
+        ):  # its port may be meant for PyTorch's store too
+            self._listener.close()
         super()._send(rank, order)
 
     def _direct(self, sock: socket.socket) -> None:
         with sock, contextlib.suppress(OSError):
-            sock.sendall(line([tickets.read(self.links.ticket)[0], self._nonce]))
+            sock.sendall(json_line([tickets.read(self.links.ticket)[0], self._nonce]))

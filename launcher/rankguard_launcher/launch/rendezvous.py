@@ -14,9 +14,9 @@ from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import tickets
-from rankguard_launcher.system import worker
+from rankguard_launcher.system import background
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.worker import Worker
 
 T = TypeVar("T")
 ADVICE = (
@@ -29,7 +29,7 @@ _LAST_WAIT = 2.0  # for the file system, once the job is over or has had a signa
 class Rendezvous:
     def __init__(self, runtime: Runtime, name: str, settings: Settings) -> None:
         self._runtime, self._loop, self._state_dir = runtime, runtime.loop, settings.state_dir
-        self._worker = Worker(runtime.loop)
+        self._background = Background(runtime.loop)
         self.timeout, self._since = settings.startup_timeout, runtime.loop.now
         self._is_published = False
         if settings.state_dir:
@@ -65,7 +65,7 @@ class Rendezvous:
                 self._loop.from_thread(lambda: on_failure(why))
 
         self._is_published = True
-        self._worker.do(write)
+        self._background.do(write)
 
     async def published(self, ticket: str) -> None:
         """For one that has nothing to do until the ticket is there."""
@@ -78,11 +78,11 @@ class Rendezvous:
     def withdraw(self) -> None:
         if self._is_published:
             self._is_published = False
-            self._worker.do(lambda: tickets.withdraw(self.path))
+            self._background.do(lambda: tickets.withdraw(self.path))
 
     async def withdrawn(self) -> None:
         self.withdraw()
-        await self._worker.finish(_LAST_WAIT)
+        await self._background.finish(_LAST_WAIT)
 
     def _cannot_write(self, error: OSError) -> str:
         return f"cannot write {self.path}, by which ranks find each other: {error.strerror}"
@@ -91,8 +91,10 @@ class Rendezvous:
         """Raises Refusal if the start-up timeout or a signal comes first."""
         # A healthy file system still answers then, and a signal is passed on to the other ranks.
         time_left = self._since + self.timeout - self._loop.now
-        with contextlib.suppress(worker.Unanswered):
-            return await worker.call(self._loop, chore, time_left, self._runtime.ending, _LAST_WAIT)
+        with contextlib.suppress(background.Unanswered):
+            return await background.call(
+                self._loop, chore, time_left, self._runtime.ending, _LAST_WAIT
+            )
         self._runtime.leave_if_told()
         folder, waited = os.path.dirname(self.path), text.duration(self.timeout)
         problem = f"the ranks find each other in {folder}, whose file system does not answer"

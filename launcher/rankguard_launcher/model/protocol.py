@@ -18,15 +18,15 @@ HERE = -2  # the driver of the rules that are speaking
 # How a rank waits: at its launcher's barrier, as in MPI_Finalize; spinning in the MPI library;
 # asleep for a long while; or busy where the kernel does not let us look.
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
-# What may count as progress. rules/job/sources.py says which of them does.
+# What may count as progress. rules/attempt/sources.py says which of them does.
 PATTERN, HEARTBEATS, FILE = "matching lines", "heartbeats", "the stall file"
 COLLECTIVES, OUTPUT = "collectives", "output"
 # Why ranks are surveyed: for a subcommand; for their pace; as the job gets TERM; or to find who
 # holds up a job that is ending, that may go on, or in which a collective has timed out.
-STATUS, STACKS, NATIVE, PACE, PARTING = "status", "stacks", "native", "pace", "parting"
+STATUS, STACKS, NATIVE, PACE, BEFORE_TERM = "status", "stacks", "native", "pace", "parting"
 STALLED, WARNING, TIMEOUT = "stalled", "warning", "timeout"
 # The seconds that a supervisor may take over each.
-SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, PARTING: 1}
+SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, BEFORE_TERM: 1}
 SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2}
 
 
@@ -71,15 +71,15 @@ class Joined(Event):
     address: str = ""  # its host's, if the user has given one
 
 
-class Beat(Event, Order):
+class Ping(Event, Order):
     """The hub sends it and supervisors answer, so that silence means something."""
 
 
-class Dialled(Event):
+class EnteredMpiInit(Event):
     """The rank has come to MPI_Init."""
 
 
-class Initialized(Event):
+class FinishedMpiInit(Event):
     """The built-in server has come out of MPI_Init."""
 
 
@@ -104,7 +104,7 @@ class Ended(Event):
     detail: str = ""
     gone: bool = True  # False: it has failed, and has yet to exit
     ours: bool = False  # it followed our clean-up TERM or KILL
-    echo: bool = False  # it looks like the result of a peer's death
+    by_peer: bool = False  # it looks like the result of a peer's death
     batch: str | None = None  # the failed batch whose error it let out
     unfinalized: bool = False
     finalized: bool = False
@@ -119,17 +119,17 @@ class Failing(Event):
     code: int
     how: str
     detail: str
-    echo: bool
+    by_peer: bool
     own: bool  # it is the process that we started, so nothing can handle its failure
     told: bool = True  # False: we have only its output to go by
     timed_out: bool = False
 
 
-class Concluded(Event):
+class AbortedWithZero(Event):
     """The rank has called MPI_Abort with 0, which ends the job and is no failure."""
 
 
-class Outlived(Event):
+class WrapperWentOn(Event):
     """That program has exited, and its wrapper runs on."""
 
 
@@ -137,7 +137,7 @@ class Waiting(Event):
     how: str  # empty: it works
 
 
-class Present(Event):
+class RollCallAnswer(Event):
     """The answer to a roll call: every failure on this rank so far has been reported."""
 
     for_hint: bool = False
@@ -169,7 +169,7 @@ class Interrupt(Event, Order):
     number: int
 
 
-class Unyielding(Event, Order):
+class InterruptIgnored(Event, Order):
     """The rank is still in such a batch. The hub adds which rank, for the client."""
 
     client: int
@@ -178,7 +178,7 @@ class Unyielding(Event, Order):
     host: str = ""
 
 
-class Held(Event):
+class WorldHeld(Event):
     """With --hold: how a client attaches."""
 
     ticket: dict[str, Any]
@@ -201,12 +201,12 @@ class Noticed(Event):
     by_slurm: bool = False
 
 
-class Frozen(Event):
+class StepFrozen(Event):
     step: int | None
     heard: bool  # something on this rank can receive a notice
 
 
-class Heeded(Event):
+class NoticeHeeded(Event):
     """should_stop() gave True, or a notice was passed on as a signal."""
 
 
@@ -217,7 +217,7 @@ class Progress(Event):
     step: int | None = None  # for --metrics
 
 
-class Grouped(Event):
+class ProcessGroup(Event):
     """The rank has a process group of PyTorch's that we can read, or no longer."""
 
     on: bool
@@ -227,20 +227,20 @@ class Imported(Event):
     """The rank's program has imported rankguard, so it may yet heartbeat."""
 
 
-class Cold(Event):
+class ColdStart(Event):
     """With --warm: the rank has had to load some or all of its program anew."""
 
     why: str
 
 
-class Misfit(Event):
+class AdapterFailed(Event):
     """One of our adapters does not fit the installed version of its library, and does nothing."""
 
     library: str
     why: str
 
 
-class Trouble(Event):
+class Warn(Event):
     """A warning that many ranks may have. The first on each topic is shown."""
 
     topic: str
@@ -265,14 +265,14 @@ class Lost(Event):
     alone: bool = False  # it may still run, and will end its rank by itself
 
 
-class Finishing(Event):
+class NeedsTime(Event):
     """The rank has work on its way out, and may need until the shutdown deadline."""
 
     needs: float = 0  # seconds from now, even if that is past the deadline
     is_unfinished: bool = False  # the job's own work goes on, so a signal would cut it short
 
 
-class Clean(Event):
+class CleanedUp(Event):
     left: list[str]  # processes that KILL could not end
     output_lost: bool = False
     in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
@@ -333,7 +333,7 @@ class Welcome(Order):
     feed: str = ""  # the ticket with which to call for the job's input
 
 
-class Again(Order):
+class RestartInPlace(Order):
     """In place of Exit: the supervisor stays for another attempt."""
 
     attempt: int
@@ -397,7 +397,7 @@ class StopServers(Order):
     pass
 
 
-class Freeze(Order):
+class FreezeStep(Order):
     pass
 
 
@@ -432,7 +432,7 @@ class Terminate(Order):
     has_succeeded: bool = False  # and is not served, so it is waited for as its launcher would
 
 
-class Hasten(Message):
+class ShortenGrace(Message):
     """Another attempt may start elsewhere, so the rank must be gone within the parting grace."""
 
 
@@ -462,10 +462,10 @@ class To(Message):
 
 
 # Between the first host and the others, where there is one command on each.
-# Also Beat, Paused, Freeze and VerdictSoFar.
+# Also Ping, Paused, FreezeStep and VerdictSoFar.
 
 
-class Arrived(Message):
+class HostJoined(Message):
     version: int
     release: str
     host: str
@@ -476,7 +476,7 @@ class Arrived(Message):
     returns_to: str = ""  # the id of the job that it has been cut off from
 
 
-class Seated(Message):
+class HostAdmitted(Message):
     settings: dict[str, Any]
     job_id: str
     host: str  # the first
@@ -485,13 +485,13 @@ class Seated(Message):
 class Launch(Message):
     address: Any  # the hub's
     nonce: str  # from which this launch's key is derived
-    seat: str
+    host: str
     first: int
     count: int
     size: int
 
 
-class Exited(Message):
+class RanksExited(Message):
     """The host's supervisors have."""
 
     code: int
@@ -504,13 +504,13 @@ class Sweep(Message):
     grace: float  # from TERM to KILL
 
 
-class Rested(Message):
+class HostSwept(Message):
     """That is done."""
 
     left: tuple[str, ...] = ()  # what KILL did not end
 
 
-class Leave(Message):
+class JobOver(Message):
     code: int
     words: str
 
@@ -537,7 +537,7 @@ def encode(message: Message) -> list[Any]:
 
 def decode(data: list[Any]) -> Message:
     """A kind that we do not know is only a sign of life."""
-    kind = _KINDS.get(data[0], Beat)
+    kind = _KINDS.get(data[0], Ping)
     return kind(*data[1 : 1 + len(kind.FIELDS)])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 OFF = math.inf
 SHORT_GRACE, LONG_GRACE = 5, 30  # from TERM to KILL: in a served job, and as torchrun has it
 HOOK_VARIABLE = "RANKGUARD_HOOK"  # tells a rankguard that a hook or a probe has started it
-_LONGEST_BEAT = 5
+_LONGEST_PING = 5
 
 
 class Settings:
@@ -103,15 +103,15 @@ class Settings:
         return not self.show_ranks or any(a <= rank <= b for a, b in self.show_ranks)
 
     @property
-    def beat_interval(self) -> float:
-        return min(self.peer_timeout / 8, _LONGEST_BEAT) if self.peer_timeout < OFF else OFF
+    def ping_interval(self) -> float:
+        return min(self.peer_timeout / 8, _LONGEST_PING) if self.peer_timeout < OFF else OFF
 
     @property
-    def parting_grace(self) -> float:
+    def cut_off_grace(self) -> float:
         """From TERM to KILL on a host that is cut off, which a restart must wait for."""
         return min(self.term_grace, SHORT_GRACE) if self.may_restart else self.term_grace
 
     @property
-    def parting_time(self) -> float:
+    def cut_off_time(self) -> float:
         """From when one host has given up on the others, until all have ended their own ranks."""
-        return 4 * min(self.beat_interval, _LONGEST_BEAT) + self.parting_grace + 1
+        return 4 * min(self.ping_interval, _LONGEST_PING) + self.cut_off_grace + 1

@@ -3,7 +3,7 @@
 import re
 import signal
 
-_ECHO = (
+_OF_A_PEER = (
     r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
     r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
 )
@@ -16,11 +16,11 @@ _TIMEOUT = (
 )
 
 
-def is_echo(code: int, detail: str) -> bool:
+def is_caused_by_peer(code: int, detail: str) -> bool:
     """Whether a failure reads like the result of a peer's."""
     if code in (0, 128 + signal.SIGKILL):
         return False
-    return code == 128 + signal.SIGPIPE or bool(re.search(_ECHO, detail[-2000:]))
+    return code == 128 + signal.SIGPIPE or bool(re.search(_OF_A_PEER, detail[-2000:]))
 
 
 def is_timeout(detail: str) -> bool:

@@ -8,7 +8,15 @@ from math import inf
 from rankguard_launcher.model import protocol as p
 
 _GATHER_WAIT = 0.005
-_OF_EVERY_RANK = (p.Beat, p.Dialled, p.Initialized, p.Ready, p.Present, p.Frozen, p.Clean)
+_OF_EVERY_RANK = (
+    p.Ping,
+    p.EnteredMpiInit,
+    p.FinishedMpiInit,
+    p.Ready,
+    p.RollCallAnswer,
+    p.StepFrozen,
+    p.CleanedUp,
+)
 
 
 class Reports:

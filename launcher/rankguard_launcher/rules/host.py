@@ -85,7 +85,7 @@ class Host:
         self._is_orphaned = self._was_hung_up_on = self._hub_is_dead = False
         self._heard_at, self._was_cut_off_at, self._goes_at = now, -inf, inf
         self._notices: list[int] = []  # for the next launch
-        self._last_word: p.Leave | None = None
+        self._last_word: p.JobOver | None = None
 
     def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
         """Each event is from the HUB or from HERE, and each order is for one of the two."""
@@ -105,9 +105,9 @@ class Host:
         """Later than the hub's own, so that it has its view of a partition first."""
         times = self.settings
         most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
-        ranks_are_gone_by = self._heard_at + most + 2 * times.parting_time
+        ranks_are_gone_by = self._heard_at + most + 2 * times.cut_off_time
         if isinstance(self.stage, Connected) and not self._has_hub:
-            silent_at = self._heard_at + times.peer_timeout + 3 * times.beat_interval
+            silent_at = self._heard_at + times.peer_timeout + 3 * times.ping_interval
             return min(ranks_are_gone_by if self.ranks_run else silent_at, self._goes_at)
         # Ranks see a hub's death too. If they go on, it was only a proxy that hung up.
         goes_on = self._was_hung_up_on and self.ranks_run
@@ -124,7 +124,7 @@ class Host:
 
     # What the hub says
 
-    def note_admission(self, order: p.Seated) -> None:
+    def note_admission(self, order: p.HostAdmitted) -> None:
         self.settings, self.job_id = Settings(**order.settings), order.job_id
         self.hub_host, self.is_admitted = order.host, True
 
@@ -145,7 +145,7 @@ class Host:
         self._is_sweeping = True
         self.do(order)
 
-    def leave(self, order: p.Leave) -> None:
+    def leave(self, order: p.JobOver) -> None:
         self._last_word = order
         self.disconnect(order)
 
@@ -194,7 +194,7 @@ class Host:
         if isinstance(self.stage, Connected):
             self.disconnect(event)
 
-    def note_exit(self, event: p.Exited) -> None:
+    def note_exit(self, event: p.RanksExited) -> None:
         self.code, self.ranks_run = event.code, False
         self.report(event)
         if self.signum:
@@ -203,7 +203,7 @@ class Host:
     def note_all_gone(self, _: AllGone) -> None:
         self._anything_runs = False
 
-    def report_sweep(self, event: p.Rested) -> None:
+    def report_sweep(self, event: p.HostSwept) -> None:
         self._is_sweeping = False
         self.report(event)
 
@@ -213,7 +213,7 @@ class Host:
         self.stage = Sweeping()
         self.do(p.Sweep(not self.ranks_run, _SWEEP_GRACE))
 
-    def finish(self, _: p.Rested) -> None:
+    def finish(self, _: p.HostSwept) -> None:
         self.stage = self._outcome()
 
     def _outcome(self) -> Done:
@@ -251,14 +251,14 @@ def from_here(event: type[E], row: Mapping[Stages, Callable[[Host, E], None]]) -
 
 
 # fmt: off
-from_hub(p.Beat,         Host.report)
-from_hub(p.Seated,       Host.note_admission)
+from_hub(p.Ping,         Host.report)
+from_hub(p.HostAdmitted,       Host.note_admission)
 from_hub(p.Launch,       Host.launch)
-from_hub(p.Freeze,       Host.allow_save)
+from_hub(p.FreezeStep,       Host.allow_save)
 from_hub(p.VerdictSoFar, Host.allow_save)
 from_hub(p.Paused,       Host.do)
 from_hub(p.Sweep,        Host.sweep)
-from_hub(p.Leave,        Host.leave)
+from_hub(p.JobOver,        Host.leave)
 from_hub(p.HangUp,       Host.disconnect)
 from_here(Disconnected,  {CONNECTED: Host.lose_hub, ALONE | SWEEPING: nothing})
 from_here(p.Signalled,   {LIVE: Host.pass_on_signal})
@@ -266,8 +266,8 @@ from_here(p.Noticed,     {LIVE: Host.pass_on_notice})
 from_here(p.Relay,       {LIVE: Host.relay})
 from_here(p.Paused,      {LIVE: Host.pause})
 from_here(p.Lost,        {LIVE: Host.kill_with_guard})
-from_here(p.Exited,      {LIVE: Host.note_exit})
+from_here(p.RanksExited,      {LIVE: Host.note_exit})
 from_here(AllGone,       {LIVE: Host.note_all_gone})
-from_here(p.Rested,      {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
+from_here(p.HostSwept,      {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
 from_here(TimeUp,        {CONNECTED: Host.disconnect, ALONE: Host.sweep_last, SWEEPING: nothing})
 # fmt: on

@@ -12,7 +12,7 @@ from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.settings import HOOK_VARIABLE
 from rankguard_launcher.sinks import summary
 from rankguard_launcher.sites import placement
-from rankguard_launcher.system import short_command, worker
+from rankguard_launcher.system import background, short_command
 from rankguard_launcher.system.runtime import Runtime
 
 _LINES_SHOWN, _CLAIM_WAIT = 100, 5.0
@@ -52,7 +52,7 @@ async def on_exit(runtime: Runtime, job: Json, record: Json, path: str) -> None:
 
     with contextlib.suppress(OSError):  # in doubt it runs: to tell twice is better than not to
         try:
-            await worker.call(runtime.loop, claim, _CLAIM_WAIT)
+            await background.call(runtime.loop, claim, _CLAIM_WAIT)
         except FileExistsError:
             return
     await run(runtime, "on_exit", job, record, path, record["exit_code"])

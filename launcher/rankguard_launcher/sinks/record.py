@@ -16,9 +16,9 @@ from rankguard_launcher.sinks import pruning, store
 from rankguard_launcher.sinks.timeline import Timeline, timestamp
 from rankguard_launcher.sites import scheduler, tickets
 from rankguard_launcher.system import files, procfs
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.loop import Loop, Timer
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.worker import Worker
 
 _PHASE_DELAY = 1.0  # changes of phase are written at most this often
 _WRITE_WAIT = 5.0
@@ -43,8 +43,8 @@ class _Copy:
     """A place for the record. Each has its own worker, so one that hangs holds up no other."""
 
     def __init__(self, loop: Loop, path: str, on_idle: Callable[[], object]) -> None:
-        self.file, self.worker = store.destination(path), Worker(loop)
-        self.worker.on_idle = on_idle
+        self.file, self.background = store.destination(path), Background(loop)
+        self.background.on_idle = on_idle
         self.saved: dict[str, Any] | None = None  # the document that was last tried
 
 
@@ -115,7 +115,7 @@ class Record:
         self.fields["flight_recorder"] = self.path(store.FLIGHT)
         self.write()
 
-    def note_misfit(self, library: str, why: str) -> None:
+    def note_adapter_failure(self, library: str, why: str) -> None:
         if library not in (known := self.fields.get("adapter_problems", {})):
             self.fields["adapter_problems"] = known | {library: why}
             self.write()
@@ -196,7 +196,7 @@ class Record:
 
     async def _await_writes(self) -> None:
         def mark(copy: _Copy) -> None:
-            copy.worker.do(lambda: loop.from_thread(lambda: late.remove(copy)))
+            copy.background.do(lambda: loop.from_thread(lambda: late.remove(copy)))
 
         loop, late = self._runtime.loop, list(self._copies)
         self._late = late
@@ -205,7 +205,7 @@ class Record:
         if not await loop.until(lambda: not late, _WRITE_WAIT):
             self._problem = self._problem or f"{late[0].file.path} does not answer"
         elif self.state_dir:
-            await self._copies[0].worker.finish(_PRUNE_WAIT)
+            await self._copies[0].background.finish(_PRUNE_WAIT)
         self._warn()
 
     def _write_if_changed(self) -> None:
@@ -215,7 +215,7 @@ class Record:
 
     def _save_copies(self) -> None:
         for copy in self._copies:
-            copy.worker.do(functools.partial(self._save, copy))
+            copy.background.do(functools.partial(self._save, copy))
 
     def _save(self, copy: _Copy) -> None:
         document = self._document  # only the latest matters
@@ -230,7 +230,7 @@ class Record:
 
     def _in_state_dir(self, chore: Callable[[str], object]) -> None:
         if folder := self.state_dir:
-            self._copies[0].worker.do(lambda: self._try(lambda: chore(folder), folder))
+            self._copies[0].background.do(lambda: self._try(lambda: chore(folder), folder))
 
     def _try(self, chore: Callable[[], object], where: str) -> None:
         try:

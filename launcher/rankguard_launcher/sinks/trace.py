@@ -29,7 +29,7 @@ class Trace:
 
     def add(self, now: float, events: _Messages, orders: _Messages) -> None:
         """Of steady progress, only the latest word of each rank is kept: it alone has an effect."""
-        orders = [pair for pair in orders if not isinstance(pair[1], p.Beat)]
+        orders = [pair for pair in orders if not isinstance(pair[1], p.Ping)]
         if orders or not all(isinstance(event, p.Progress) for _, event in events):
             self._settle_progress()
             self._append(now, events, orders)

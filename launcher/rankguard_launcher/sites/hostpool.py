@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from rankguard._wire import memfd
 from rankguard_launcher.sites import launchline, launchoptions, slurm
-from rankguard_launcher.sites.launchline import Line, Option
+from rankguard_launcher.sites.launchline import CommandLine, Option
 
 Plan = Mapping[str, int]  # hosts, each with its number of ranks
 _FILES = ("f", "hostfile", "machinefile", "default-hostfile")
@@ -16,7 +16,7 @@ _LOGS = ("outfile", "errfile", "outfile-pattern", "errfile-pattern", "output-fil
 _NAME = r"\s*(?:[^\s@#]+@)?([^\s:#]*)"  # at the start of a host's entry
 
 
-def of(line: Line) -> list[str]:
+def of(line: CommandLine) -> list[str]:
     """Empty where we could not tell the launcher which of them to use."""
     if launchline.is_srun(line.launcher):
         given = dict(map(launchoptions.srun_setting, (option.words for option in line.options)))
@@ -30,8 +30,8 @@ def of(line: Line) -> list[str]:
 
 
 def confined(
-    line: Line, plan: Plan, is_resized: bool, is_hydra: bool
-) -> tuple[Line, dict[str, str]]:
+    line: CommandLine, plan: Plan, is_resized: bool, is_hydra: bool
+) -> tuple[CommandLine, dict[str, str]]:
     """With the variables that it needs. A lost host's step lingers, so this one overlaps it."""
     names, size = ",".join(plan), str(sum(plan.values()))
     if launchline.is_srun(line.launcher):
@@ -52,14 +52,14 @@ def confined(
     return line, variables | slurm.as_if_allocated(list(plan))
 
 
-def for_one_command(line: Line) -> Line:
+def for_one_command(line: CommandLine) -> CommandLine:
     """Without the options that are meant for a whole world, or for its output."""
     if launchline.is_srun(line.launcher):
         return line._replace(options=[Option("", ["--quiet"]), Option("", ["--mpi=none"])])
     return _changed(line, _LOGS)
 
 
-def keeping_logs(line: Line, attempt: int) -> Line:
+def keeping_logs(line: CommandLine, attempt: int) -> CommandLine:
     """So that a later attempt does not truncate the files of an earlier one."""
     if launchline.is_srun(line.launcher):
         return _changed(line, (), ["--open-mode=append"])
@@ -67,12 +67,12 @@ def keeping_logs(line: Line, attempt: int) -> Line:
     return _changed(line, _LOGS, *([f"-{o.name}", f"{o.value}.attempt-{attempt}"] for o in logs))
 
 
-def _changed(line: Line, dropped: tuple[str, ...], *added: list[str]) -> Line:
+def _changed(line: CommandLine, dropped: tuple[str, ...], *added: list[str]) -> CommandLine:
     kept = [option for option in line.options if option.name not in dropped]
     return line._replace(options=kept + [Option(words[0].strip("-"), words) for words in added])
 
 
-def _entries(line: Line) -> list[str]:
+def _entries(line: CommandLine) -> list[str]:
     if listed := [option.value for option in line.options if option.name in _LISTS]:
         return ",".join(listed).split(",")
     try:

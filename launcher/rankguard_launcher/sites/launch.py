@@ -34,7 +34,7 @@ class Launch(NamedTuple):
     size: int | None = None  # known if the launcher is our own choice
     hidden: dict[str, str | None] = {}  # noqa: RUF012 (set or unset for the ranks, past the launcher)
     may_queue: bool = False
-    line: launchline.Line | None = None  # if it is the user's
+    line: launchline.CommandLine | None = None  # if it is the user's
 
 
 def _parent(size: int = 0) -> list[str]:
@@ -68,7 +68,7 @@ def direct(count: int) -> Launch:
     return Launch("a supervisor", [], placement.without_world(os.environ), count)
 
 
-def given(line: launchline.Line, command: list[str] | None = None) -> Launch:
+def given(line: launchline.CommandLine, command: list[str] | None = None) -> Launch:
     """It runs thin parents, unless there is another `command`."""
     name = line.launcher
     argv = [*line.wrappers, _program(line)]
@@ -89,7 +89,7 @@ def given(line: launchline.Line, command: list[str] | None = None) -> Launch:
 
 
 def on_hosts(
-    line: launchline.Line,
+    line: launchline.CommandLine,
     plan: Mapping[str, int],
     is_resized: bool,
     command: list[str] | None = None,
@@ -101,7 +101,7 @@ def on_hosts(
     return launch._replace(environ=launch.environ | variables)
 
 
-def _program(line: launchline.Line) -> str:
+def _program(line: launchline.CommandLine) -> str:
     if line.wrappers or programs.find(line.launcher):
         return line.launcher
     if not (program := programs.find(line.launcher, [os.path.dirname(sys.executable)])):
@@ -109,12 +109,12 @@ def _program(line: launchline.Line) -> str:
     return program
 
 
-def _is_hydra(line: launchline.Line) -> bool:
+def _is_hydra(line: launchline.CommandLine) -> bool:
     path = not launchline.is_srun(line.launcher) and programs.find(_program(line))
     return bool(path and mpi.vendor_of(path) == mpi.MPICH)
 
 
-def leaves_terminal(line: launchline.Line) -> bool:
+def leaves_terminal(line: launchline.CommandLine) -> bool:
     """Whether its ranks can open /dev/tty. Other launchers start theirs in new sessions."""
     path = not launchline.is_srun(line.launcher) and programs.find(_program(line))
     return bool(path and mpi.vendor_of(path) == mpi.OPEN_MPI)
@@ -129,7 +129,7 @@ def _admitting_ticket(option: launchline.Option) -> list[str]:
     return option.words
 
 
-def command_of(line: launchline.Line) -> list[str]:
+def command_of(line: launchline.CommandLine) -> list[str]:
     """Launchers look for a program in more places than PATH."""
     name, *arguments = line.command
     folders = [folder for folder in line.value("path").split(":") if folder]

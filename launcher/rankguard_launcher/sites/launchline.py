@@ -30,7 +30,7 @@ class Option(NamedTuple):
         return self.words[-1] if self.words[1:] else self.words[0].partition("=")[2]
 
 
-class Line(NamedTuple):
+class CommandLine(NamedTuple):
     wrappers: list[str]  # such as `env A=1` or `time`
     launcher: str
     options: list[Option]
@@ -62,7 +62,7 @@ def is_torchrun(words: list[str]) -> bool:
     return any(name in _TORCHRUN for name in (os.path.basename(words[0]), *modules))
 
 
-def parse(words: list[str]) -> Line:
+def parse(words: list[str]) -> CommandLine:
     launcher, *rest = inner = programs.unwrapped(words)
     name, options, doubt = os.path.basename(launcher), [], None
     while rest and rest[0] != "--" and rest[0].startswith("-"):
@@ -92,7 +92,7 @@ def parse(words: list[str]) -> Line:
         raise _many_programs(name, ":")
     if not rest:
         raise Refusal(f"no command follows {name}'s options: rankguard {name} OPTIONS [--] COMMAND")
-    return Line(words[: -len(inner)], launcher, options, rest)
+    return CommandLine(words[: -len(inner)], launcher, options, rest)
 
 
 def _read_option(launcher: str, words: list[str]) -> tuple[str, int | None]:

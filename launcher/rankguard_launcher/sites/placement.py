@@ -65,7 +65,7 @@ class Place(NamedTuple):
     size: int = 1
     launcher: str = ""
     # These two are given where there is one command on each host.
-    seat: str = ""
+    host: str = ""
     ranks_here: int = 1
 
 
@@ -115,7 +115,7 @@ def ranks_here(place: Place, environ: Mapping[str, str]) -> int:
 def node(place: Place, environ: Mapping[str, str]) -> str:
     """This host, as its launcher's host file or the allocation has it."""
     by_hydra = place.launcher == "pmi" and environ.get("MPIR_CVAR_CH3_INTERFACE_HOSTNAME")
-    return place.seat or by_hydra or environ.get("SLURMD_NODENAME", "")
+    return place.host or by_hydra or environ.get("SLURMD_NODENAME", "")
 
 
 def stranger(environ: Mapping[str, str], place: Place) -> Place | None:

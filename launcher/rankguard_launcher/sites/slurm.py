@@ -14,7 +14,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from rankguard_launcher.system import procfs, short_command, worker
+from rankguard_launcher.system import background, procfs, short_command
 from rankguard_launcher.system.runtime import Runtime
 
 NAME = "Slurm"
@@ -42,7 +42,7 @@ async def proctrack(runtime: Runtime) -> str:
     if re.search(r"(?m)^\d+:(freezer)?:.*/step_\d", procfs.read(runtime.children.pid, "cgroup")):
         return "cgroup"
     with contextlib.suppress(OSError):
-        settings = await worker.call(runtime.loop, read, _FILE_WAIT)
+        settings = await background.call(runtime.loop, read, _FILE_WAIT)
         if found := re.search(r"(?im)^\s*ProctrackType\s*=\s*proctrack/(\w+)", settings):
             return found[1]
     return ""

@@ -9,7 +9,7 @@ import os
 import re
 
 from rankguard_launcher.system.loop import Loop
-from rankguard_launcher.system.outlet import Outlet, write_fully, write_lines
+from rankguard_launcher.system.writer import Writer, write_fully, write_lines
 
 _LONGEST_HELD = 1 << 20
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
@@ -26,7 +26,7 @@ class SharedStream:
 SHARED = {1: SharedStream(), 2: SharedStream()}
 
 
-class Labelled(Outlet):
+class Labelled(Writer):
     def __init__(self, loop: Loop, fd: int, label: str, shared: SharedStream | None) -> None:
         """Unless it is `shared`, a launcher merges the ranks' streams, so no line may stay open."""
         super().__init__(loop, fd)

@@ -113,7 +113,7 @@ class Stream:
                 os.close(fd)
 
 
-def line(message: object) -> bytes:
+def json_line(message: object) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 
@@ -126,7 +126,7 @@ class Link(Stream):
         self._buffer = bytearray()
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
-        self.write(line(message), fds)
+        self.write(json_line(message), fds)
 
     def _split(self, data: bytes) -> None:
         self._buffer += data

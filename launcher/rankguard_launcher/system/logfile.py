@@ -5,12 +5,12 @@ import os
 from collections.abc import Callable, Sequence
 
 from rankguard_launcher.system.loop import Loop
-from rankguard_launcher.system.outlet import Outlet
+from rankguard_launcher.system.writer import Writer
 
 _LONGEST_LINE = 1 << 20
 
 
-class LogFile(Outlet):
+class LogFile(Writer):
     def __init__(
         self, loop: Loop, path: str, patience: float, warn: Callable[[str], object]
     ) -> None:

@@ -5,7 +5,7 @@ import contextlib
 import os
 import select
 
-from rankguard_launcher.system.outlet import write_fully
+from rankguard_launcher.system.writer import write_fully
 
 
 def start(source: int, sink: int) -> None:

@@ -12,8 +12,8 @@ from rankguard_launcher.system import forks
 from rankguard_launcher.system.children import Children, OwnChildren
 from rankguard_launcher.system.guard import Guard, Notes
 from rankguard_launcher.system.loop import Loop, describe
-from rankguard_launcher.system.outlet import Outlet, write_fully
 from rankguard_launcher.system.signals import Handlers, Signals
+from rankguard_launcher.system.writer import Writer, write_fully
 
 FLUSH_WAIT = 5.0  # for a slow reader of our standard error
 
@@ -27,7 +27,7 @@ class Runtime:
         self, loop: Loop, children: Children, signals: Signals, stderr: int, notes: Notes
     ) -> None:
         self.loop, self.children, self.signals, self.notes = loop, children, signals, notes
-        self.stderr = Outlet(loop, stderr)
+        self.stderr = Writer(loop, stderr)
         self.unheard: list[p.Message] = []  # signals and the like, until someone listens
         self._listener: Callable[[p.Message], object] = self.unheard.append
 

@@ -7,7 +7,7 @@ import tty
 from collections.abc import Callable, Sequence
 
 from rankguard_launcher.system.loop import Loop
-from rankguard_launcher.system.outlet import Outlet
+from rankguard_launcher.system.writer import Writer
 
 _CHUNK = 1 << 16
 _BACKLOG = 16  # chunks; past this the child waits for the reader, as it would without us
@@ -15,12 +15,12 @@ _BACKLOG = 16  # chunks; past this the child waits for the reader, as it would w
 
 class Tap:
     def __init__(
-        self, loop: Loop, outlets: Sequence[Outlet] = (), like: int = -1, kept: int = _CHUNK
+        self, loop: Loop, writers: Sequence[Writer] = (), like: int = -1, kept: int = _CHUNK
     ) -> None:
         """If the descriptor `like` is a terminal, so is the child's end, for bars and colour."""
         self.on_data: Callable[[bytes], object] = lambda _: None
         self.on_release: Callable[[], object] = lambda: None
-        self._loop, self._outlets, self._kept = loop, outlets, kept
+        self._loop, self._writers, self._kept = loop, writers, kept
         # The caller closes `writing`.
         self.reading, self.writing = _terminal(like) if os.isatty(like) else os.pipe()
         self._tail = b""
@@ -47,7 +47,7 @@ class Tap:
     def _resume(self) -> None:
         if self.reading < 0:
             return
-        if slow := next((outlet for outlet in self._outlets if outlet.backlog > _BACKLOG), None):
+        if slow := next((writer for writer in self._writers if writer.backlog > _BACKLOG), None):
             self._loop.forget(self.reading)
             slow.when_idle(self._resume)
         else:
@@ -61,13 +61,13 @@ class Tap:
         except OSError:  # how a terminal ends; or it is closed already
             data = b""
         self._tail = (self._tail + data)[-self._kept :]
-        if not data or any(outlet.is_closed for outlet in self._outlets):  # SIGPIPE is its due
+        if not data or any(writer.is_closed for writer in self._writers):  # SIGPIPE is its due
             self.close()
             return 0
         self.on_data(data)
-        for outlet in self._outlets:
-            outlet.write(data)
-        if any(outlet.backlog > _BACKLOG for outlet in self._outlets):
+        for writer in self._writers:
+            writer.write(data)
+        if any(writer.backlog > _BACKLOG for writer in self._writers):
             self._resume()
         return len(data)
 

@@ -113,7 +113,7 @@ class Activity:
                 program.polls = True
             case ["heeded"]:
                 if not program.dismissed:
-                    self._send(p.Heeded())
+                    self._send(p.NoticeHeeded())
             case ["notice", reason]:
                 self._send(p.Noticed(reason))
             case ["enter", number, name, timeout]:

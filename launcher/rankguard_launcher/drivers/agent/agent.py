@@ -20,7 +20,7 @@ from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.rules.agent import Reports
 from rankguard_launcher.sites import placement, pmi, tickets
 from rankguard_launcher.system import forks, shm
-from rankguard_launcher.system.link import Link, line
+from rankguard_launcher.system.link import Link, json_line
 from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.parent_link import Parent
 from rankguard_launcher.system.runtime import FLUSH_WAIT, Main
@@ -183,7 +183,7 @@ class Agent:
 
     def _send_reports(self) -> None:
         said = (p.From(ranks, p.encode(event)) for event, ranks in self._reports.take())
-        if self._hub and (data := b"".join(line(p.encode(message)) for message in said)):
+        if self._hub and (data := b"".join(json_line(p.encode(message)) for message in said)):
             self._hub.write(data)
         if self._hub and self.supervisors and all(one.has_hung_up for one in self.supervisors):
             self._hub.close()

@@ -10,7 +10,7 @@ from rankguard_launcher.drivers.agent.delivery import Recipients
 from rankguard_launcher.drivers.agent.output import Output
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Ended
-from rankguard_launcher.model.symptoms import is_echo, is_timeout
+from rankguard_launcher.model.symptoms import is_caused_by_peer, is_timeout
 from rankguard_launcher.system import guard, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
@@ -64,16 +64,16 @@ class Child:
     def has_failed(self) -> bool:
         """By itself, and not for a peer's failure or a signal to the job."""
         end = self._end
-        if not end or not end.code or end.echo or end.code == 128 + self._signum:
+        if not end or not end.code or end.by_peer or end.code == 128 + self._signum:
             return False
         return bool(not end.ours or self.failure or self._last_words[-1].pid == self.pid)
 
     def announce(
-        self, code: int, how: str, detail: str = "", echo: bool = False, batch: str | None = None
+        self, code: int, how: str, detail: str = "", by_peer: bool = False, batch: str | None = None
     ) -> None:
         if not self.failure and self.status is None:
             end = Ended(self.role, code, how, detail or self.last_lines(), False, self.ours)
-            end = end.replace(echo=echo or is_echo(code, end.detail), batch=batch)
+            end = end.replace(by_peer=by_peer or is_caused_by_peer(code, end.detail), batch=batch)
             self.failure = end if detail else self._with_last_words(end)
             self._report(self.failure)
 
@@ -95,7 +95,8 @@ class Child:
         symptoms = self.last_lines(1000) if code == 128 + signal.SIGABRT else end.detail
         self._note_symptoms(code, symptoms)
         end = end.replace(
-            echo=is_echo(code, end.detail), timed_out=code != 0 and is_timeout(symptoms)
+            by_peer=is_caused_by_peer(code, end.detail),
+            timed_out=code != 0 and is_timeout(symptoms),
         )
         if code and not words.traceback and not inner:
             end = self._with_last_words(end)
@@ -107,7 +108,7 @@ class Child:
         self.check()
 
     def _note_symptoms(self, code: int, words: str) -> None:
-        is_victim = code and (is_timeout(words) or is_echo(code, words))
+        is_victim = code and (is_timeout(words) or is_caused_by_peer(code, words))
         self.gave_up = (words[-4000:] or "a broken pipe") if is_victim else ""
 
     def _with_last_words(self, end: Ended) -> Ended:
@@ -119,7 +120,7 @@ class Child:
             with self._runtime.loop.only_watching():
                 if stack := crash.explain(output):
                     before = output.rpartition("Fatal Python error")[0]
-                    return end.replace(detail=stack, echo=is_echo(end.code, before))
+                    return end.replace(detail=stack, by_peer=is_caused_by_peer(end.code, before))
         if self.output and (self.output.is_native or end.code - 128 in _CRASHES):
             return end.replace(detail=self.output.last_lines_of_both())
         return end

@@ -9,7 +9,7 @@ from rankguard_launcher.drivers.agent.child import Child, LastWords
 from rankguard_launcher.drivers.agent.world import World
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.model.symptoms import is_echo, is_timeout
+from rankguard_launcher.model.symptoms import is_caused_by_peer, is_timeout
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
 from rankguard_launcher.system.runtime import Runtime
@@ -77,7 +77,9 @@ class HookReports:
         family = self._runtime.children.family(child.pid)
         if found and 0 < len(ends) <= _EXCEPTION_LINES and any(map(_has_shut_down, family)):
             how, detail = f"raised {ends[0][:300]}", found + rest
-            self._send(p.Failing(1, how, detail, is_echo(1, detail), own=False, told=False))
+            self._send(
+                p.Failing(1, how, detail, is_caused_by_peer(1, detail), own=False, told=False)
+            )
 
     def _hear(self, link: Link, pid: int, message: list[Any]) -> None:
         answer = "go"
@@ -91,7 +93,7 @@ class HookReports:
             case ["returned", _]:
                 self._world.answers.hear(self._loop.now)
             case ["misfit", library, why]:
-                self._send(p.Misfit(library, why))
+                self._send(p.AdapterFailed(library, why))
             case ["imported", _]:
                 self._send(p.Imported())
             case ["began" | "loaded" | "cold", *_] if self._is_command(pid):
@@ -100,7 +102,7 @@ class HookReports:
                 self._note(pid)
             case ["failing", code, how, traceback, batch, in_world]:
                 words = LastWords(pid, code, how, traceback, batch or None, bool(in_world))
-                answer = "victim" if is_echo(code, traceback) else answer
+                answer = "victim" if is_caused_by_peer(code, traceback) else answer
                 if self._fail(words) and self._holds:
                     self._held.append((link, answer))
                     return
@@ -128,8 +130,8 @@ class HookReports:
         if child.role != "rank" or child.status is not None or not (own or words.in_world):
             return False
         detail = words.traceback or child.last_lines()
-        echo, timed_out = is_echo(words.code, detail), is_timeout(detail)
-        self._send(p.Failing(words.code, how, detail, echo, own, timed_out=timed_out))
+        by_peer, timed_out = is_caused_by_peer(words.code, detail), is_timeout(detail)
+        self._send(p.Failing(words.code, how, detail, by_peer, own, timed_out=timed_out))
         self._latest = process
         if not own:
             self._await_exit(process)
@@ -146,7 +148,7 @@ class HookReports:
         if process.is_alive():
             self._loop.later(_POLL, lambda: self._await_exit(process))
         elif process is self._latest:
-            self._send(p.Outlived())
+            self._send(p.WrapperWentOn())
 
 
 def _has_shut_down(process: procfs.Process) -> bool:

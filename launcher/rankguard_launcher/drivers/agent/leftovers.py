@@ -52,9 +52,9 @@ async def wait(
         if (outcome := rules.judge(processes, bool(holders), loop.now)) is not Outcome.WAIT:
             return outcome
         if loop.now >= say_at:
-            send(p.Trouble("leftovers", _why(holders or processes, bool(holders), stop_timeout)))
+            send(p.Warn("leftovers", _why(holders or processes, bool(holders), stop_timeout)))
             say_at = inf
-        send(p.Finishing(needs=SETTLE, is_unfinished=True))
+        send(p.NeedsTime(needs=SETTLE, is_unfinished=True))
         await loop.until(lambda: children.are_gone or is_called_off(), _PAUSE)
     return Outcome.IDLE
 

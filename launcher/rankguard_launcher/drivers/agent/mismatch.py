@@ -31,7 +31,7 @@ class Mismatch:
         self.only_warns = only_warns  # the launcher would have run them, and they may be meant
         self.vendor = ""  # known once a Python rank has loaded its library
         self._runtime, self._place, self._send = runtime, place, send
-        self._dialled = self._is_suspicious = False
+        self._uses_mpi = self._is_suspicious = False
         self._argv: list[str] = []  # the command, for as long as it is under watch
         self._timer = Timer()
         self._first_seen: dict[str, float] = {}  # programs that have loaded an MPI library
@@ -45,13 +45,13 @@ class Mismatch:
             since = loop.now
             self._timer = loop.later(_SHORTEST_PAUSE, lambda: self._look(pid, since))
 
-    def dialled(self) -> None:
+    def uses_mpi(self) -> None:
         """The rank has opened its connection to the launcher."""
-        self._dialled = True
+        self._uses_mpi = True
         self._stop_watching()
 
     def report(self, failure: p.Failed) -> None:
-        warning = p.Trouble("world", f"{failure.message}. {failure.hint}")
+        warning = p.Warn("world", f"{failure.message}. {failure.hint}")
         self._send(warning if self.only_warns else failure)
 
     def wrong_size(self, size: int) -> p.Failed:
@@ -65,7 +65,7 @@ class Mismatch:
         self._stop_watching()
         if status:
             self.vendor = self.vendor or mpi.vendor_that_failed_init(output)
-            if self.vendor and self._place.size > 1 and not self._dialled and (fix := self._fix()):
+            if self.vendor and self._place.size > 1 and not self._uses_mpi and (fix := self._fix()):
                 message = "MPI_Init could not join the other ranks"
                 return p.Failed(v.SETUP_FAILED, codes.CANNOT_START, message, "", fix)
         if not argv or not 0 <= status < 128:

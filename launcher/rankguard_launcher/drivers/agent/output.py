@@ -26,10 +26,10 @@ from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import procfs
-from rankguard_launcher.system.outlet import Outlet
 from rankguard_launcher.system.parent_link import Parent
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.tap import Tap, last_lines
+from rankguard_launcher.system.writer import Writer
 
 _DISK_WAIT = 10.0
 _KEPT = 1 << 16  # bytes at the end of a stream, in which we look for last lines
@@ -74,11 +74,11 @@ class Output:
         self._own = runtime.streams
         self._are_one = os.path.sameopenfile(self._own[1], self._own[2])
         self._consoles = self._open_consoles(streams)
-        self._outlets: dict[int, list[Outlet]] = {1: [], 2: []}
+        self._writers: dict[int, list[Writer]] = {1: [], 2: []}
         self._is_revealed = False
         for fd in (2, 1):
-            self._outlets[fd] += [self._consoles[fd]] if fd in shown else []
-            self._outlets[fd] += self._logs(streams, fd)
+            self._writers[fd] += [self._consoles[fd]] if fd in shown else []
+            self._writers[fd] += self._logs(streams, fd)
             self._connect(fd, streams)
         self.stdout = os.fstat(self.fds.get(1, self._own[1]))
         self._sizes = {fd: os.fstat(self._own[fd]).st_size for fd in (1, 2)}  # before this attempt
@@ -130,34 +130,34 @@ class Output:
 
             if unwritten := stdio.take_output(process):
                 self._drain()
-                for outlet in self._outlets[1]:
-                    outlet.write(unwritten)
+                for writer in self._writers[1]:
+                    writer.write(unwritten)
 
     def flush(self, done: Callable[[], object]) -> None:
         """Once the commands are gone."""
 
         def await_next() -> None:
-            outlets.pop().when_idle(await_next) if outlets else done()
+            writers.pop().when_idle(await_next) if writers else done()
 
         self._drain()
-        outlets = [self._runtime.stderr, *self._outlets[2], *self._outlets[1]]
-        for outlet in outlets:
-            outlet.end()
+        writers = [self._runtime.stderr, *self._writers[2], *self._writers[1]]
+        for writer in writers:
+            writer.end()
         await_next()
 
     def close(self) -> None:
         for tap in self.taps.values():
             tap.close()
-        for outlet in {*self._outlets[1], *self._outlets[2], *self._consoles.values()}:
-            outlet.close()
+        for writer in {*self._writers[1], *self._writers[2], *self._consoles.values()}:
+            writer.close()
 
-    def _open_consoles(self, streams: Streams) -> dict[int, Outlet]:
+    def _open_consoles(self, streams: Streams) -> dict[int, Writer]:
         loop, place = self._runtime.loop, self._place
         ours = f"[{place.rank}] " if self._settings.label else ""
         labels = {
             fd: label for fd, route in streams.routes.items() if (label := route.label or ours)
         }
-        plain = {1: Outlet(loop, self._own[1]), 2: self._runtime.stderr}
+        plain = {1: Writer(loop, self._own[1]), 2: self._runtime.stderr}
         if not labels:
             return plain
         from rankguard_launcher.system.labels import SHARED, Labelled
@@ -168,7 +168,7 @@ class Output:
             fd: Labelled(loop, self._own[fd], label, shared.get(fd)) for fd, label in labels.items()
         }
 
-    def _logs(self, streams: Streams, fd: int) -> list[Outlet]:
+    def _logs(self, streams: Streams, fd: int) -> list[Writer]:
         route, folder = streams.routes[fd], streams.log_folder
         ours = folder and os.path.join(folder, f"rank-{self._place.rank}.{_SUFFIXES[fd]}")
         if not (paths := list(filter(None, (ours, route.file)))):
@@ -176,10 +176,10 @@ class Output:
         from rankguard_launcher.system.logfile import Excerpts, LogFile
 
         def warn(words: str) -> None:
-            self._send(p.Trouble("log", words))
+            self._send(p.Warn("log", words))
 
         loop, patience = self._runtime.loop, min(_DISK_WAIT, self._settings.stop_timeout / 4)
-        logs: list[Outlet] = [LogFile(loop, path, patience, warn) for path in paths]
+        logs: list[Writer] = [LogFile(loop, path, patience, warn) for path in paths]
         if route.file and not route.is_shown:  # there is no other copy
             logs[-1].on_error = partial(self._fail, f"{_NAMES[fd]} to {route.file}")
         if route.words:
@@ -192,10 +192,10 @@ class Output:
         mode = os.fstat(own).st_mode
         are_alike = not streams.log_folder and streams.routes[1] == streams.routes[2]
         if fd == 1 and 2 in self.taps and self._are_one and are_alike:
-            self.taps[1], self._outlets[1] = self.taps[2], self._outlets[2]
+            self.taps[1], self._writers[1] = self.taps[2], self._writers[2]
         elif self._needs_tap(fd, mode, streams.are_shared):
-            self.taps[fd] = tap = Tap(self._runtime.loop, self._outlets[fd], like=own)
-            sink = own if self._consoles[fd] in self._outlets[fd] else self._runtime.null
+            self.taps[fd] = tap = Tap(self._runtime.loop, self._writers[fd], like=own)
+            sink = own if self._consoles[fd] in self._writers[fd] else self._runtime.null
             tap.on_release = self._runtime.keep("output", tap.reading, sink)  # or: SIGPIPE
         elif fd == 1 and streams.are_shared and stat.S_ISFIFO(mode):
             with contextlib.suppress(OSError):  # it is another user's, or has no reader

@@ -110,10 +110,10 @@ class Processes:
                 self.callers.drain()
                 self.hook.stop_holding()
                 deliver = self.signals.prepare(order, self.command, self.hook.leaving())
-                self._surveys.after_urgent(deliver, p.SURVEY_TIME[p.PARTING])
+                self._surveys.after_urgent(deliver, p.SURVEY_TIME[p.BEFORE_TERM])
             case p.Relay():
                 self.signals.relay(order, self.command)
-            case p.Freeze():
+            case p.FreezeStep():
                 self.signals.freeze()
             case p.StopAt(step):
                 self.activity.decide(step)
@@ -132,9 +132,9 @@ class Processes:
                 self.parent.children.signal_all(signal.SIGSTOP if paused else signal.SIGCONT)
             case p.Terminate():
                 self._terminate_after_survey(order)
-            case p.Hasten():
+            case p.ShortenGrace():
                 self._surveys.release()
-                self._terminate(p.Terminate()).hasten()
+                self._terminate(p.Terminate()).shorten_grace()
             case p.Kill():
                 self._surveys.release()
                 self._terminate(p.Terminate(stalled=True)).kill()
@@ -167,7 +167,7 @@ class Processes:
         facts: Facts = {}
         for plugin in self._plugins.values():
             facts |= await plugin.facts(purpose, deadline)
-        if purpose not in (p.PARTING, p.PACE):
+        if purpose not in (p.BEFORE_TERM, p.PACE):
             rank = self.children.get("rank")
             facts |= self.activity.facts() | {"running": bool(rank and not rank.gone)}
             facts["stopped"] = any(process.state == "T" for process in self.family())
@@ -253,7 +253,7 @@ class Processes:
     def _aborted(self, code: int) -> None:
         """The rank waits for its launcher to kill it, which we do in the launcher's place."""
         if code == 0 and self._runs_command:  # as from a rank whose search has an answer
-            self.send(p.Concluded())
+            self.send(p.AbortedWithZero())
         elif not self.world.mismatch.explain(1):
             self.children["rank"].announce(code & 0xFF or 1, f"called MPI_Abort with {code}")
         if self.signals.signum or not self._runs_command or self.world.mismatch.explain(1):
@@ -278,7 +278,7 @@ class Processes:
             for_memory and not child.ours,
             unfinalized=world.unfinalized,
             finalized=world.finalized,
-            absent=not world.dialled and self.parent.children.are_gone,
+            absent=not world.uses_mpi and self.parent.children.are_gone,
         )
         if self.output and child.has_failed:
             self.output.reveal()
@@ -288,7 +288,7 @@ class Processes:
             child.check()
         rank = self.children.get("rank")
         while self._roll_calls and not (rank and rank.is_dying):
-            self.send(p.Present(self._roll_calls.pop()))
+            self.send(p.RollCallAnswer(self._roll_calls.pop()))
         if self._teardown:
             self._teardown.look()
 
@@ -311,7 +311,7 @@ class Processes:
 
         until = self.loop.now + order.patience
         if self._surveys.is_urgent:
-            self.send(p.Finishing())
+            self.send(p.NeedsTime())
         self._surveys.after_urgent(terminate, order.patience)
 
     def _terminate(self, order: p.Terminate) -> Teardown:

@@ -63,7 +63,7 @@ class Signals:
         self._once(order, relay)
         if handlers and order.is_notice:
             self._relayed = True
-            self._send(p.Heeded())
+            self._send(p.NoticeHeeded())
         elif is_quit and command and not command.gone and not self._polled():
             self._send(p.Signalled(signum, by_slurm=order.by_slurm))  # as it would end without us
 
@@ -76,7 +76,7 @@ class Signals:
     def freeze(self) -> None:
         def report_step() -> None:
             heard = self._polled() or self._relayed
-            self._send(p.Frozen(self._activity.step(), heard))
+            self._send(p.StepFrozen(self._activity.step(), heard))
 
         self._noticed = True
         self._activity.freeze()

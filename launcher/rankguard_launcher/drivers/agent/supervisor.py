@@ -17,7 +17,7 @@ from rankguard_launcher.rules.rank.rank import Rank
 from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sites import placement, pmi, tickets
 from rankguard_launcher.system import pump
-from rankguard_launcher.system.link import line
+from rankguard_launcher.system.link import json_line
 from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.parent_link import Parent
 from rankguard_launcher.system.ports import Port
@@ -32,7 +32,7 @@ class Supervisor:
         self.has_hung_up = False
         self._rules: Rank | None = None
         self._processes: Processes | None = None
-        self._shares_output = bool(place.seat)
+        self._shares_output = bool(place.host)
         self._ports = [Port(), Port()] if place.rank == 0 else []  # this attempt's, and the next's
         self._events: Messages = []
         self._orders: deque[p.Message] = deque()  # the first is being carried out
@@ -51,7 +51,7 @@ class Supervisor:
         self._alarm.set(self._rules.deadline)
         report(self._introduction())
         self.parent.listen(self.post)
-        self._loop.on_trouble = lambda text: self.post(p.Trouble("watching", text))
+        self._loop.on_trouble = lambda text: self.post(p.Warn("watching", text))
 
     def post(self, event: p.Message, source: int = HERE) -> None:
         if not self._events:
@@ -81,7 +81,7 @@ class Supervisor:
             return
         await without_hub.finish(parent.or_main(), rank.job, end.cause, end.code, end.hub_may_run)
         if end.hub_may_run and self.own and not rank.signum:  # after one, others may be saving
-            await self.release_launcher(end.code, after=rank.settings.parting_time)
+            await self.release_launcher(end.code, after=rank.settings.cut_off_time)
 
     async def release_launcher(self, code: int, after: float) -> None:
         if self.place.launcher == "pmi":
@@ -101,7 +101,7 @@ class Supervisor:
     def _introduction(self) -> p.Joined:
         place, own, environ = self.place, self.own, self.parent.environ
         port, next_port = [each.number for each in self._ports] or (0, 0)
-        machine = "/".join(filter(None, (net.machine(), place.seat)))
+        machine = "/".join(filter(None, (net.machine(), place.host)))
         return p.Joined(
             *(place.rank, place.size, socket.gethostname(), machine),
             serve=own["settings"].get("serve", False) if own else None,
@@ -120,14 +120,14 @@ class Supervisor:
         assert rank
         events, self._events = self._events, []
         for party, order in rank.step(self._loop.now, events):
-            if isinstance(order, p.Clean) and self._ports and rank.settings.max_restarts:
+            if isinstance(order, p.CleanedUp) and self._ports and rank.settings.max_restarts:
                 order = order.replace(ports=self._advance_ports())
             if party != HUB:
                 self._orders.append(order)
             # A stopped parent reports no exit. So that the job still ends, the rank falls silent.
-            elif not (isinstance(order, p.Beat | p.Snapshot) and self.parent.is_stopped):
+            elif not (isinstance(order, p.Ping | p.Snapshot) and self.parent.is_stopped):
                 self._report(order)
-        if any(isinstance(event, p.Beat) for _, event in events):
+        if any(isinstance(event, p.Ping) for _, event in events):
             self.parent.children.roots()  # which it remembers
         self._leave_notes(rank)
         self._alarm.set(rank.deadline)
@@ -156,8 +156,8 @@ class Supervisor:
         while self._orders:
             match order := self._orders[0]:
                 case p.Welcome():
-                    self._settle_in(rank, order)
-                case p.Again():
+                    self._accept_welcome(rank, order)
+                case p.RestartInPlace():
                     self._begin_attempt(rank.job)
                 case p.Say(message):
                     self.parent.say(message)
@@ -169,7 +169,7 @@ class Supervisor:
                     await self._processes.obey(order)
             self._orders.popleft()
 
-    def _settle_in(self, rank: Rank, welcome: p.Welcome) -> None:
+    def _accept_welcome(self, rank: Rank, welcome: p.Welcome) -> None:
         job, place, settings = welcome.job, self.place, rank.settings
         if self.own:  # these may differ from rank to rank
             job["command"] = self.own["command"]
@@ -185,7 +185,7 @@ class Supervisor:
         if welcome.feed:
             with self._loop.blocking():
                 sock = tickets.dial(welcome.feed, p.WELCOME_WAIT)
-            sock.sendall(line(p.encode(p.Feed())))
+            sock.sendall(json_line(p.encode(p.Feed())))
             reading, writing = os.pipe()
             self.take_streams({0: reading})
             pump.start(sock.detach(), writing)

@@ -38,7 +38,7 @@ class Surveys:
             self._held.pop(0)()
 
     async def _answer(self, order: p.Survey) -> None:
-        is_urgent = order.purpose in (p.PARTING, p.TIMEOUT)
+        is_urgent = order.purpose in (p.BEFORE_TERM, p.TIMEOUT)
         self._urgent += is_urgent
         with self._loop.only_watching():
             facts = await self._gather(order.purpose, self._loop.now + p.SURVEY_TIME[order.purpose])

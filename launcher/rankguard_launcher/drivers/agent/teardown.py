@@ -46,7 +46,7 @@ class Teardown:
 
     def start(self, order: p.Terminate, is_under_srun: bool) -> None:
         now = self._loop.now
-        self._finalized = order.finalized and self._world.dialled
+        self._finalized = order.finalized and self._world.uses_mpi
         self._is_patient = order.has_succeeded  # until a signal comes, or the hub is lost
         self._reader_has_until = now + (0 if order.stalled else order.patience)
         self._succeeded = all(child.status == 0 for child in self._children.values())
@@ -70,10 +70,10 @@ class Teardown:
         if self._is_patient:
             self._is_patient, self._reader_has_until = False, 0
 
-    def hasten(self) -> None:
+    def shorten_grace(self) -> None:
         self.stop_waiting()
         now = self._loop.now
-        (self._ending or self._end(now)).rules.hasten(now, self._settings.parting_grace)
+        (self._ending or self._end(now)).rules.shorten_grace(now, self._settings.cut_off_grace)
         self.look()
 
     def kill(self) -> None:
@@ -95,7 +95,7 @@ class Teardown:
         )
         self._has_cut = outcome is Outcome.CUT
         if not self._ending:
-            self._send(p.Finishing(needs=timeout))  # filters have that, once their input ends
+            self._send(p.NeedsTime(needs=timeout))  # filters have that, once their input ends
             self._end(self._loop.now + timeout)
 
     def _end(self, deadline: float, leftovers: AfterFailure | None = None) -> Ender:
@@ -144,14 +144,14 @@ class Teardown:
     def _kill_once_stuck(self) -> None:
         """A rank that handles TERM has no use for its grace while it waits for a dead peer."""
         rank = self._children.get("rank")
-        if self._ending and rank and self._world.dialled and not self._settings.serve:
+        if self._ending and rank and self._world.uses_mpi and not self._settings.serve:
             self._watch(rank)
             if self._is_stuck:
                 self._ending.rules.kill_those_that_had_term(self._loop.now)
             self._watch_timer = self._loop.later(STUCK_FOR / 10, self._kill_once_stuck)
 
     def _watch(self, rank: Child) -> None:
-        if self._world.dialled and not self._waiting:
+        if self._world.uses_mpi and not self._waiting:
             self._waiting = WaitWatch(self._runtime, rank.pid, self._world, lambda _: None)
 
     @property
@@ -163,7 +163,7 @@ class Teardown:
         needs = SETTLE if self._saves.go_on(now) else 0
         if self._asked_at == -inf or (needs and now >= self._asked_at + _ASK_EVERY):
             self._asked_at = now
-            self._send(p.Finishing(needs))
+            self._send(p.NeedsTime(needs))
 
     async def _finish(self, ender: Ender) -> None:
         """The reader's time and the shared memory's run side by side, within the hub's wait."""
@@ -181,7 +181,7 @@ class Teardown:
             self._ask_for_time()
         await loop.until(lambda: self._is_read, emptied_at + _SHORTEST_READER_WAIT - loop.now)
         while self._is_patient and not self._is_read:
-            self._send(p.Finishing(needs=SETTLE, is_unfinished=True))
+            self._send(p.NeedsTime(needs=SETTLE, is_unfinished=True))
             await loop.until(lambda: self._is_read or not self._is_patient, _ASK_EVERY)
         await loop.until(
             lambda: self._is_read or self._reader_has_until <= loop.now,  # `kill` takes it away
@@ -189,7 +189,7 @@ class Teardown:
         )
         cut = ending.strays if self._has_cut else ending.cut
         names = {"ended": tuple(map(str, ending.strays)), "cut": tuple(map(str, cut))}
-        clean = p.Clean(left, not self._is_read, tuple(in_doubt))
+        clean = p.CleanedUp(left, not self._is_read, tuple(in_doubt))
         self._send(clean.replace(**names))
 
     def _note_read(self) -> None:

@@ -34,7 +34,7 @@ class World:
         self.answers, self.can_answer = Answers(), set[int]()  # see rules/waiting.py; and pids
         self._size = place.size
         self._relays: list[Any] = []
-        self.dialled = False
+        self.uses_mpi = False
         self.on_barrier: Callable[[], object] = lambda: None
         self._files: set[str] = set()
         self._look = Timer()
@@ -90,7 +90,7 @@ class World:
         """False if the rank has said nothing to its launcher."""
         for relay in self._relays:
             await relay.finish()
-        return self.dialled
+        return self.uses_mpi
 
     def note_shared_memory(self, processes: list[Process] | None = None) -> None:
         """Look while the rank lives: once it is dead, nothing says which files were its own."""
@@ -116,10 +116,10 @@ class World:
 
     def _talked(self) -> None:
         self._talked_at = self._runtime.loop.now
-        if not self.dialled:
-            self.dialled = True
-            self.mismatch.dialled()
-            self._send(p.Dialled())
+        if not self.uses_mpi:
+            self.uses_mpi = True
+            self.mismatch.uses_mpi()
+            self._send(p.EnteredMpiInit())
         if self.at_barrier:
             with self._runtime.loop.only_watching():
                 self.on_barrier()

@@ -17,7 +17,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.rules.attempt.attempt import Attempt
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
@@ -33,8 +33,8 @@ from rankguard_launcher.system.runtime import Main
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 _OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
-_NOT_FOR_RULES = (p.Snapshot, p.Held, p.Misfit)
-_ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.Grouped)
+_NOT_FOR_RULES = (p.Snapshot, p.WorldHeld, p.AdapterFailed)
+_ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.ProcessGroup)
 
 
 class Hub:
@@ -55,14 +55,14 @@ class Hub:
         self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
         self._master_addr = ""
         self._is_hurried = False
-        self._has_errand = self._is_errand_off = False  # a host's check, or --on-restart
+        self._runs_command = self._is_cancelled = False  # a host's check, or --on-restart
         self._plugins: dict[str, HubPlugin] = {}
         for row, kind in plugins.of_hub(settings).items():
             self._plugins[row] = kind(self)
 
     @property
     def code(self) -> int:
-        return self.run.job.verdict().code
+        return self.run.attempt.verdict().code
 
     def fresh_key(self) -> bytes:
         return os.urandom(32)
@@ -104,7 +104,7 @@ class Hub:
             if type(e[1]) not in _ALSO_FOR_OTHERS or not self._take_aside(*e)
         ]
         self._events = []
-        if self._job and self.run.contact.beat_at <= self.loop.now:
+        if self._job and self.run.contact.ping_at <= self.loop.now:
             self.run.contact.kernels_answer = self.links.are_acknowledged()
         events, orders = self.run.step(self.loop.now, events)
         with self.loop.only_watching():
@@ -123,8 +123,8 @@ class Hub:
         """What the record and plugins want of an event. True if the rules have no use for it."""
         if isinstance(event, p.Snapshot):
             self.inquiries.hear(rank, event)
-        elif isinstance(event, p.Misfit):
-            self.record.note_misfit(event.library, event.why)
+        elif isinstance(event, p.AdapterFailed):
+            self.record.note_adapter_failure(event.library, event.why)
         elif isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
@@ -145,15 +145,15 @@ class Hub:
                     self._master_addr = order.master_addr or self._address_of_rank_0(order.hosts)
                     self.loop.soon(self.all_have_joined)
                 order = order.replace(master_addr=self._master_addr)
-            case p.Deliver(signal.SIGTERM) if not self.run.job.is_ending:
-                self.inquiries.keep_parting_stacks()  # agents answer that first
+            case p.Deliver(signal.SIGTERM) if not self.run.attempt.is_ending:
+                self.inquiries.keep_stacks_before_term()  # agents answer that first
             case p.Paused(paused):
                 self.loop.paused = paused
             case p.Exit():
                 self.loop.soon(self.dismissed)
             case p.VerdictSoFar():
                 self.runtime.notes.add(so_far=order.values())
-        if self.run.form.in_front and isinstance(order, p.Freeze | p.VerdictSoFar):
+        if self.run.form.in_front and isinstance(order, p.FreezeStep | p.VerdictSoFar):
             self.runtime.notes.add(patience=self.settings.checkpoint_timeout)  # ranks may save
         self.links.send(rank, order)
 
@@ -162,12 +162,12 @@ class Hub:
             case p.Say(message):
                 self.runtime.say(message)
             case p.Diagnose(purpose):
-                self.inquiries.diagnose(purpose, partial(self._post_if_current, self.run.job))
-            case stages.BeginAttempt(ranks_stay, is_regrouping):
-                self._begin(ranks_stay, is_regrouping)
+                self.inquiries.diagnose(purpose, partial(self._post_if_current, self.run.attempt))
+            case stages.BeginAttempt(in_place, is_regrouping):
+                self._begin(in_place, is_regrouping)
             case stages.AskTimeLeft():
                 self.loop.start(self._ask_time_left())
-            case stages.Note(verdict):
+            case stages.RecordCauses(verdict):
                 self.record.note(verdict)
             case stages.Sweep(is_whole, grace):
                 self.links.hang_up_on_all()
@@ -177,24 +177,24 @@ class Hub:
                 self.record.write()
                 for cause in verdict.causes[:1]:
                     self.runtime.say(summary.headline(cause))
-            case stages.Vet(host):
-                self.loop.start(self._run_errand(self._check_host(host)))
-            case stages.Announce(verdict):
-                self.loop.start(self._run_errand(self._announce(verdict)))
-            case stages.Abandon():
-                self._is_errand_off = True
+            case stages.CheckHost(host):
+                self.loop.start(self._run_command(self._check_host(host)))
+            case stages.RunHook(verdict):
+                self.loop.start(self._run_command(self._run_restart_hook(verdict)))
+            case stages.CancelCommand():
+                self._is_cancelled = True
             case stages.GiveUp(why):
                 self.record.fields["no_restart"] = why
             case stages.Record(verdict):
                 self.loop.start(self._record(verdict))
             case stages.Requeue(left_early):
                 self.loop.start(self._requeue(left_early))
-            case stages.Hurry():
+            case stages.RequeueNow():
                 self._is_hurried = True
             case _:
                 raise TypeError(f"nothing carries out {order}")
 
-    def _begin(self, ranks_stay: bool, is_regrouping: bool) -> None:
+    def _begin(self, in_place: bool, is_regrouping: bool) -> None:
         if restarts := self.run.restarts:
             self.record.restart()
             which = f"restart {restarts - self.run.regroupings} of {self.settings.max_restarts}"
@@ -203,16 +203,16 @@ class Hub:
             self.runtime.say(f"starting a fresh world: {which}")
         for plugin in self._plugins.values():
             plugin.attempt_begins()
-        if ranks_stay:
+        if in_place:
             self._job["attempt"] = restarts + 1
         else:
             self._open()
         self.runtime.notes.add(job=self._job, so_far=None)
-        self.inquiries = Inquiries(self.loop, self.run.job, self.links, self.record)
-        if not ranks_stay:
+        self.inquiries = Inquiries(self.loop, self.run.attempt, self.links, self.record)
+        if not in_place:
             self.loop.start(self.launch())
 
-    def _end_attempt(self, verdict: v.Verdict, attempt: stages.Attempt) -> None:
+    def _end_attempt(self, verdict: v.Verdict, attempt: stages.AttemptSummary) -> None:
         ahead, why = self.record.now() - self.loop.now, attempt.cold_because
         first, last = [timestamp(at + ahead) for at in attempt.progress] or (None, None)
         facts: dict[str, Any] = {"hosts": attempt.hosts, "excluded": attempt.excluded}
@@ -249,17 +249,17 @@ class Hub:
         record.publish_ticket(self.links.ticket)
 
     def _address_of_rank_0(self, hosts: int) -> str:
-        is_here = self.run.job.roster.members[0].machine == self.run.form.machine
+        is_here = self.run.attempt.roster.members[0].machine == self.run.form.machine
         return (hosts > 1 and self.links.address_of_rank_0(is_here)) or "127.0.0.1"
 
     def _name_the_time(self) -> None:
-        job = self.run.job
+        job = self.run.attempt
         winding_down = job.work_is_over or job.stop.signum or job.stop.is_heeded
         name = "shutdown" if winding_down else "other" if job.roster.all_ready else "startup"
         self.record.timeline.set_background(self.record.now(), name, overrides=job.work_is_over)
 
-    def _post_if_current(self, job: Job, event: p.Message) -> None:
-        if job is self.run.job:
+    def _post_if_current(self, job: Attempt, event: p.Message) -> None:
+        if job is self.run.attempt:
             self.post(event)
 
     def _answer(self, link: Link, message: p.Message) -> None:
@@ -289,29 +289,29 @@ class Hub:
     async def _sweep(self, is_whole: bool, grace: float) -> None:
         self.post(stages.Swept(await self.sweep(is_whole, grace)))
 
-    async def _run_errand(self, errand: Awaitable[p.Message]) -> None:
-        self._has_errand, self._is_errand_off = True, False
-        self.post(await errand)
-        self._has_errand = False
+    async def _run_command(self, command: Awaitable[p.Message]) -> None:
+        self._runs_command, self._is_cancelled = True, False
+        self.post(await command)
+        self._runs_command = False
 
     async def _check_host(self, host: str) -> p.Message:
-        return stages.Vetted(await self.check_host(host, lambda: self._is_errand_off))
+        return stages.HostChecked(await self.check_host(host, lambda: self._is_cancelled))
 
-    async def _announce(self, verdict: v.Verdict) -> p.Message:
+    async def _run_restart_hook(self, verdict: v.Verdict) -> p.Message:
         from rankguard_launcher.sinks import hooks
 
         facts = self._job, await self.record.written(), self.record.saved_at, verdict.code
-        if not self._is_errand_off:
-            await hooks.run(self.runtime, "on_restart", *facts, lambda: self._is_errand_off)
-        return stages.Announced()
+        if not self._is_cancelled:
+            await hooks.run(self.runtime, "on_restart", *facts, lambda: self._is_cancelled)
+        return stages.HookDone()
 
     async def _record(self, verdict: v.Verdict) -> None:
         """Every process is gone by now, so none can write FINISHED over the true status."""
-        if not self.run.job.findings.has(v.STALL):
-            self.runtime.reader_has_until = self.run.job.shutdown_by
+        if not self.run.attempt.findings.has(v.STALL):
+            self.runtime.reader_has_until = self.run.attempt.shutdown_by
         self.record.keep(store.TRACE, self._trace.snapshot())
-        await self.loop.until(lambda: not self._has_errand)
-        self._end_attempt(verdict, self.run.attempt())
+        await self.loop.until(lambda: not self._runs_command)
+        self._end_attempt(verdict, self.run.summary())
         document = await self.record.finish(verdict)
         if why := document.get("no_restart"):
             self.runtime.say(text.printable(f"no restart: {why}"))

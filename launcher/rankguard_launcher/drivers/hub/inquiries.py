@@ -7,8 +7,8 @@ from typing import Any
 from rankguard_launcher.drivers.hub.links import Links
 from rankguard_launcher.drivers.hub.survey import Surveys, stacks_text
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.rules.attempt.attempt import Attempt
 from rankguard_launcher.rules.hang.stacks import Facts
-from rankguard_launcher.rules.job.attempt import Job
 from rankguard_launcher.sinks.record import Record
 from rankguard_launcher.system.loop import Loop
 
@@ -16,18 +16,18 @@ _OCCASIONS = {
     p.STALLED: "a stall",
     p.WARNING: "a warning of a stall",
     p.TIMEOUT: "a timeout",
-    p.PARTING: "SIGTERM",
+    p.BEFORE_TERM: "SIGTERM",
 }
 
 
 class Inquiries:
     """Of one attempt."""
 
-    def __init__(self, loop: Loop, job: Job, links: Links, record: Record) -> None:
-        self._loop, self._job, self._links, self._record = loop, job, links, record
+    def __init__(self, loop: Loop, attempt: Attempt, links: Links, record: Record) -> None:
+        self._loop, self._attempt, self._links, self._record = loop, attempt, links, record
         self._surveys = Surveys(loop, self._ask_all)
         self.hear = self._surveys.hear
-        self._has_parted = False
+        self._has_had_term = False
 
     def view(self, query: p.Query, done: Callable[[dict[str, Any]], object]) -> None:
         purpose = p.NATIVE if query.native else p.STACKS if query.stacks else p.STATUS
@@ -36,11 +36,11 @@ class Inquiries:
         else:
             self.survey(purpose, lambda facts: done(self._view(facts)))
 
-    def keep_parting_stacks(self) -> None:
+    def keep_stacks_before_term(self) -> None:
         """At the first TERM. A later one finds the ranks saving."""
-        if not self._has_parted:
-            self._has_parted = True
-            self.survey(p.PARTING, partial(self._keep, p.PARTING))
+        if not self._has_had_term:
+            self._has_had_term = True
+            self.survey(p.BEFORE_TERM, partial(self._keep, p.BEFORE_TERM))
 
     def diagnose(self, purpose: str, done: Callable[[p.Diagnosed], object]) -> None:
         def conclude(facts: Facts) -> None:
@@ -49,7 +49,7 @@ class Inquiries:
             self._keep(purpose, facts)
             for rank, known in facts.items():
                 for inner in known.get("inner", ()):
-                    inner["host"] = self._job.roster.host(rank)
+                    inner["host"] = self._attempt.roster.host(rank)
             done(blame.diagnose(facts).replace(purpose=purpose))
 
         self.survey(purpose, conclude)
@@ -68,8 +68,8 @@ class Inquiries:
             self._record.note_flight_recorder()
 
     def _view(self, facts: Facts) -> dict[str, Any]:
-        job, source, ranks = self._job, self._job.stall.sources.current, []
-        for rank, member in sorted(job.roster.members.items()):
+        attempt, source, ranks = self._attempt, self._attempt.stall.sources.current, []
+        for rank, member in sorted(attempt.roster.members.items()):
             known = dict(facts.get(rank, {}))
             count, quiet_for = known.pop("progress", {}).get(source, (None, None))
             if count is not None:
@@ -78,7 +78,7 @@ class Inquiries:
                     known["quiet_for"] = min(known["quiet_for"], quiet_for)
             ranks.append({"rank": rank, "host": member.host, "answered": rank in facts} | known)
         return {
-            "stage": "suspended" if self._loop.paused else type(job.stage).__name__.lower(),
+            "stage": "suspended" if self._loop.paused else type(attempt.stage).__name__.lower(),
             "progress": source,
             "ranks": ranks,
         }

@@ -15,7 +15,7 @@ from rankguard_launcher.model.protocol import HUB
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.sites import tickets
 from rankguard_launcher.system import pump
-from rankguard_launcher.system.link import Link, line
+from rankguard_launcher.system.link import Link, json_line
 from rankguard_launcher.system.loop import Loop
 
 _SPARE_DESCRIPTORS = 40
@@ -71,7 +71,7 @@ class Links:
         """To one rank, or with HUB to all. It goes out at `flush`."""
         if rank == HUB:
             self._exit = order if isinstance(order, p.Exit) else self._exit
-            data = line(p.encode(order))
+            data = json_line(p.encode(order))
             for link in self._ranks:
                 self._outbox[link].append(data)
         elif rank in self.by_rank:
@@ -194,4 +194,4 @@ class Links:
 
 
 def _to(rank: int, order: p.Message) -> bytes:
-    return line(p.encode(p.To(rank, p.encode(order))))
+    return json_line(p.encode(p.To(rank, p.encode(order))))

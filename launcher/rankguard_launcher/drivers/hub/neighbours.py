@@ -6,8 +6,8 @@ from collections.abc import Callable
 from rankguard_launcher.model import text
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import tickets
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.worker import Worker
 
 _LOOK_WAIT, _DIAL_TIMEOUT, _INTERVAL = 10.0, 2.0, 1.0
 
@@ -20,12 +20,12 @@ async def await_end(
     must_go: Callable[[], bool],
 ) -> bool:
     """Whether there were any. Each withdraws its ticket first, so two never wait for each other."""
-    loop, worker = runtime.loop, Worker(runtime.loop)
+    loop, background = runtime.loop, Background(runtime.loop)
 
     async def look() -> list[str]:
         found: list[str] = []
-        worker.do(lambda: found.extend(_running(state_dir, scheduler_job)))
-        await worker.finish(_LOOK_WAIT)
+        background.do(lambda: found.extend(_running(state_dir, scheduler_job)))
+        await background.finish(_LOOK_WAIT)
         return found
 
     if not (others := await look()):

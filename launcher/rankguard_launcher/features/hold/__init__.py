@@ -10,7 +10,7 @@ from rankguard_launcher.drivers.hub.hub import Hub
 from rankguard_launcher.drivers.hub.plugin import HubPlugin
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.run import stages
-from rankguard_launcher.system.link import Link, line
+from rankguard_launcher.system.link import Link, json_line
 
 
 class Hold(HubPlugin):
@@ -18,7 +18,7 @@ class Hold(HubPlugin):
         super().__init__(hub)
         self._runtime, self._run, self._post = runtime, run, post = hub.runtime, hub.run, hub.post
         self._ticket: dict[str, Any] = {}
-        self._job: object = None  # the attempt that it is of
+        self._attempt: object = None  # the attempt that it is of
         self._askers: list[Link] = []
         self._to_owner: socket.socket | None = None  # outlasts the link, which ends at a hang-up
         if (fd := run.settings.owner) is not None:
@@ -30,10 +30,10 @@ class Hold(HubPlugin):
         self._beat()
 
     def hear(self, rank: int, event: p.Message) -> None:
-        if not isinstance(event, p.Held):
+        if not isinstance(event, p.WorldHeld):
             return
         self._ticket = event.ticket | {"peer_timeout": self._run.settings.peer_timeout}
-        self._job = self._run.job
+        self._attempt = self._run.attempt
         while self._askers:
             self._askers.pop().send(self._ticket)
         if self._run.settings.owner is None and not self._run.restarts:
@@ -48,10 +48,10 @@ class Hold(HubPlugin):
         if question.is_renewed and not run.form.in_front:
             link.send("inside a launcher it cannot restart: put rankguard in front")
         elif question.is_renewed:
-            self._job = None
-            self._post(stages.Renew())
+            self._attempt = None
+            self._post(stages.RestartCalled())
             self._keep_waiting(link)
-        elif self._job is run.job and not run.job.work_is_over:
+        elif self._attempt is run.attempt and not run.attempt.work_is_over:
             link.send(self._ticket)
         else:
             self._keep_waiting(link)
@@ -71,5 +71,5 @@ class Hold(HubPlugin):
             link.send(self._heartbeat)
         if self._to_owner:
             with contextlib.suppress(OSError):  # the owner reads only while it waits
-                self._to_owner.send(line(self._heartbeat), socket.MSG_DONTWAIT)
-        self._runtime.loop.later(self._run.settings.beat_interval, self._beat)
+                self._to_owner.send(json_line(self._heartbeat), socket.MSG_DONTWAIT)
+        self._runtime.loop.later(self._run.settings.ping_interval, self._beat)

@@ -12,9 +12,9 @@ from rankguard_launcher.drivers.hub.hub import Hub
 from rankguard_launcher.drivers.hub.plugin import HubPlugin, Json
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
-from rankguard_launcher.system import files, worker
+from rankguard_launcher.system import background, files
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.runtime import Runtime
-from rankguard_launcher.system.worker import Worker
 
 _INTERVAL, _WRITE_WAIT = 2.0, 5.0
 _LONGEST_LABEL = 200
@@ -38,8 +38,8 @@ class Metrics(HubPlugin):
             {"path": hub.settings.metrics},
             _destination(hub.settings.metrics or ""),
         )
-        self._worker = Worker(self._loop)
-        self._worker.on_idle = self._warn
+        self._background = Background(self._loop)
+        self._background.on_idle = self._warn
         self._problem, self._warned = "", False
         self._is_ticking = False
 
@@ -55,8 +55,8 @@ class Metrics(HubPlugin):
             self._step = event.step if self._step is None else max(event.step, self._step)
 
     async def finish(self, job: Json, record: Json) -> Json:
-        self._worker.do(self._writer())
-        if not await self._worker.finish(_WRITE_WAIT):
+        self._background.do(self._writer())
+        if not await self._background.finish(_WRITE_WAIT):
             self._problem = "the file system does not answer"
             self._warn()
         return {}
@@ -65,17 +65,17 @@ class Metrics(HubPlugin):
     async def end(runtime: Runtime, note: Json, job: Json, record: Json) -> Json:
         with contextlib.suppress(OSError):
             chore = partial(_finish_without_hub, note["path"], job, record)
-            await worker.call(runtime.loop, chore, _WRITE_WAIT)
+            await background.call(runtime.loop, chore, _WRITE_WAIT)
         return {}
 
     def _tick(self) -> None:
         if self._fields["status"] == "RUNNING":
-            if not self._worker.backlog:
-                self._worker.do(self._writer())
+            if not self._background.backlog:
+                self._background.do(self._writer())
             self._loop.later(_INTERVAL, self._tick)
 
     def _writer(self) -> Callable[[], None]:
-        age = self._loop.now - (self.hub.run.job.headway.span or [self._began])[-1]
+        age = self._loop.now - (self.hub.run.attempt.progress_span.span or [self._began])[-1]
         contents = _render(self._fields, self.hub.run.restarts, self._step, round(age, 3))
         is_last = self._fields["status"] != "RUNNING"
 

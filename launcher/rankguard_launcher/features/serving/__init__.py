@@ -88,7 +88,7 @@ class Serving(RankPlugin):
         match message:
             case ["library", vendor]:
                 mismatch.vendor = vendor
-                rank.send(p.Dialled())
+                rank.send(p.EnteredMpiInit())
             case ["no-mpi", why]:
                 problem = f"no MPI library: {why}"
                 rank.send(p.Failed(v.SETUP_FAILED, codes.CANNOT_START, problem, "", mpi.INSTALL))
@@ -97,7 +97,9 @@ class Serving(RankPlugin):
             case ["signal", signum]:
                 rank.signals.came_to_server(signum)
             case ["severed" | "broken" as what, how, *traceback]:
-                rank.children["rank"].announce(1, how, "".join(traceback), echo=what == "severed")
+                rank.children["rank"].announce(
+                    1, how, "".join(traceback), by_peer=what == "severed"
+                )
             case _:
                 if message == ["ready"]:
                     rank.world.note_shared_memory()

@@ -44,7 +44,7 @@ class Batches:
                 self._fail(order)
             case p.Interrupt():
                 self._interrupt(order)
-            case p.Unyielding(client, number, rank, host) if client in self._clients:
+            case p.InterruptIgnored(client, number, rank, host) if client in self._clients:
                 self._clients[client].send(["stuck", number, rank, host])
             case p.LoseWorld(reason):
                 self._lost = self._lost or reason
@@ -79,7 +79,7 @@ class Batches:
     def hear_server(self, message: Any) -> None:
         match message:
             case ["initialized"]:
-                self._send(p.Initialized())
+                self._send(p.FinishedMpiInit())
             case ["ready"]:
                 self.is_ready = True
                 self._send(p.Ready())
@@ -106,7 +106,7 @@ class Batches:
         def check() -> None:
             is_latest = not server.closed and program.board[board.INTERRUPT] == code
             if is_latest and (number := board.interrupted(program.board)):
-                self._send(p.Unyielding(order.client, number))
+                self._send(p.InterruptIgnored(order.client, number))
 
         if not (self._server and self._program) or self._server.closed:
             return
@@ -143,7 +143,7 @@ class Batches:
                 self._tell_server(["interrupt", client, number], [])
                 self._send(p.Interrupt(client, number))
             case ["held", ticket]:
-                self._send(p.Held(ticket))
+                self._send(p.WorldHeld(ticket))
             case ["unreadable", number, rank, traceback]:
                 self._send(p.BatchFailed(f"{client}.{number}", traceback, False, rank))
                 self._send(p.BatchDrained(f"{client}.{number}"))

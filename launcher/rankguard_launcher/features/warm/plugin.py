@@ -16,7 +16,7 @@ from rankguard_launcher.drivers.agent.processes import Processes
 from rankguard_launcher.features.warm import streams
 from rankguard_launcher.features.warm.standby import VARIABLE, Standby, Surroundings
 from rankguard_launcher.model import protocol as p
-from rankguard_launcher.system import cgroup, cpython, procfs, programs, worker
+from rankguard_launcher.system import background, cgroup, cpython, procfs, programs
 from rankguard_launcher.system.parent_link import Parent
 
 _LOOK_EVERY = 0.5
@@ -73,7 +73,7 @@ class _Standbys:
             self._kill()
             self._pid = await self.rank.launch_afresh(command, on_exit)
         if why and not self._is_first:
-            self.rank.send(p.Cold(why))
+            self.rank.send(p.ColdStart(why))
         if self._is_first and not os.path.basename(_interpreter(argv)).startswith("python"):
             self._give_up(_NOT_PYTHON)
         self._is_first = False
@@ -88,7 +88,7 @@ class _Standbys:
                 self._extras = facts
                 self._send_extras()
             case ["cold", why, step]:
-                self.rank.send(p.Cold(why))
+                self.rank.send(p.ColdStart(why))
                 if step and why == self._was_stale:  # such as a checkpoint, which will change again
                     self._cut(step, why)
                 self._was_stale = why
@@ -122,10 +122,12 @@ class _Standbys:
         attempt = rank.job["attempt"]
         while attempt <= rank.settings.max_restarts and is_wanted():
             await rank.loop.sleep(_LOOK_EVERY)
-            if rank.world.dialled:
+            if rank.world.uses_mpi:
                 self._give_up("the program uses MPI")
             elif not self._standby and is_wanted():
-                is_past_imports = await worker.call(rank.loop, partial(_is_past_imports, pid), inf)
+                is_past_imports = await background.call(
+                    rank.loop, partial(_is_past_imports, pid), inf
+                )
                 if is_wanted() and self._is_python and is_past_imports is not False:
                     await self._start(attempt + 1)
                 elif is_wanted() and is_past_imports:
@@ -173,7 +175,7 @@ class _Standbys:
     def _give_up(self, why: str) -> None:
         if not self._obstacle:
             self._obstacle = why
-            self.rank.send(p.Trouble("warm", f"--warm has no effect, because {why}"))
+            self.rank.send(p.Warn("warm", f"--warm has no effect, because {why}"))
         self._kill()
 
     def _kill(self) -> None:

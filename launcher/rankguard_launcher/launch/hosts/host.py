@@ -31,7 +31,7 @@ class HostDriver:
         self._events: Messages = []
         self._alarm = Alarm(self._loop, lambda: self._loop.soon(self._step))
 
-    async def attend(self, sock: socket.socket, arrival: p.Arrived | None) -> host.Done:
+    async def attend(self, sock: socket.socket, arrival: p.HostJoined | None) -> host.Done:
         """Returns once nothing of the job runs here."""
         rules = self._rules
         rules.connect(self._loop.now)
@@ -81,13 +81,13 @@ class HostDriver:
         )
         self._code = 0
         for rank in range(order.first, order.first + order.count):
-            place = placement.Place(rank, order.size, "", order.seat, order.count)
+            place = placement.Place(rank, order.size, "", order.host, order.count)
             try:
                 pid = here.start_parent(self._runtime, environ, place, self._exited, self._own)
             except OSError as error:
                 self._runtime.say(str(guard.cannot_fork(error)))
                 self._parents.clear()
-                self.post(p.Exited(codes.CANNOT_START))
+                self.post(p.RanksExited(codes.CANNOT_START))
                 break
             self._parents.append(pid)
         self._loop.start(self._await_all_gone())
@@ -100,7 +100,7 @@ class HostDriver:
         self._code = max(self._code, status if status >= 0 else codes.LOST)
         if self._parents and not any(map(self._runtime.children.awaits, self._parents)):
             self._parents.clear()
-            self._loop.soon(lambda: self.post(p.Exited(self._code)))  # once all codes are in
+            self._loop.soon(lambda: self.post(p.RanksExited(self._code)))  # once all codes are in
 
     def _signal(self, order: host.SignalRanks) -> None:
         running = list(filter(self._runtime.children.awaits, self._parents))
@@ -108,4 +108,6 @@ class HostDriver:
             os.kill(pid, order.signum)
 
     async def _sweep(self, order: p.Sweep) -> None:
-        self.post(p.Rested(tuple(await ending.sweep(self._runtime, order.is_whole, order.grace))))
+        self.post(
+            p.HostSwept(tuple(await ending.sweep(self._runtime, order.is_whole, order.grace)))
+        )

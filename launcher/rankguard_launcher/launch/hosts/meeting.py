@@ -6,7 +6,7 @@ import os
 import socket
 
 from rankguard_launcher import __version__
-from rankguard_launcher.launch.endpoint import Calls, Door, Endpoint
+from rankguard_launcher.launch.endpoint import Calls, Endpoint, Listener
 from rankguard_launcher.launch.hosts.host import HostDriver
 from rankguard_launcher.launch.rendezvous import Rendezvous
 from rankguard_launcher.model import protocol as p
@@ -62,15 +62,15 @@ class _Meeting:
         await file.prepare()
         if self._place.rank:
             return await self._attend(await self._call_by_file(file))
-        door = Door(runtime.loop, self._secret, settings.interface)
-        await file.published(tickets.issue(door.address, self._secret))
-        code = await self._be_hub(door, file.path)
+        listener = Listener(runtime.loop, self._secret, settings.interface)
+        await file.published(tickets.issue(listener.address, self._secret))
+        code = await self._be_hub(listener, file.path)
         await file.withdrawn()
         return code
 
     async def _meet_at(self, endpoint: Endpoint) -> int:
         calls = endpoint.calls()
-        while not isinstance(met := await endpoint.meet(self._settings.node_rank, calls), Door):
+        while not isinstance(met := await endpoint.meet(self._settings.node_rank, calls), Listener):
             try:
                 return await self._attend(met)
             except _TurnedAway as error:
@@ -94,11 +94,11 @@ class _Meeting:
                 calls.note(error)
         return sock
 
-    async def _be_hub(self, door: Door | None, *ticket_files: str) -> int:
+    async def _be_hub(self, listener: Listener | None, *ticket_files: str) -> int:
         from rankguard_launcher.launch.hosts.hub import HostsHub
 
         job = self._runtime, self._settings, self._command
-        hub = HostsHub(*job, self._arrival(), door, self._secret, self._place.size == 1)
+        hub = HostsHub(*job, self._arrival(), listener, self._secret, self._place.size == 1)
         hub.ticket_files += ticket_files
         self._runtime.loop.start(hub.serve())
         rules = Host(self._settings, False, True, self._runtime.loop.now)
@@ -134,7 +134,7 @@ class _Meeting:
             termination.write_error_file(path, done.code, done.words)
         return done.code
 
-    def _arrival(self) -> p.Arrived:
+    def _arrival(self) -> p.HostJoined:
         settings = self._settings
         assert settings.nnodes and settings.nproc_per_node
         command = hashlib.sha256(json.dumps(self._command).encode()).hexdigest()
@@ -143,4 +143,4 @@ class _Meeting:
         if not settings.hosts_may_differ:
             terms["--nproc-per-node"] = str(settings.nproc_per_node)
         place = settings.node_rank, settings.nproc_per_node
-        return p.Arrived(p.VERSION, __version__, socket.gethostname(), job, terms, *place)
+        return p.HostJoined(p.VERSION, __version__, socket.gethostname(), job, terms, *place)

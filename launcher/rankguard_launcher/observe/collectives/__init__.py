@@ -57,7 +57,7 @@ class Collectives(RankPlugin):
         member.unanswered.discard(question)
         self.trouble = answer.get("trouble", "")[:200]
         if self.trouble:
-            self._send(p.Misfit("torch", f"its collectives cannot be read: {self.trouble}"))
+            self._send(p.AdapterFailed("torch", f"its collectives cannot be read: {self.trouble}"))
         else:
             counts, status = answer["counts"], answer.get("status")
             self.total += sum(max(n - member.counts.get(name, 0), 0) for name, n in counts.items())
@@ -71,4 +71,4 @@ class Collectives(RankPlugin):
         is_read = any(member.counts and not member.link.closed for member in self.members)
         if self._is_grouped != (is_read and not self.trouble):
             self._is_grouped = not self._is_grouped
-            self._send(p.Grouped(self._is_grouped))
+            self._send(p.ProcessGroup(self._is_grouped))

@@ -12,7 +12,7 @@ from rankguard_launcher.observe.collectives import Collectives, flight
 from rankguard_launcher.observe.collectives.members import ALL
 from rankguard_launcher.observe.stacks import Stacks
 from rankguard_launcher.rules.hang.stacks import has_frames, innermost, main
-from rankguard_launcher.system.worker import Worker
+from rankguard_launcher.system.background import Background
 
 _MUTE_AFTER = 1.5
 _RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
@@ -39,7 +39,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
         lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
     )
     facts = await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
-    if of.world.dialled and purpose != p.TIMEOUT and innermost(texts["stack"]):
+    if of.world.uses_mpi and purpose != p.TIMEOUT and innermost(texts["stack"]):
         facts["in_mpi"] = await _waits_in_mpi(of, deadline - _DISK_WAIT)
     if members and (place := innermost(main(texts["stack"]))):
         facts["line"] = await _source(of, *place)
@@ -85,9 +85,9 @@ async def _waits_in_mpi(of: Processes, deadline: float) -> bool | None:
 
 
 async def _source(of: Processes, file: str, number: str) -> str:
-    worker, lines = Worker(of.loop), list[str]()
-    worker.do(lambda: lines.append(linecache.getline(file, int(number))[:500]))
-    await worker.finish(_SOURCE_WAIT)
+    background, lines = Background(of.loop), list[str]()
+    background.do(lambda: lines.append(linecache.getline(file, int(number))[:500]))
+    await background.finish(_SOURCE_WAIT)
     return "".join(lines)
 
 
@@ -105,7 +105,7 @@ async def _keep(of: Processes, dumps: dict[int | None, bytes], patience: float) 
     kept: list[int | None] = []
     dumps = {rank: dump for rank, dump in dumps.items() if dump}
     if dumps and (folder := of.job["flight"]):
-        worker = Worker(of.loop)
-        worker.do(lambda: write(folder))
-        await worker.finish(patience)
+        background = Background(of.loop)
+        background.do(lambda: write(folder))
+        await background.finish(patience)
     return bool(kept)

@@ -16,13 +16,13 @@ class SlowRanks(HubPlugin):
     _slow: list[dict[str, Any]] = []  # noqa: RUF012 (it is replaced, and never changed)
 
     def attempt_begins(self) -> None:
-        self._members, self._slow = self.hub.run.job.roster.members, []
+        self._members, self._slow = self.hub.run.attempt.roster.members, []
         self._has_begun = False
 
     def hear(self, rank: int, event: p.Message) -> None:
         """We look only once some rank has a process group."""
         if (
-            isinstance(event, p.Grouped)
+            isinstance(event, p.ProcessGroup)
             and not self._has_begun
             and len(self._members) <= _MOST_RANKS
         ):
@@ -35,12 +35,14 @@ class SlowRanks(HubPlugin):
     async def _keep_looking(self) -> None:
         from rankguard_launcher.rules.hang.pace import Pace
 
-        job, inquiries, pace = self.hub.run.job, self.hub.inquiries, Pace()
-        heard, before, looks = job.stall.sources.heard, 0, 0
+        attempt, inquiries, pace = self.hub.run.attempt, self.hub.inquiries, Pace()
+        heard, before, looks = attempt.stall.sources.heard, 0, 0
         while True:
             usual = _FIRST_PAUSE if looks < 3 else _PAUSE
             pause = max(usual, len(self._members) / _RANKS_PER_SECOND)
-            if await self.hub.loop.until(lambda: job.work_is_over or job.stop.signum, pause):
+            if await self.hub.loop.until(
+                lambda: attempt.work_is_over or attempt.stop.signum, pause
+            ):
                 return
             if heard[p.COLLECTIVES] > before:
                 before, looks = heard[p.COLLECTIVES], looks + 1

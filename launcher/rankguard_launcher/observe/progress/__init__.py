@@ -10,9 +10,9 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.observe.collectives import Collectives
 from rankguard_launcher.observe.progress.output import Lines
-from rankguard_launcher.rules.job.stall import SOONEST_LOOK, STEADY, sampling_interval
+from rankguard_launcher.rules.attempt.stall import SOONEST_LOOK, STEADY, sampling_interval
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.loop import Loop, Timer
-from rankguard_launcher.system.worker import Worker
 
 
 class Progress(RankPlugin):
@@ -107,7 +107,7 @@ class Progress(RankPlugin):
 class _StallFile:
     def __init__(self, loop: Loop, path: str | None, on_read: Callable[[], object]) -> None:
         self.changes = 0
-        self._path, self._reader = path, Worker(loop)
+        self._path, self._reader = path, Background(loop)
         self._reader.on_idle = on_read
         self._state: object = None
 

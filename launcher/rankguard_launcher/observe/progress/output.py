@@ -9,9 +9,9 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.observe.progress import patterns
 from rankguard_launcher.system import procfs
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.loop import Loop
 from rankguard_launcher.system.procfs import Process
-from rankguard_launcher.system.worker import Worker
 
 _LONGEST_LINE = 4096  # of a longer one, only the start is matched
 
@@ -38,7 +38,7 @@ class Lines:
             tap.on_data = partial(self._hear, fd)
         self._sees_all = len(taps) == 2
         is_wanted = output and output.is_native and (pattern or settings.has_stall_timeout)
-        self._peeker = Worker(loop) if is_wanted else None
+        self._peeker = Background(loop) if is_wanted else None
         if self._peeker:
             self._peeker.on_idle = self._count_peeked
 
@@ -65,7 +65,7 @@ class Lines:
         except patterns.TooSlow:
             self._pattern = None
             warning = "--progress-pattern takes too long to match, so all output counts as progress"
-            self._send(p.Trouble("pattern", f"{warning}. Avoid nested repeats, such as (a+)+."))
+            self._send(p.Warn("pattern", f"{warning}. Avoid nested repeats, such as (a+)+."))
             return texts
 
     def _peek(self, family: list[Process]) -> None:

@@ -28,7 +28,7 @@ class Stacks(RankPlugin):
             self.rank.loop.start(self._keep_reading())
 
     async def facts(self, purpose: str, deadline: float) -> Facts:
-        if purpose == p.PARTING:
+        if purpose == p.BEFORE_TERM:
             return await self.reader.before_signal(deadline)
         is_asked = purpose in (p.STACKS, p.NATIVE)
         return await self.reader.on_request(purpose, deadline) if is_asked else {}

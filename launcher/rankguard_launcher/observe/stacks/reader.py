@@ -7,8 +7,8 @@ from rankguard_launcher.drivers.agent.processes import Processes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.observe.stacks import python
 from rankguard_launcher.rules.hang.stacks import has_frames
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.procfs import Process
-from rankguard_launcher.system.worker import Worker
 
 Texts = dict[str, str]
 Families = dict[str, list[Process]]  # by the name of the fact that is to hold their stack
@@ -19,7 +19,9 @@ _HANDLER_WAIT = 0.25  # the longest that a program that is to save waits for its
 class Reader:
     def __init__(self, of: Processes) -> None:
         self._of, self._loop = of, of.loop
-        self._worker = Worker(self._loop)  # a file may be on a dead server, and memory in swap
+        self._background = Background(
+            self._loop
+        )  # a file may be on a dead server, and memory in swap
         self._earlier: Texts = {}
         self._earlier_at = 0.0
 
@@ -34,7 +36,7 @@ class Reader:
         return texts
 
     async def remember(self) -> None:
-        if not self._worker.backlog:
+        if not self._background.backlog:
             texts = await self.of_python(self.families(), self._loop.now + 5, 0)
             if any(map(has_frames, texts.values())):
                 self._earlier, self._earlier_at = texts, self._loop.now
@@ -49,7 +51,9 @@ class Reader:
             if has_frames(stack) and not has_frames(texts[name]):
                 texts[name] = f"{stack}\n\nas read {self._loop.now - self._earlier_at:.1f} s before"
         if rank and rank.output and rank.output.is_native and not may_save:
-            texts["stack"] = await self.with_native(everyone, texts["stack"], p.PARTING, deadline)
+            texts["stack"] = await self.with_native(
+                everyone, texts["stack"], p.BEFORE_TERM, deadline
+            )
         return texts
 
     async def of_python(
@@ -64,7 +68,7 @@ class Reader:
                 if self._loop.now < deadline:
                     texts[name] = python.of(family, hurry_at)
 
-        self._worker.do(read)
+        self._background.do(read)
         await self._loop.until(lambda: len(texts) == len(families), deadline - self._loop.now)
         late = "reading it took too long"
         return {n: texts.get(n) or python.states(family, late) for n, family in families.items()}

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
 from rankguard_launcher.model.protocol import STATUS
-from rankguard_launcher.system.worker import Worker
+from rankguard_launcher.system.background import Background
 
 
 class Usage(RankPlugin):
     @cached_property
-    def _driver(self) -> Worker:
-        return Worker(self.rank.loop)  # a GPU's may hang
+    def _driver(self) -> Background:
+        return Background(self.rank.loop)  # a GPU's may hang
 
     async def facts(self, purpose: str, deadline: float) -> Facts:
         if purpose != STATUS:

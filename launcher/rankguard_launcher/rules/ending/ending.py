@@ -49,9 +49,9 @@ class Ending:
 
     def kill(self, now: float) -> None:
         self._deadline, self._spared = min(self._deadline, now), set()
-        self.hasten(now, 0)
+        self.shorten_grace(now, 0)
 
-    def hasten(self, now: float, grace: float) -> None:
+    def shorten_grace(self, now: float, grace: float) -> None:
         """From now on this is the grace, and no save prolongs it."""
         self._grace, self.saves.until = min(self._grace, grace), now
         self._kill_at = {key: min(at, now + grace) for key, at in self._kill_at.items()}

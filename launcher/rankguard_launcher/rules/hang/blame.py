@@ -13,7 +13,7 @@ def diagnose(facts: Facts) -> Diagnosed:
     if any("inner" in known for known in facts.values()):
         facts = {one["rank"]: one for known in facts.values() for one in known.get("inner", ())}
     running = {rank: known for rank, known in facts.items() if known["running"]}
-    rank, why = collectives.absentee(facts) or _odd_one_out(running)
+    rank, why = collectives.missing_rank(facts) or _odd_one_out(running)
     if rank is not None:
         known = facts[rank]
         parts = _brief(known.get("stack", "")), known.get("unseen_lines")

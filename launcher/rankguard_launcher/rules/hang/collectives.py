@@ -27,7 +27,7 @@ class _Wait(NamedTuple):
     peer: int | None = None  # of a send or a receive
 
 
-def absentee(facts: Facts) -> Finding | None:
+def missing_rank(facts: Facts) -> Finding | None:
     """None if no rank waits in PyTorch."""
     world = _World(facts)
     if not world.waits:

@@ -25,11 +25,11 @@ def report(rank: State, event: Message) -> None:
 
 
 def keep(rank: State, event: Message) -> None:
-    assert isinstance(rank.stage, stages.Calling)
+    assert isinstance(rank.stage, stages.Connecting)
     rank.stage.early.append(event)
 
 
-def settle_in(rank: State, welcome: p.Welcome) -> None:
+def accept_welcome(rank: State, welcome: p.Welcome) -> None:
     rank.job, rank.settings = welcome.job, Settings(**welcome.job["settings"])
     rank.stage = stages.Admitted()
     rank.do(welcome)
@@ -81,12 +81,12 @@ def deliver_another(rank: State, order: p.Deliver) -> None:
         rank.do(order)
 
 
-def note_heeded(rank: State, event: p.Heeded) -> None:
+def note_heeded(rank: State, event: p.NoticeHeeded) -> None:
     rank.is_heeding = True
     rank.report(event)
 
 
-def save_unbidden(rank: State, *_: object) -> None:
+def save_without_order(rank: State, *_: object) -> None:
     rank.is_delivered_early = True
     begin_saving(rank, p.Deliver(rank.signum, rank.by_slurm))
     stop_at_any_step(rank)
@@ -98,13 +98,13 @@ def relay(rank: State, order: p.Relay) -> None:
     rank.do(order)
 
 
-def freeze(rank: State, order: p.Freeze) -> None:
+def freeze(rank: State, order: p.FreezeStep) -> None:
     rank.noticed_at = rank.now
     rank.agree_by = rank.now + ANSWER_WAIT
     rank.do(order)
 
 
-def report_step(rank: State, event: p.Frozen) -> None:
+def report_step(rank: State, event: p.StepFrozen) -> None:
     rank.is_heeding |= event.heard
     rank.report(event)
 
@@ -138,7 +138,7 @@ def note_verdict(rank: State, order: p.VerdictSoFar) -> None:
 
 
 def clear(rank: State, order: p.Terminate | p.Kill) -> None:
-    rank.stage, rank.heard_at = stages.Clearing(), rank.now
+    rank.stage, rank.heard_at = stages.Cleaning(), rank.now
     rank.do(order)
 
 
@@ -148,8 +148,8 @@ def kill_with_parent(rank: State, event: p.Lost) -> None:
     clear(rank, p.Kill())
 
 
-def report_clean(rank: State, event: p.Clean) -> None:
-    rank.stage = stages.Cleared()
+def report_clean(rank: State, event: p.CleanedUp) -> None:
+    rank.stage = stages.Clean()
     rank.report(event)
 
 
@@ -157,15 +157,15 @@ def leave(rank: State, order: p.Exit) -> None:
     rank.stage = stages.Done(stages.End(order.code))
 
 
-def stay(rank: State, order: p.Again) -> None:
+def stay(rank: State, order: p.RestartInPlace) -> None:
     rank.job["attempt"], rank.so_far = order.attempt, None
     rank.stage = stages.Admitted()
     rank.do(order)
 
 
-def clear_and_leave(rank: State, order: p.Exit) -> None:
+def clean_and_exit(rank: State, order: p.Exit) -> None:
     """The hub has given up on this rank, or had ended the job before it joined."""
-    rank.stage = stages.ClearingAlone(stages.End(order.code))
+    rank.stage = stages.CleaningAlone(stages.End(order.code))
     rank.do(p.Terminate(stalled=True))
 
 
@@ -177,7 +177,7 @@ def give_up_joining(rank: State, _: Message) -> None:
     rank.stage = stages.Done(stages.End(codes.LOST))
 
 
-def save_or_clear_alone(rank: State, loss: Message) -> None:
+def save_or_clean_alone(rank: State, loss: Message) -> None:
     """In front, a served job's other ranks stay too: the task may need them for its save."""
     end, role = _cut_off(rank, loss), rank.settings.command_role
     is_needed = role in rank.running or (
@@ -190,13 +190,13 @@ def save_or_clear_alone(rank: State, loss: Message) -> None:
         rank.stage = stages.SavingAlone(end, _saves_until(rank))
     else:
         rank.do(p.LoseWorld(_how(rank, loss)))
-        _clear_alone(rank, end)
+        _clean_alone(rank, end)
 
 
-def go_on_clearing(rank: State, loss: Message) -> None:
-    rank.stage = stages.ClearingAlone(end := _cut_off(rank, loss))
+def go_on_cleaning(rank: State, loss: Message) -> None:
+    rank.stage = stages.CleaningAlone(end := _cut_off(rank, loss))
     rank.do(p.LoseWorld(_how(rank, loss)))
-    _make_way(rank, end)
+    _hurry_for_restart(rank, end)
 
 
 def leave_alone(rank: State, loss: Message) -> None:
@@ -212,7 +212,7 @@ def end_save_if_over(rank: State, end: p.Ended) -> None:
 
 def end_save(rank: State, *_: object) -> None:
     assert isinstance(rank.stage, stages.SavingAlone)
-    _clear_alone(rank, rank.stage.end)
+    _clean_alone(rank, rank.stage.end)
 
 
 def deliver_alone(rank: State, event: p.Signalled) -> None:
@@ -225,26 +225,26 @@ def kill_if_insistent(rank: State, event: p.Signalled) -> None:
 
 
 def kill_alone(rank: State, *_: object) -> None:
-    assert isinstance(rank.stage, stages.SavingAlone | stages.ClearingAlone)
-    rank.stage = stages.ClearingAlone(rank.stage.end)
+    assert isinstance(rank.stage, stages.SavingAlone | stages.CleaningAlone)
+    rank.stage = stages.CleaningAlone(rank.stage.end)
     rank.do(p.Kill())
 
 
-def finish_alone(rank: State, _: p.Clean) -> None:
-    assert isinstance(rank.stage, stages.ClearingAlone)
+def finish_alone(rank: State, _: p.CleanedUp) -> None:
+    assert isinstance(rank.stage, stages.CleaningAlone)
     rank.stage = stages.Done(rank.stage.end)
 
 
-def _clear_alone(rank: State, end: stages.End) -> None:
+def _clean_alone(rank: State, end: stages.End) -> None:
     """If the hub may still run, its restart counts on our being gone within the parting grace."""
-    rank.stage = stages.ClearingAlone(end)
+    rank.stage = stages.CleaningAlone(end)
     rank.do(p.Terminate(rank.settings.stop_timeout if rank.signum or not end.hub_may_run else 0))
-    _make_way(rank, end)
+    _hurry_for_restart(rank, end)
 
 
-def _make_way(rank: State, end: stages.End) -> None:
+def _hurry_for_restart(rank: State, end: stages.End) -> None:
     if end.hub_may_run and rank.settings.may_restart:
-        rank.do(p.Hasten())
+        rank.do(p.ShortenGrace())
 
 
 def _saves_until(rank: State) -> float:
@@ -268,7 +268,7 @@ def if_agent_dies(rank: State) -> stages.IfAgentDies:
     stage = rank.stage
     if isinstance(stage, stages.SavingAlone):
         return stages.IfAgentDies(stage.until, stage.end)
-    if isinstance(stage, stages.ClearingAlone | stages.Done):
+    if isinstance(stage, stages.CleaningAlone | stages.Done):
         return stages.IfAgentDies(-inf, stage.end)
     until = _saves_until(rank) if isinstance(stage, stages.Running | stages.Saving) else -inf
     end = _end(rank, "rankguard itself was killed", must_record=rank.is_beside_hub)

@@ -45,13 +45,13 @@ class Rank(State):
     @property
     def _silence_at(self) -> float:
         stage, settings = self.stage, self.settings
-        if self.has_hub or isinstance(stage, (stages.SavingAlone, stages.ClearingAlone)):
+        if self.has_hub or isinstance(stage, (stages.SavingAlone, stages.CleaningAlone)):
             return inf
-        if isinstance(stage, stages.Calling):
+        if isinstance(stage, stages.Connecting):
             return self.heard_at + p.WELCOME_WAIT
         # Longer than the hub waits, so that the record has its view of a partition first.
-        patience = settings.peer_timeout + 3 * settings.beat_interval
-        if isinstance(stage, (stages.Clearing, stages.Cleared)):
+        patience = settings.peer_timeout + 3 * settings.ping_interval
+        if isinstance(stage, (stages.Cleaning, stages.Clean)):
             patience = min(patience, settings.term_grace + _VERDICT_WAIT)
         return self.heard_at + patience
 
@@ -62,6 +62,6 @@ class Rank(State):
         elif self.is_suspended and isinstance(event, p.Signalled | p.Lost):
             self._apply(HERE, p.Paused(False))
         TABLE.rule(event, source, stage)(self, event)
-        if isinstance(stage, stages.Calling) and self.stage is not stage:
+        if isinstance(stage, stages.Connecting) and self.stage is not stage:
             for early in stage.early:
                 self._apply(HERE, early)

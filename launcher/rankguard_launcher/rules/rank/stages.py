@@ -18,7 +18,7 @@ class IfAgentDies(Data):
     end: End
 
 
-class Calling(Data):
+class Connecting(Data):
     """It waits for the hub's welcome."""
 
     early: list[Message]  # signals, until then
@@ -38,11 +38,11 @@ class Saving(Data):
     ends: float  # the hub sees to that, while it is there
 
 
-class Clearing(Data):
+class Cleaning(Data):
     """They are being ended."""
 
 
-class Cleared(Data):
+class Clean(Data):
     """None is left, and it waits for the exit code or another attempt."""
 
 
@@ -53,7 +53,7 @@ class SavingAlone(Data):
     until: float
 
 
-class ClearingAlone(Data):
+class CleaningAlone(Data):
     """The hub is lost or has left, and the processes are being ended."""
 
     end: End
@@ -66,7 +66,7 @@ class Done(Data):
 
 
 Stage = (
-    Calling | Admitted | Running | Saving | Clearing | Cleared | SavingAlone | ClearingAlone | Done
+    Connecting | Admitted | Running | Saving | Cleaning | Clean | SavingAlone | CleaningAlone | Done
 )
 
 

@@ -13,7 +13,7 @@ class State:
     def __init__(self, has_hub: bool, now: float, number: int = 0) -> None:
         """With `has_hub`, the hub is in this rank's agent, and cannot be lost."""
         self.has_hub, self.is_beside_hub, self.now = has_hub, has_hub and number == 0, now
-        self.stage: stages.Stage = stages.Calling([])
+        self.stage: stages.Stage = stages.Connecting([])
         self.orders: Messages = []
         self.settings = Settings()
         self.job: dict[str, Any] = {}  # from the welcome

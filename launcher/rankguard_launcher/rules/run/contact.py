@@ -10,17 +10,17 @@ from rankguard_launcher.model.protocol import HUB, Message
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.table import Messages
 
-_ENDING_BEAT = 1.0  # supervisors wait for the exit code only while they hear from us
+_ENDING_PING = 1.0  # supervisors wait for the exit code only while they hear from us
 
 
 class Contact:
     def __init__(self, settings: Settings, machine: str, in_front: bool, now: float) -> None:
-        self.beat_at = now + settings.beat_interval
+        self.ping_at = now + settings.ping_interval
         self.lost_in_silence = self.left_alone = False
         self.kernels_answer = False  # the driver's word, that every host acknowledges our beats
         self.losses: dict[int, p.Lost] = {}  # by rank
         self._settings, self._machine, self._in_front = settings, machine, in_front
-        self._interval = settings.beat_interval
+        self._interval = settings.ping_interval
         self._heard: dict[int, float] = {}
         self._machines: dict[int, str] = {}
         self._unwelcomed: dict[int, float] = {}  # as far as we know; and when each called
@@ -49,21 +49,21 @@ class Contact:
                 self.left_alone |= event.alone
             elif rank != HUB:
                 self._heard[rank] = now
-            if not isinstance(event, p.Beat):
+            if not isinstance(event, p.Ping):
                 news.append((rank, event))
         return news
 
-    def hasten(self, now: float) -> None:
+    def ping_more_often(self, now: float) -> None:
         """The job is ending."""
-        self._interval = min(self._interval, _ENDING_BEAT)
-        self.beat_at = min(self.beat_at, now + self._interval)
+        self._interval = min(self._interval, _ENDING_PING)
+        self.ping_at = min(self.ping_at, now + self._interval)
 
     def close(self) -> None:
-        self.beat_at = inf
+        self.ping_at = inf
 
-    def beat(self, now: float, may_be_paused: bool = False) -> Messages:
+    def ping(self, now: float, may_be_paused: bool = False) -> Messages:
         """Returns what the silence says."""
-        self.beat_at = now + self._interval
+        self.ping_at = now + self._interval
         missed = now - 2 * self._interval
         if (
             may_be_paused

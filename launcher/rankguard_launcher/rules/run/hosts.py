@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
-from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.rules.attempt.attempt import Attempt
 
 _FAULTS = {v.NODE_LOST: "was lost", v.PROBE_FAILED: "failed its probe"}
 
@@ -42,19 +42,21 @@ class Hosts:
             if (first := name.partition("#")[0]) in self._hopeless:
                 self.excluded.pop(first, None)
 
-    def judge(self, job: Job, losses: Mapping[int, p.Lost]) -> None:
+    def judge(self, attempt: Attempt, losses: Mapping[int, p.Lost]) -> None:
         """Once for each attempt that has failed."""
-        names = {rank: self._name(member) for rank, member in sorted(job.roster.members.items())}
+        names = {
+            rank: self._name(member) for rank, member in sorted(attempt.roster.members.items())
+        }
         if not set(names.values()) <= set(self._pool):
             return
-        if job.roster.all_joined:
+        if attempt.roster.all_joined:
             self.plan = list(Counter(names.values()).items())
         elif not self.plan:  # we do not know how many hosts the launch line takes
             return
-        elif job.findings.has(v.DEADLINE):
+        elif attempt.findings.has(v.DEADLINE):
             for host in dict(self.plan).keys() - names.values():
                 self.give_up_on(host, "did not connect")
-        first = job.findings.causes[0]
+        first = attempt.findings.causes[0]
         blamed = None if first.rank is None else names.get(first.rank)
         if blamed and first.kind in _FAULTS:
             self.excluded[blamed] = f"{_FAULTS[first.kind]} ({first.message})"

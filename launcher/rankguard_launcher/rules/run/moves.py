@@ -5,7 +5,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
 from rankguard_launcher.model.settings import OFF, SHORT_GRACE
-from rankguard_launcher.rules.job import losses
+from rankguard_launcher.rules.attempt import losses
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.table import Messages
@@ -18,7 +18,7 @@ _SHORTEST_PATIENCE = 3.0
 
 
 def begin(run: State, *_: object) -> None:
-    assert isinstance(run.stage, stages.Preparing | stages.Gathering)
+    assert isinstance(run.stage, stages.Preparing | stages.AwaitingHosts)
     run.renew()
     run.do(stages.BeginAttempt())
     await_ranks(run, run.stage.events)
@@ -27,17 +27,17 @@ def begin(run: State, *_: object) -> None:
 def await_ranks(run: State, events: Messages) -> None:
     run.stage = stages.Attempting(events)
     if run.form.in_front and not run.form.may_queue:
-        run.job.expect_ranks(run.now)
+        run.attempt.expect_ranks(run.now)
 
 
-def to_job(run: State, rank: int, event: Message) -> None:
-    assert isinstance(run.stage, stages.Preparing | stages.Gathering | stages.Attempting)
+def to_attempt(run: State, rank: int, event: Message) -> None:
+    assert isinstance(run.stage, stages.Preparing | stages.AwaitingHosts | stages.Attempting)
     run.stage.events.append((rank, event))
 
 
 def admit(run: State, rank: int, member: p.Joined) -> None:
     """Our own notices count from when rank 0 is there, as a launcher may have waited in a queue."""
-    to_job(run, rank, member)
+    to_attempt(run, rank, member)
     if rank == 0 and run.notices is None:
         after = run.settings.exit_after
         run.notices = [(run.now + after, f"it had run {text.duration(after)} (--exit-after)")]
@@ -49,22 +49,22 @@ def note_launcher_gone(run: State, *_: object) -> None:
     run.stage = run.stage.replace(launcher_runs=False)
 
 
-def step_job(run: State, stage: stages.Attempting) -> None:
-    run.orders += run.job.step(run.now, stage.events)
+def step_attempt(run: State, stage: stages.Attempting) -> None:
+    run.orders += run.attempt.step(run.now, stage.events)
     if run.is_suspended and any(isinstance(event, p.Joined) for _, event in stage.events):
         run.orders.append((HUB, p.Paused(True)))  # for the newcomer, and for what has just started
     stage.events.clear()
-    if run.job.findings.causes:
+    if run.attempt.findings.causes:
         _share_findings(run)
-    if run.job.is_ending:
-        run.contact.hasten(run.now)
+    if run.attempt.is_ending:
+        run.contact.ping_more_often(run.now)
 
 
 def _share_findings(run: State) -> None:
-    verdict = run.job.findings.verdict()
+    verdict = run.attempt.findings.verdict()
     if run.noted != (verdict.causes, verdict.code):
         run.noted = verdict.causes, verdict.code
-        run.do(stages.Note(verdict))
+        run.do(stages.RecordCauses(verdict))
         so_far = p.VerdictSoFar(verdict.causes[0].replace(detail="").values(), verdict.code)
         if so_far != run.so_far:
             run.so_far = so_far
@@ -81,19 +81,19 @@ def forbid_restart(run: State, rank: int, event: Message) -> None:
     run.is_told_to_stop |= rank == HUB or is_heard
 
 
-def stop_job(run: State, rank: int, event: Message) -> None:
+def stop_attempt(run: State, rank: int, event: Message) -> None:
     forbid_restart(run, rank, event)
-    to_job(run, rank, event)
+    to_attempt(run, rank, event)
 
 
 def stop_preparing(run: State, rank: int, event: Message) -> None:
     assert isinstance(run.stage, stages.Preparing)
-    stop_job(run, rank, event)
+    stop_attempt(run, rank, event)
     run.stage = run.stage.replace(until=min(run.stage.until, run.now + _TRACKER_WAIT))
 
 
 def hurry(run: State, *_: object) -> None:
-    run.do(stages.Hurry())
+    run.do(stages.RequeueNow())
 
 
 def note_stop_command(run: State, *_: object) -> None:
@@ -120,35 +120,38 @@ def time_margin(run: State, _: int, event: stages.TimeLeft) -> None:
 
 def conclude(run: State, launcher_runs: bool) -> None:
     if run.form.in_front:
-        _dismiss(run, launcher_runs)
+        _await_launcher(run, launcher_runs)
     else:
         record(run)  # first, since a launcher may kill us as soon as one rank exits
 
 
 def _is_whole(run: State) -> bool:
-    return len(run.job.roster.reachable) == run.job.roster.size and not run.job.findings.left
+    return (
+        len(run.attempt.roster.reachable) == run.attempt.roster.size
+        and not run.attempt.findings.left
+    )
 
 
 def _is_cut_short_in_starting(run: State) -> bool:
     """Supervisors that we have yet to hear from may be there, and only the launcher knows them."""
-    roster = run.job.roster
+    roster = run.attempt.roster
     is_lossless = len(roster.reachable) == len(roster.members)
-    return bool(run.job.stop.signum) and is_lossless and not roster.all_joined
+    return bool(run.attempt.stop.signum) and is_lossless and not roster.all_joined
 
 
-def _dismiss(run: State, launcher_runs: bool) -> None:
-    verdict, grace = run.job.verdict(), run.settings.term_grace
+def _await_launcher(run: State, launcher_runs: bool) -> None:
+    verdict, grace = run.attempt.verdict(), run.settings.term_grace
     # Ranks whose agent died may still be saving, and the launcher exits when they have.
     has_orphans = run.contact.left_alone and not run.contact.lost_in_silence
-    saving = run.job.stop.save_ends + grace - run.now if has_orphans else 0
+    saving = run.attempt.stop.save_ends + grace - run.now if has_orphans else 0
     # A launcher may answer a code by killing those. Our own would only complain and linger.
     is_withheld = run.form.size or (saving > 0 and not run.form.nodes)
     _give_code(run, 0 if is_withheld else verdict.code)
-    will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.job.roster.members)
-    most = run.job.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
+    will_exit = _is_whole(run) or (_is_cut_short_in_starting(run) and run.attempt.roster.members)
+    most = run.attempt.shutdown_by + grace - run.now - LAUNCHER_WAIT if will_exit else 0
     most = max(most, _SHORTEST_PATIENCE if has_orphans else LAUNCHER_WAIT, saving)
     patience = max(min(grace, SHORT_GRACE), _SHORTEST_PATIENCE, saving) if verdict.causes else most
-    run.stage = stages.Dismissing(run.now + min(patience, most), patience, run.now + most)
+    run.stage = stages.AwaitingLauncher(run.now + min(patience, most), patience, run.now + most)
     if not launcher_runs:
         sweep(run)
 
@@ -158,15 +161,15 @@ def _give_code(run: State, code: int) -> None:
     run.contact.close()
 
 
-def stop_dismissing(run: State, rank: int, event: Message) -> None:
+def stop_awaiting_launcher(run: State, rank: int, event: Message) -> None:
     """After a success the launcher has a moment more, as it may be passing the last output on."""
     forbid_restart(run, rank, event)
     stage = run.stage
-    assert isinstance(stage, stages.Dismissing)
+    assert isinstance(stage, stages.AwaitingLauncher)
     if rank != HUB or not isinstance(event, p.Signalled):
         return
-    if not run.job.findings.causes:
-        run.job.stop.signum, limit = event.signum, min(stage.limit, run.now + SHORT_GRACE)
+    if not run.attempt.findings.causes:
+        run.attempt.stop.signum, limit = event.signum, min(stage.limit, run.now + SHORT_GRACE)
         run.stage = stage.replace(until=min(stage.until, limit), limit=limit)
     elif event.again:
         sweep(run)
@@ -174,31 +177,31 @@ def stop_dismissing(run: State, rank: int, event: Message) -> None:
 
 def wait_for_reader(run: State, *_: object) -> None:
     stage = run.stage
-    assert isinstance(stage, stages.Dismissing)
+    assert isinstance(stage, stages.AwaitingLauncher)
     run.stage = stage.replace(until=min(run.now + stage.patience, stage.limit))
     wait_for_launcher(run)
 
 
 def wait_for_launcher(run: State, *_: object) -> None:
     """After a success it is ended only once it has done nothing for the stop timeout."""
-    job = run.job
-    is_success = not (job.findings.causes or run.settings.serve) and _is_whole(run)
-    if is_success and not job.stop.signum:
-        until = max(job.shutdown_by, run.now + run.settings.stop_timeout)
+    attempt = run.attempt
+    is_success = not (attempt.findings.causes or run.settings.serve) and _is_whole(run)
+    if is_success and not attempt.stop.signum:
+        until = max(attempt.shutdown_by, run.now + run.settings.stop_timeout)
         run.stage = run.stage.replace(until=until, limit=until)
 
 
 def judge_launcher(run: State, _: int, event: p.LauncherExited) -> None:
     if _is_whole(run):
-        losses.judge_launcher(run.job, event)
+        losses.judge_launcher(run.attempt, event)
 
 
 def launcher_is_late(run: State, *_: object) -> None:
     name = run.form.launcher
-    if not run.job.verdict().causes:
+    if not run.attempt.verdict().causes:
         message = f"{name} had not exited in time, though all ranks had"
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
-        run.job.findings.add(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint))
+        run.attempt.findings.add(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint))
     elif _is_whole(run) and not run.form.size:
         run.do(p.Say(f"{name} outlasted its ranks and is being ended; output may be lost"))
     sweep(run)
@@ -215,12 +218,16 @@ def sweep(run: State, *_: object) -> None:
 
 def record(run: State) -> None:
     run.stage = stages.Recording()
-    run.do(stages.Record(run.job.verdict()))
+    run.do(stages.Record(run.attempt.verdict()))
 
 
 def requeue_or_finish(run: State, *_: object) -> None:
-    stop = run.job.stop
-    if run.settings.requeue and run.job.verdict().status == "KILLED" and not run.is_stopped_by_user:
+    stop = run.attempt.stop
+    if (
+        run.settings.requeue
+        and run.attempt.verdict().status == "KILLED"
+        and not run.is_stopped_by_user
+    ):
         run.stage = stages.Requeueing()
         run.do(stages.Requeue(left_early=stop.is_heeded and bool(stop.notice)))
     else:
@@ -228,6 +235,6 @@ def requeue_or_finish(run: State, *_: object) -> None:
 
 
 def finish(run: State, *_: object) -> None:
-    run.stage = stages.Done(run.job.verdict().code)
+    run.stage = stages.Done(run.attempt.verdict().code)
     if not run.form.in_front:
         _give_code(run, run.stage.code)

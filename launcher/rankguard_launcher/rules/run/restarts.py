@@ -9,8 +9,8 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
 from rankguard_launcher.model.settings import OFF
-from rankguard_launcher.rules.job.stages import RestartWanted
-from rankguard_launcher.rules.run import moves, muster, stages
+from rankguard_launcher.rules.attempt.stages import RestartWanted
+from rankguard_launcher.rules.run import moves, regrouping, stages
 from rankguard_launcher.rules.run.state import State
 
 _IN_FRONT = "Put rankguard in front of the launcher."
@@ -19,17 +19,19 @@ _IN_FRONT = "Put rankguard in front of the launcher."
 def renew(run: State, *_: object) -> None:
     """The ranks are killed, and the next attempt counts as no restart."""
     run.is_renewing = True
-    moves.to_job(run, HUB, RestartWanted("restart() was called", may_save=False))
+    moves.to_attempt(run, HUB, RestartWanted("restart() was called", may_save=False))
 
 
 def is_in_sight(run: State) -> bool:
     """Whether the attempt is ending, and a new launch could follow though a host were lost."""
-    job, form = run.job, run.form
-    if not (job.is_ending and form.in_front and run.settings.peer_timeout < OFF):
+    attempt, form = run.attempt, run.form
+    if not (attempt.is_ending and form.in_front and run.settings.peer_timeout < OFF):
         return False
     if run.is_told_to_stop or not (_has_more(run) or form.is_elastic):
         return False
-    return muster.has_made_room(run) or (run.policy.may_help(job) and not run.policy.objection(job))
+    return regrouping.has_made_room(run) or (
+        run.policy.may_help(attempt) and not run.policy.objection(attempt)
+    )
 
 
 def _has_more(run: State) -> bool:
@@ -40,8 +42,8 @@ def end_attempt(run: State, launcher_runs: bool) -> None:
     """The ranks have cleaned up, and wait for our word."""
     is_wanted = not run.form.in_front or (run.settings.warm and launcher_runs)
     if is_wanted and _is_due(run):
-        if not (obstacle := _obstacle_to_staying(run)):
-            _pause(run, run.now, ranks_stay=True)
+        if not (obstacle := _obstacle_in_place(run)):
+            _pause(run, run.now, in_place=True)
             return
         run.cold_because = obstacle
         if not run.form.in_front:
@@ -50,41 +52,43 @@ def end_attempt(run: State, launcher_runs: bool) -> None:
 
 
 def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
-    run.job.findings.left += event.left
+    run.attempt.findings.left += event.left
     if not _is_due(run):
         moves.record(run)
         return
     since = max(run.now, run.contact.last_start)
-    since = max(since, run.job.shutdown_by) if run.job.roster.one_lingers else since
-    gone_at = since + run.settings.parting_time if run.contact.left_alone else run.now
-    muster.regather(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
+    since = max(since, run.attempt.shutdown_by) if run.attempt.roster.one_may_still_run else since
+    gone_at = since + run.settings.cut_off_time if run.contact.left_alone else run.now
+    regrouping.regroup(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
 
 
 def _is_due(run: State) -> bool:
-    is_asked_for = muster.has_made_room(run) or (run.is_renewing and not run.job.findings.left)
-    run.is_regrouping = is_asked_for or muster.has_lost_a_host(run)
+    is_asked_for = regrouping.has_made_room(run) or (
+        run.is_renewing and not run.attempt.findings.left
+    )
+    run.is_regrouping = is_asked_for or regrouping.has_lost_a_host(run)
     if run.is_told_to_stop or not (_has_more(run) or run.is_regrouping):
         return False
     if is_asked_for:
         return True
-    if not run.policy.may_help(run.job):
+    if not run.policy.may_help(run.attempt):
         return False
     if not run.is_judged:
         run.is_judged = True
-        run.policy.judge(run.job)
-        run.hosts.judge(run.job, run.contact.losses)
-        if objection := run.policy.objection(run.job):
+        run.policy.judge(run.attempt)
+        run.hosts.judge(run.attempt, run.contact.losses)
+        if objection := run.policy.objection(run.attempt):
             run.do(stages.GiveUp(objection))
-    return not run.policy.objection(run.job)
+    return not run.policy.objection(run.attempt)
 
 
-def _obstacle_to_staying(run: State) -> str:
-    roster = run.job.roster
-    if roster.dialled or run.settings.serve:
+def _obstacle_in_place(run: State) -> str:
+    roster = run.attempt.roster
+    if roster.uses_mpi or run.settings.serve:
         return "the program uses MPI"
     if run.contact.losses or not roster.all_joined:
         return "a supervisor is missing"
-    if run.is_regrouping or muster.newcomers(run):
+    if run.is_regrouping or regrouping.newcomers(run):
         return "the hosts have changed"
     if run.hosts.bad and run.hosts.has_choice:
         return "a host is to be left out"
@@ -97,8 +101,8 @@ def _obstacle_to_staying(run: State) -> str:
 def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
     hosts = run.hosts
     if host := hosts.candidate():
-        run.stage = stages.Vetting(host, old_ranks_gone_at)
-        run.do(stages.Vet(host))
+        run.stage = stages.CheckingHost(host, old_ranks_gone_at)
+        run.do(stages.CheckHost(host))
         return
     faults = "; ".join(f"{host} {hosts.excluded[host]}" for host in hosts.bad)
     if faults and not hosts.shrink():
@@ -107,14 +111,14 @@ def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
         run.do(stages.GiveUp(f"{faults}; there is no spare host{more}"))
         moves.record(run)
         return
-    _pause(run, old_ranks_gone_at, ranks_stay=False)
+    _pause(run, old_ranks_gone_at, in_place=False)
     if faults:
         run.do(p.Say(f"{faults}; going on with {len(hosts.plan)} of the hosts"))
 
 
-def hear_check(run: State, _: int, event: stages.Vetted) -> None:
+def hear_check(run: State, _: int, event: stages.HostChecked) -> None:
     stage, hosts = run.stage, run.hosts
-    assert isinstance(stage, stages.Vetting)
+    assert isinstance(stage, stages.CheckingHost)
     if event.problem:
         if stage.host not in hosts.excluded:
             run.do(p.Say(f"the spare {stage.host} is not used: {event.problem}"))
@@ -125,50 +129,50 @@ def hear_check(run: State, _: int, event: stages.Vetted) -> None:
 
 
 def go_on_with_those_present(run: State, *_: object) -> None:
-    assert isinstance(run.stage, stages.Regathering)
-    if shortfall := muster.choose(run):
+    assert isinstance(run.stage, stages.Regrouping)
+    if shortfall := regrouping.choose(run):
         run.do(stages.GiveUp(shortfall))
         moves.record(run)
     else:
-        _pause(run, run.stage.old_ranks_gone_at, ranks_stay=False)
+        _pause(run, run.stage.old_ranks_gone_at, in_place=False)
 
 
 # The wait, and the new attempt
 
 
-def _pause(run: State, earliest: float, ranks_stay: bool) -> None:
-    run.stage = stages.Pausing(max(earliest, run.now + run.policy.delay), ranks_stay)
-    run.do(stages.EndAttempt(run.job.verdict(), run.attempt()))
+def _pause(run: State, earliest: float, in_place: bool) -> None:
+    run.stage = stages.Delaying(max(earliest, run.now + run.policy.delay), in_place)
+    run.do(stages.EndAttempt(run.attempt.verdict(), run.summary()))
     if run.policy.delay:
         run.do(p.Say(f"waiting {text.duration(run.policy.delay)} (--restart-delay)"))
 
 
 def announce(run: State, *_: object) -> None:
-    assert isinstance(run.stage, stages.Pausing)
+    assert isinstance(run.stage, stages.Delaying)
     if run.settings.on_restart:
-        run.stage = stages.Announcing(run.stage.ranks_stay)
-        run.do(stages.Announce(run.job.verdict()))
+        run.stage = stages.RunningHook(run.stage.in_place)
+        run.do(stages.RunHook(run.attempt.verdict()))
     else:
         restart(run)
 
 
-def note_announced(run: State, *_: object) -> None:
+def note_hook_done(run: State, *_: object) -> None:
     """The restart follows this instant's other events, of which one may be a signal."""
     run.stage = run.stage.replace(until=run.now)
 
 
 def restart(run: State, *_: object) -> None:
-    members, ranks_stay = run.job.roster.members, _ranks_stay(run)
+    members, in_place = run.attempt.roster.members, _is_in_place(run)
     is_regrouping = run.is_regrouping
     run.restarts, run.regroupings = run.restarts + 1, run.regroupings + is_regrouping
-    run.cold_because = "" if ranks_stay else run.cold_because or "the launcher had exited"
-    if ranks_stay:
+    run.cold_because = "" if in_place else run.cold_because or "the launcher had exited"
+    if in_place:
         for host in run.hosts.bad:  # it had nowhere to go
             run.hosts.take(host)
     run.renew()
-    run.do(stages.BeginAttempt(ranks_stay, is_regrouping))
-    if ranks_stay:
-        run.orders.append((HUB, p.Again(run.restarts + 1)))
+    run.do(stages.BeginAttempt(in_place, is_regrouping))
+    if in_place:
+        run.orders.append((HUB, p.RestartInPlace(run.restarts + 1)))
         run.stage = stages.Attempting(run.contact.hear(run.now, list(members.items())))
     else:
         moves.await_ranks(run, [])
@@ -176,25 +180,25 @@ def restart(run: State, *_: object) -> None:
 
 def cancel(run: State, rank: int, event: Message) -> None:
     """A signal, a notice or a loss. After a rank's loss, a new launch may still follow."""
-    if rank != HUB and not _ranks_stay(run):
+    if rank != HUB and not _is_in_place(run):
         return
     run.is_told_to_stop |= rank == HUB or not isinstance(event, p.Lost)
     if rank != HUB and isinstance(event, p.Lost) and not event.reachable:
-        run.job.roster.lose(rank)
+        run.attempt.roster.lose(rank)
     _break_off(run, launcher_runs=True)
 
 
 def lose_launcher(run: State, *_: object) -> None:
-    if _ranks_stay(run):
+    if _is_in_place(run):
         _break_off(run, launcher_runs=False)
 
 
 def _break_off(run: State, launcher_runs: bool) -> None:
-    if not isinstance(run.stage, stages.Pausing):
-        run.do(stages.Abandon())
+    if not isinstance(run.stage, stages.Delaying):
+        run.do(stages.CancelCommand())
     run.cold_because = "a supervisor is missing"
-    moves.conclude(run, launcher_runs) if _ranks_stay(run) else moves.record(run)
+    moves.conclude(run, launcher_runs) if _is_in_place(run) else moves.record(run)
 
 
-def _ranks_stay(run: State) -> bool:
-    return isinstance(run.stage, stages.Pausing | stages.Announcing) and run.stage.ranks_stay
+def _is_in_place(run: State) -> bool:
+    return isinstance(run.stage, stages.Delaying | stages.RunningHook) and run.stage.in_place

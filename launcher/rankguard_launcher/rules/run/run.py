@@ -5,8 +5,8 @@ from math import inf
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.job.stages import Running
-from rankguard_launcher.rules.run import moves, muster, restarts, stages
+from rankguard_launcher.rules.attempt.stages import Running
+from rankguard_launcher.rules.run import moves, regrouping, restarts, stages
 from rankguard_launcher.rules.run.state import State
 from rankguard_launcher.rules.run.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -19,10 +19,10 @@ class Run(State):
         """Returns the events that counted, which are all that a replay needs, and the orders."""
         self.now = now
         news = self.contact.hear(now, events)
-        if self.contact.beat_at <= now:
-            self.orders.append((HUB, p.Beat()))
-            is_at_work = isinstance(self.job.stage, Running) and not self.job.work_is_over
-            losses = self.contact.hear(now, self.contact.beat(now, is_at_work))
+        if self.contact.ping_at <= now:
+            self.orders.append((HUB, p.Ping()))
+            is_at_work = isinstance(self.attempt.stage, Running) and not self.attempt.work_is_over
+            losses = self.contact.hear(now, self.contact.ping(now, is_at_work))
             self.orders += [(rank, p.HangUp()) for rank, e in losses if isinstance(e, p.Lost)]
             news += losses
         if not news and self._work_at <= now:
@@ -31,14 +31,14 @@ class Run(State):
             self._apply(rank, event)
         while self.notices and self.notices[0][0] <= now:
             self._apply(HUB, p.Noticed(self.notices.pop(0)[1]))
-        if muster.grows_at(self) <= now:
+        if regrouping.grows_at(self) <= now:
             self._apply(HUB, stages.TimeToGrow())
         if self._stage_ends <= now:
             self._apply(HUB, stages.StageTimeUp())
         if news and isinstance(stage := self.stage, stages.Attempting):
-            self.job.is_to_be_followed = restarts.is_in_sight(self)
-            moves.step_job(self, stage)
-            if self.job.is_done:
+            self.attempt.is_to_be_followed = restarts.is_in_sight(self)
+            moves.step_attempt(self, stage)
+            if self.attempt.is_done:
                 restarts.end_attempt(self, stage.launcher_runs)
         orders, self.orders = self.orders, []
         return news, orders
@@ -47,14 +47,14 @@ class Run(State):
     def deadline(self) -> float:
         """When `step` must be called, even if nothing has happened."""
         return (
-            inf if isinstance(self.stage, stages.Done) else min(self._work_at, self.contact.beat_at)
+            inf if isinstance(self.stage, stages.Done) else min(self._work_at, self.contact.ping_at)
         )
 
     @property
     def _work_at(self) -> float:
-        of_job = self.job.deadline if isinstance(self.stage, stages.Attempting) else inf
+        of_job = self.attempt.deadline if isinstance(self.stage, stages.Attempting) else inf
         of_notice = self.notices[0][0] if self.notices else inf
-        return min(of_job, of_notice, self._stage_ends, muster.grows_at(self))
+        return min(of_job, of_notice, self._stage_ends, regrouping.grows_at(self))
 
     @property
     def _stage_ends(self) -> float:

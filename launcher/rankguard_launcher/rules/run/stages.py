@@ -17,7 +17,7 @@ class Preparing(Data):
     until: float = inf
 
 
-class Gathering(Data):
+class AwaitingHosts(Data):
     """With one command on each host: the hosts come."""
 
     events: Messages
@@ -32,7 +32,7 @@ class Attempting(Data):
     launcher_runs: bool = True
 
 
-class Dismissing(Data):
+class AwaitingLauncher(Data):
     """In front: supervisors have the exit code, and the launcher has time to exit."""
 
     until: float
@@ -44,14 +44,14 @@ class Sweeping(Data):
     """In front: the launcher, if it hangs, and whatever has fallen to us are ended."""
 
 
-class Vetting(Data):
+class CheckingHost(Data):
     """In front: a host is checked, to take a bad one's place."""
 
     host: str
     old_ranks_gone_at: float
 
 
-class Regathering(Data):
+class Regrouping(Data):
     """With one command on each host: they come to rest, and a lost one may return."""
 
     until: float
@@ -59,17 +59,17 @@ class Regathering(Data):
     old_ranks_gone_at: float
 
 
-class Pausing(Data):
+class Delaying(Data):
     """The restart delay passes, and ranks that were cut off have time to end by themselves."""
 
     until: float
-    ranks_stay: bool
+    in_place: bool
 
 
-class Announcing(Data):
+class RunningHook(Data):
     """--on-restart runs."""
 
-    ranks_stay: bool
+    in_place: bool
     until: float = inf
 
 
@@ -88,8 +88,9 @@ class Done(Data):
 
 
 Stage = (
-    Preparing | Gathering | Attempting | Dismissing | Sweeping | Vetting | Regathering | Pausing
-    | Announcing | Recording | Requeueing | Done
+    Preparing | AwaitingHosts | Attempting | AwaitingLauncher | Sweeping
+    | CheckingHost | Regrouping | Delaying
+    | RunningHook | Recording | Requeueing | Done
 )  # fmt: skip
 
 
@@ -100,15 +101,15 @@ class Prepared(Message):
     pass
 
 
-class Mustered(Message):
+class HostsChanged(Message):
     hosts: list[list[Any]]  # in order: each one's name, its ranks, and whether it is idle
 
 
-class Disagreed(Message):
+class HostDisagrees(Message):
     why: str
 
 
-class Renew(Message):
+class RestartCalled(Message):
     """A client of a held world has called restart()."""
 
 
@@ -140,11 +141,11 @@ class Swept(Message):
     left: list[str]
 
 
-class Vetted(Message):
+class HostChecked(Message):
     problem: str
 
 
-class Announced(Message):
+class HookDone(Message):
     pass
 
 
@@ -168,7 +169,7 @@ class Tick(Message):
 
 
 class BeginAttempt(Message):
-    ranks_stay: bool = False
+    in_place: bool = False
     is_regrouping: bool = False
 
 
@@ -176,13 +177,13 @@ class AskTimeLeft(Message):
     pass
 
 
-class Note(Message):
+class RecordCauses(Message):
     """Write the causes so far, in case we are killed before the end."""
 
     verdict: Verdict
 
 
-class Attempt(Data):
+class AttemptSummary(Data):
     """What the record keeps of one, beside its verdict."""
 
     number: int
@@ -196,18 +197,18 @@ class EndAttempt(Message):
     """Another follows."""
 
     verdict: Verdict
-    attempt: Attempt
+    attempt: AttemptSummary
 
 
-class Vet(Message):
+class CheckHost(Message):
     host: str
 
 
-class Announce(Message):
+class RunHook(Message):
     verdict: Verdict
 
 
-class Abandon(Message):
+class CancelCommand(Message):
     """Kill the check, or --on-restart."""
 
 
@@ -225,5 +226,5 @@ class Requeue(Message):
     left_early: bool
 
 
-class Hurry(Message):
+class RequeueNow(Message):
     """Requeue without waiting for the allocation's other jobs."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import HERE, Message, VerdictSoFar
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.job.attempt import Job
+from rankguard_launcher.rules.attempt.attempt import Attempt
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.contact import Contact
 from rankguard_launcher.rules.run.hosts import Hosts
@@ -51,19 +51,21 @@ class State:
     def renew(self) -> None:
         """What lasts for one attempt."""
         settings, form = self.settings, self.form
-        self.job = Job(settings, form.size, form.machine, form.in_front, self.now)
-        self.job.launcher.carries_output = form.in_front and not (form.size or form.nodes)
+        self.attempt = Attempt(settings, form.size, form.machine, form.in_front, self.now)
+        self.attempt.launcher.carries_output = form.in_front and not (form.size or form.nodes)
         self.contact = Contact(settings, form.machine, form.in_front, self.now)
-        self.job.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
+        self.attempt.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
         self.is_judged = self.is_growing = self.is_renewing = self.is_regrouping = False
         self.noted: object = None
         self.so_far: VerdictSoFar | None = None
 
-    def attempt(self) -> stages.Attempt:
-        job, members = self.job, self.job.roster.members
+    def summary(self) -> stages.AttemptSummary:
+        attempt, members = self.attempt, self.attempt.roster.members
         hosts = list(dict.fromkeys(members[rank].host for rank in sorted(members)))
-        span = job.headway.span or ()
-        return stages.Attempt(self.restarts + 1, hosts, self.excluded, span, job.cold_because)
+        span = attempt.progress_span.span or ()
+        return stages.AttemptSummary(
+            self.restarts + 1, hosts, self.excluded, span, attempt.cold_because
+        )
 
     def do(self, act: Message) -> None:
         self.orders.append((HERE, act))

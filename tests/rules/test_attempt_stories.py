@@ -26,9 +26,9 @@ from rankguard_launcher.model.protocol import HUB
 from rankguard_launcher.rules.hang.blame import diagnose
 from rankguard_launcher.rules.hang.stacks import grouped
 
-PRESENT, HINT_PRESENT = from_all(p.Present()), from_all(p.Present(for_hint=True))
+PRESENT, HINT_PRESENT = from_all(p.RollCallAnswer()), from_all(p.RollCallAnswer(for_hint=True))
 TRACEBACK = 'Traceback:\n  File "a", line 1\n    f()\nValueError: bad\nnote\n'
-RAISES = p.Failing(1, "raised", "trace", echo=False, own=True)
+RAISES = p.Failing(1, "raised", "trace", by_peer=False, own=True)
 WRAPPED, GUESSED = RAISES.replace(own=False), RAISES.replace(own=False, told=False)
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = map(p.Waiting, (p.AT_BARRIER, p.IN_MPI, p.IDLE, p.UNSEEN))
 BATCH = p.BatchFailed("1.1", TRACEBACK, True)
@@ -56,7 +56,7 @@ def test_places_and_a_deputy_that_does_not_share_the_hubs_fate(in_front, hub_at,
 
 def test_servers_go_into_mpi_init_together_and_come_out_together():
     job = starting()
-    for milestone in p.Dialled(), p.Initialized():
+    for milestone in p.EnteredMpiInit(), p.FinishedMpiInit():
         assert job.step(1, [(0, milestone), (0, milestone), (1, milestone)]) == []
         assert job.step(1, [(2, milestone)]) == to_all(p.Proceed())
     assert job.step(2, from_all(p.Ready())) == [] and job.deadline == inf
@@ -69,17 +69,17 @@ def test_servers_go_into_mpi_init_together_and_come_out_together():
         ([], None, "the ranks did not connect"),
         ([member(1, 3)], 0, "ranks 0,2 did not connect"),
         (
-            [*(member(r, 3) for r in range(3)), (0, p.Dialled())],
+            [*(member(r, 3) for r in range(3)), (0, p.EnteredMpiInit())],
             1,
             "ranks 1-2 did not call MPI_Init",
         ),
         (
-            [*(member(r, 3) for r in range(3)), (0, p.Initialized())],
+            [*(member(r, 3) for r in range(3)), (0, p.FinishedMpiInit())],
             1,
             "ranks 1-2 did not finish MPI_Init",
         ),
         (
-            [*(member(r, 3) for r in range(3)), *from_all(p.Initialized()), (1, p.Ready())],
+            [*(member(r, 3) for r in range(3)), *from_all(p.FinishedMpiInit()), (1, p.Ready())],
             0,
             "ranks 0,2 did not finish MPI_Init",
         ),
@@ -90,7 +90,7 @@ def test_who_held_up_the_start(events, rank, message):
     job.expect_ranks(0), job.step(1, events), job.step(300)
     assert causes(job) == [("deadline", 124, rank, f"{message} within 5 min")]
     assert first(job).hint == "If it only needs longer, raise --startup-timeout."
-    job.step(300, from_all(p.Clean([])))
+    job.step(300, from_all(p.CleanedUp([])))
     assert job.is_done
 
 
@@ -103,7 +103,7 @@ def test_ranks_that_disagree(odd):
     assert job.step(2, [member(2, 3), (0, p.Failed("setup-failed", 127, "no"))]) == [
         (2, p.Terminate())
     ]
-    job.step(2, from_all(p.Clean([]), 2))
+    job.step(2, from_all(p.CleanedUp([]), 2))
     assert kinds(job) == ["setup-failed"] and not job.is_done
 
 
@@ -125,7 +125,7 @@ def test_a_launcher_that_exits_before_its_ranks_begin():
 def test_a_notice_before_the_start_is_kept():
     job = joining(1, notice_signal=12)
     job.step(0, to_all(p.Noticed("asked", 10)))
-    assert job.step(1, [member(0, 1)])[1:] == to_all(p.Relay(10), p.Relay(12), p.Freeze())
+    assert job.step(1, [member(0, 1)])[1:] == to_all(p.Relay(10), p.Relay(12), p.FreezeStep())
 
 
 # Who failed first
@@ -136,7 +136,7 @@ def test_a_roll_call_comes_before_any_term():
     assert (
         job.step(1, [(1, ended(7, detail="words"))]) == to_all(p.RollCall()) and job.deadline == 1.5
     )
-    assert job.step(1, [(0, p.Present()), (0, ended(9)), (1, p.Present())]) == []
+    assert job.step(1, [(0, p.RollCallAnswer()), (0, ended(9)), (1, p.RollCallAnswer())]) == []
     assert job.step(1.5) == to_all(p.Terminate(119.5))
     assert job.verdict().causes == (
         p.Cause("task-failed", 7, "exited with 7", 1, "host1", "words"),
@@ -147,7 +147,7 @@ def test_a_roll_call_comes_before_any_term():
 
 def test_an_echo_waits_for_the_real_failure():
     job = running(serve=False)
-    assert job.step(1, [(0, ended(1, echo=True))]) == [] and job.deadline == 2
+    assert job.step(1, [(0, ended(1, by_peer=True))]) == [] and job.deadline == 2
     job.step(1.5, [(1, ended(3)), (2, ended(137)), *PRESENT])
     assert [(code, rank) for _, code, rank, _ in causes(job)] == [(137, 2), (3, 1)]
     assert job.verdict().fates[0] == ("lost a connection to a failed rank", [0])
@@ -155,7 +155,7 @@ def test_an_echo_waits_for_the_real_failure():
 
 def test_an_echo_with_no_cause_is_the_cause():
     job = running(serve=False)
-    job.step(1, [(0, ended(1, echo=True))])
+    job.step(1, [(0, ended(1, by_peer=True))])
     assert job.step(2) == to_all(p.RollCall()) and job.step(2, PRESENT) == to_all(p.Terminate(119))
     assert causes(job) == [("task-failed", 1, 0, "exited with 1")]
 
@@ -169,19 +169,21 @@ def test_an_inner_launchers_rank_is_named():
 def test_mpi_abort_with_0_is_a_success():
     job = running(serve=False)
     said = p.Say("rank 2 called MPI_Abort with 0, so the job ends")
-    assert job.step(1, [(2, p.Concluded())]) == to_all(said, p.Terminate(120, has_succeeded=True))
+    assert job.step(1, [(2, p.AbortedWithZero())]) == to_all(
+        said, p.Terminate(120, has_succeeded=True)
+    )
     assert not kinds(job)
 
 
 def test_stragglers():
     job = running(serve=False, straggler_timeout=10)
-    job.step(1, [(0, ended(0))]), job.step(5, [(2, p.Heeded())])
+    job.step(1, [(0, ended(0))]), job.step(5, [(2, p.NoticeHeeded())])
     assert job.deadline == 11 and job.step(11) == to_all(p.Terminate(120, stalled=True))
     assert causes(job) == [("stall", 123, 1, "ranks 1-2 still ran 10 s after another had finished")]
     assert "--straggler-timeout" in first(job).hint and job.verdict().fates[0] == ("exited 0", [0])
     job = running(serve=False, straggler_timeout=10)
     job.step(
-        1, [(0, ended(0)), (0, p.Noticed("asked")), (1, ended(0)), *from_all(p.Frozen(1, True))]
+        1, [(0, ended(0)), (0, p.Noticed("asked")), (1, ended(0)), *from_all(p.StepFrozen(1, True))]
     )
     assert job.deadline == inf
 
@@ -260,7 +262,7 @@ def test_only_a_rank_that_works_restarts_the_wait():
 @pytest.mark.parametrize(("at", "blamed"), [(3.9, [1, 0]), (4, [0])])
 def test_a_failure_that_a_wrapper_outlived_is_soon_forgotten(at, blamed):
     job = hinted(WRAPPED)
-    assert job.step(2, [(1, p.Outlived())]) == to_all(p.Watch(False)) and job.deadline == inf
+    assert job.step(2, [(1, p.WrapperWentOn())]) == to_all(p.Watch(False)) and job.deadline == inf
     job.step(at, [(0, ended(3)), *PRESENT])
     assert [cause.rank for cause in job.verdict().causes] == blamed
 
@@ -282,7 +284,7 @@ def test_a_certain_failure_comes_before_a_later_cause(later, hint, count):
 
 def test_no_word_about_another_program_takes_back_the_commands_failure():
     job = hinted(RAISES)
-    job.step(2, [(1, WRAPPED), (1, p.Outlived())]), job.step(11)
+    job.step(2, [(1, WRAPPED), (1, p.WrapperWentOn())]), job.step(11)
     assert job.deadline == 121
 
 
@@ -300,7 +302,7 @@ def test_a_rank_that_left_without_finalize():
 def test_a_rank_that_left_without_init(other, who):
     job = running(serve=False)
     assert job.step(1, [(1, ended(0, absent=True))]) == []
-    assert job.step(2, [(0, p.Dialled())]) == to_all(p.Watch(True))
+    assert job.step(2, [(0, p.EnteredMpiInit())]) == to_all(p.Watch(True))
     assert job.step(2, [(0, UNSEEN), (2, IDLE)]) == [] and job.deadline == inf
     job.step(3, [(0, IN_MPI), (2, other)]), job.step(6)
     message = f"has left without calling MPI_Init, and {who} for it in MPI_Init"
@@ -379,7 +381,7 @@ def test_the_task_has_time_to_react_to_a_ranks_death(settings, until):
     job = running(**settings)
     told = (0, p.LoseWorld("rank 1 (host1): exited with 0 before it was asked to stop"))
     assert job.step(1, [(1, ended(0)), *PRESENT]) == [(HUB, p.RollCall()), told]
-    assert job.step(2, [(0, ended(1, echo=True)), (2, ended(9))]) == [] and job.deadline == until
+    assert job.step(2, [(0, ended(1, by_peer=True)), (2, ended(9))]) == [] and job.deadline == until
     job.step(until)
     assert [c[:3] for c in causes(job)] == [("rank-died", 1, 1), ("rank-died", 9, 2)]
 
@@ -461,13 +463,13 @@ def test_a_signal_begins_a_save_and_the_first_is_the_cause():
     job = running(serve=False)
     said = p.Say("interrupted; the job is ending. A second Ctrl-C kills it at once.")
     assert job.step(1, [(1, INT), (2, TERM)]) == to_all(
-        said, p.Freeze(), p.Deliver(2), p.Deliver(15)
+        said, p.FreezeStep(), p.Deliver(2), p.Deliver(15)
     )
     assert (
-        job.step(1, from_all(p.Frozen(None, False))) == to_all(p.StopAt(None))
+        job.step(1, from_all(p.StepFrozen(None, False))) == to_all(p.StopAt(None))
         and job.deadline == 601
     )
-    assert job.step(2, [(0, ended(130)), (1, ended(1, echo=True))]) == []
+    assert job.step(2, [(0, ended(130)), (1, ended(1, by_peer=True))]) == []
     assert causes(job) == [("signal", 130, 1, "received SIGINT")]
     assert job.step(601) == to_all(p.Terminate(120))
     assert causes(job)[1] == ("deadline", 124, None, "the command had not exited after 10 min")
@@ -486,7 +488,7 @@ def test_a_signal_after_a_failure_starts_no_save():
     assert job.step(1, [(1, ended(7)), (0, TERM)])[1:] == to_all(p.Terminate(120))
     assert kinds(job) == ["task-failed"]
     job = running()
-    job.step(1, [(0, ended(0, "task")), (0, TERM), (0, TERM), *from_all(p.Frozen(1, True))])
+    job.step(1, [(0, ended(0, "task")), (0, TERM), (0, TERM), *from_all(p.StepFrozen(1, True))])
     assert (stage(job), job.deadline, kinds(job)) == ("Draining", 61, ["signal"])
 
 
@@ -517,15 +519,18 @@ def test_a_save_restarts_the_stall_clock_unless_the_stall_came_first():
 
 def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
     job = running(serve=False, checkpoint_timeout=8)
-    assert job.step(1, [(0, p.Noticed("USR1 came", 10))]) == to_all(p.Relay(10), p.Freeze())
+    assert job.step(1, [(0, p.Noticed("USR1 came", 10))]) == to_all(p.Relay(10), p.FreezeStep())
     assert (
-        job.step(2, [(1, p.Noticed("again", 10)), (0, p.Frozen(4, False)), (1, p.Frozen(3, False))])
+        job.step(
+            2,
+            [(1, p.Noticed("again", 10)), (0, p.StepFrozen(4, False)), (1, p.StepFrozen(3, False))],
+        )
         == []
     )
     words = "stop notice (USR1 came), but no program has called should_stop() or handles its"
     words += " signal, so far"
     assert job.deadline == 3 and job.step(3) == to_all(p.StopAt(5), p.Say(words))
-    assert job.step(3.5, [(2, p.Frozen(9, True)), (1, p.Noticed("again", 10))]) == to_all(
+    assert job.step(3.5, [(2, p.StepFrozen(9, True)), (1, p.Noticed("again", 10))]) == to_all(
         p.Relay(10)
     )
     assert job.step(4, to_all(p.Relay(28, False))) == to_all(p.Relay(28, False))
@@ -534,11 +539,11 @@ def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
 def test_only_a_notice_that_was_heeded_is_a_cause():
     job = running(serve=False, early_exit_code=3, notice_signal=12)
     assert (
-        job.step(1, [(0, p.Noticed("asked"))]) == to_all(p.Relay(12), p.Freeze())
+        job.step(1, [(0, p.Noticed("asked"))]) == to_all(p.Relay(12), p.FreezeStep())
         and job.deadline == 6
     )
     assert job.step(4, [(1, p.Noticed("its own count"))]) == [] and not kinds(job)
-    assert job.step(4, [(HUB, p.Noticed("stop")), (0, p.Heeded())]) == to_all(p.Relay(12))
+    assert job.step(4, [(HUB, p.Noticed("stop")), (0, p.NoticeHeeded())]) == to_all(p.Relay(12))
     assert causes(job) == [("notice", 3, None, "left early because asked")]
 
 
@@ -550,7 +555,7 @@ def test_a_lost_supervisor(silent):
     job = running()
     orders = job.step(1, [(2, p.Lost("gone", silent))])
     assert orders == [(0, p.LoseWorld("rank 2 (host2): gone")), (HUB, p.Terminate(120))]
-    job.step(1, [(0, ended(1, "task")), *from_all(p.Clean([]), 2)])
+    job.step(1, [(0, ended(1, "task")), *from_all(p.CleanedUp([]), 2)])
     assert (
         job.is_done and causes(job) == [("node-lost", 122, 2, "gone")] and job.verdict().code == 122
     )
@@ -618,7 +623,7 @@ def test_only_the_leader_says_whether_a_served_job_is_busy():
 
 def test_only_a_rank_that_asks_gets_time_to_end():
     job = running(serve=False)
-    job.step(1, [(0, PROBE), (0, p.Clean([], in_doubt=("a",))), (1, p.Finishing())])
+    job.step(1, [(0, PROBE), (0, p.CleanedUp([], in_doubt=("a",))), (1, p.NeedsTime())])
     assert job.deadline == 6.7 and job.step(6.7) == [] and job.deadline == 126.7
     assert job.verdict().left == ("whatever rank 2 still runs: it did not answer",)
     assert run_out(job) == 126.7 and job.verdict().fates[1] == ("did not answer", [1, 2])
@@ -627,7 +632,7 @@ def test_only_a_rank_that_asks_gets_time_to_end():
 
 def test_lost_output_fails_only_a_job_that_had_succeeded():
     job = running(2, serve=False)
-    job.step(1, [*from_all(ended(0), 2), *from_all(p.Clean([], output_lost=True), 2)])
+    job.step(1, [*from_all(ended(0), 2), *from_all(p.CleanedUp([], output_lost=True), 2)])
     assert causes(job) == [
         ("deadline", 124, 0, "its output had not been read by the shutdown deadline")
     ]

@@ -7,14 +7,14 @@ from rankguard_launcher.model.protocol import HUB, Cause, Message
 from rankguard_launcher.model.repeats import Repeats
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Findings
-from rankguard_launcher.rules.job import stages
-from rankguard_launcher.rules.job.agreement import Agreement
-from rankguard_launcher.rules.job.batches import Batches
-from rankguard_launcher.rules.job.departures import Departures
-from rankguard_launcher.rules.job.headway import Headway
-from rankguard_launcher.rules.job.roster import Roster
-from rankguard_launcher.rules.job.stall import StallWatch
-from rankguard_launcher.rules.job.timeouts import Timeouts
+from rankguard_launcher.rules.attempt import stages
+from rankguard_launcher.rules.attempt.agreement import Agreement
+from rankguard_launcher.rules.attempt.batches import Batches
+from rankguard_launcher.rules.attempt.departures import Departures
+from rankguard_launcher.rules.attempt.progress_span import ProgressSpan
+from rankguard_launcher.rules.attempt.roster import Roster
+from rankguard_launcher.rules.attempt.stall import StallWatch
+from rankguard_launcher.rules.attempt.timeouts import Timeouts
 from rankguard_launcher.rules.table import Messages
 
 
@@ -41,7 +41,7 @@ class Suspects:
 
     def __init__(self) -> None:
         self.ends: dict[int, p.Ended] = {}
-        self.echoes_until = inf
+        self.real_cause_by = inf
         self.roll_call: RollCall | None = None
 
 
@@ -86,7 +86,7 @@ class State:
         self.stop = Stop()
         self.stall = StallWatch(settings)
         self.timeouts = Timeouts()
-        self.headway = Headway()
+        self.progress_span = ProgressSpan()
         self.cold_because = ""
         self.is_to_be_followed = False  # by a new launch, as far as the run can tell
         self.troubles: set[str] = set()  # those that the user has been warned of

@@ -7,7 +7,7 @@ _LOOKS_NEEDED = {OUTPUT: 3, COLLECTIVES: 2}
 _ONE_LOOK = 0.1  # seconds, in which several ranks may tell of the same moment
 
 
-class Headway:
+class ProgressSpan:
     def __init__(self) -> None:
         self._by_source: dict[str, tuple[float, float, int]] = {}  # first, last, and how many looks
 

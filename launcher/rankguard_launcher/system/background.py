@@ -10,7 +10,7 @@ from rankguard_launcher.system.loop import Loop
 T = TypeVar("T")
 
 
-class Worker:
+class Background:
     """Runs chores in order, on a thread that exists only while there are some."""
 
     def __init__(self, loop: Loop) -> None:
@@ -78,7 +78,7 @@ async def call(
             errors.append(error)
 
     results, errors = list[T](), list[Exception]()
-    Worker(loop).do(run)
+    Background(loop).do(run)
     await loop.until(lambda: results or errors or gives_up(), timeout)
     if last_wait:
         await loop.until(lambda: results or errors, last_wait)

@@ -10,7 +10,7 @@ from math import inf
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import AT_BARRIER, IDLE, IN_MPI, UNSEEN, Ended, Failing
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.job.roster import Roster
+from rankguard_launcher.rules.attempt.roster import Roster
 
 _BRIEFLY = 0.2  # for a rank that is entering MPI_Finalize to reach the launcher's barrier
 _STEADILY = 3.0  # where the job might yet succeed
@@ -48,7 +48,7 @@ class Departures:
 
     def fail(self, rank: int, event: Failing, now: float) -> None:
         kind = Kind.COMMAND if event.own else Kind.WRAPPED if event.told else Kind.GUESSED
-        end = Ended("rank", event.code, event.how, event.detail, gone=False, echo=event.echo)
+        end = Ended("rank", event.code, event.how, event.detail, gone=False, by_peer=event.by_peer)
         end = end.replace(timed_out=event.timed_out)
         if not self.is_certain(rank):
             self.by_rank.pop(rank, None)

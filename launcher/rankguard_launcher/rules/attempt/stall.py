@@ -3,7 +3,7 @@
 from math import inf
 
 from rankguard_launcher.model.settings import Settings
-from rankguard_launcher.rules.job.sources import Sources
+from rankguard_launcher.rules.attempt.sources import Sources
 
 # The learnt rule: once progress has been seen STEADY times, a stall is a silence of GAPS times the
 # longest gap so far, and of SHORTEST seconds at least.

@@ -80,7 +80,7 @@ class BatchTimeUp(Message):
     """A failed batch has not both drained and been looked at."""
 
 
-class EchoTimeUp(Message):
+class RealCauseTimeUp(Message):
     """No real failure has followed one that looked like its consequence."""
 
 

@@ -7,13 +7,13 @@ from operator import itemgetter
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Cause, Message
-from rankguard_launcher.rules.job import blaming, ending, exits, stages, startup
-from rankguard_launcher.rules.job.state import State
-from rankguard_launcher.rules.job.table import TABLE
+from rankguard_launcher.rules.attempt import blaming, ending, exits, stages, startup
+from rankguard_launcher.rules.attempt.state import State
+from rankguard_launcher.rules.attempt.table import TABLE
 from rankguard_launcher.rules.table import Messages
 
 
-class Job(State):
+class Attempt(State):
     deadline = inf  # when `step` must be called, even if nothing has happened
 
     def expect_ranks(self, now: float) -> None:
@@ -35,7 +35,7 @@ class Job(State):
                 break
             self._apply(HUB, kind())
         self.findings.settle()
-        blaming.absentee(self)
+        blaming.missing_rank(self)
         orders, self.orders = self.orders, []
         return orders
 
@@ -66,7 +66,7 @@ class Job(State):
             yield self.batches.failed_at + self.settings.shutdown_grace, stages.BatchTimeUp
             yield self.stall.diagnosed_by, stages.DiagnosisTimeUp
             yield self.launcher.orphaned_at, stages.Orphaned
-            yield self.suspects.echoes_until, stages.EchoTimeUp
+            yield self.suspects.real_cause_by, stages.RealCauseTimeUp
             yield self.departures.say_at, stages.StillLeaving
             if self.hint_call:
                 yield self.hint_call[1].until, stages.HintCallTimeUp

@@ -1,12 +1,12 @@
 """One command on each host: the real rules of each host, and of who belongs to the job."""
 
-from kernel import CLOSED, Line, Process
+from kernel import CLOSED, Connection, Process
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules import host
-from rankguard_launcher.rules.run.muster import at_work
-from rankguard_launcher.rules.run.seats import OWN, Seats
+from rankguard_launcher.rules.run.membership import OWN, Membership
+from rankguard_launcher.rules.run.regrouping import at_work
 
 
 class HostCommand(Process):
@@ -28,7 +28,7 @@ class HostCommand(Process):
         return self.rules.deadline
 
     def ranks_are_gone(self, code):
-        self.post(None, p.Exited(code)), self.post(None, host.AllGone())
+        self.post(None, p.RanksExited(code)), self.post(None, host.AllGone())
 
     def _do(self, order):
         match order:
@@ -38,18 +38,18 @@ class HostCommand(Process):
             case p.Sweep():
                 if self.attempt:
                     self.attempt.kill_host(self.host, "our sweep")
-                self.kernel.after(self.kernel.rng.random() / 2, self.post, None, p.Rested())
+                self.kernel.after(self.kernel.rng.random() / 2, self.post, None, p.HostSwept())
             case p.HangUp():
                 self.line.close(self)
 
 
-class Muster(Process):
+class HostsHub(Process):
     """The hub's side."""
 
     def __init__(self, world, hub):
         super().__init__(world.kernel, "hub's door", hub.host)
         self.world, self.hub, self.commands, self.by_caller = world, hub, {}, {}
-        self.seats = Seats(world.settings, self._arrival("host0"), "id", self.kernel.now)
+        self.members = Membership(world.settings, self._arrival("host0"), "id", self.kernel.now)
         self._count = OWN
         self._connect(OWN), self._wake_at(self.kernel.now)
         for _ in range(world.size // world.per_host - 1):
@@ -70,52 +70,52 @@ class Muster(Process):
 
     def _connect(self, caller):
         command = self.commands[f"host{caller}"] = HostCommand(self.world, f"host{caller}")
-        command.line = self.by_caller[caller] = Line(command, self)
+        command.line = self.by_caller[caller] = Connection(command, self)
         command._wake_at(self.kernel.now)
         return command
 
     def launch(self, attempt):
         """False if one of its hosts has just left."""
-        callers, hosts = {seat.name: c for c, seat in self.seats.taken.items()}, attempt.hosts
+        callers, hosts = {member.name: c for c, member in self.members.taken.items()}, attempt.hosts
         if not hosts or set(hosts) - callers.keys():
             return False
         for name in dict.fromkeys(hosts):
-            self.seats.taken[callers[name]].is_idle = False
+            self.members.taken[callers[name]].is_idle = False
             order = p.Launch(attempt, "", name, hosts.index(name), hosts.count(name), len(hosts))
             self.by_caller[callers[name]].send(self, order)
         self.step(self.kernel.now, [])
         return True
 
     def tell_all(self, order):
-        for caller, seat in self.seats.taken.items():
-            if not (isinstance(order, p.Sweep) and seat.is_idle):
+        for caller, member in self.members.taken.items():
+            if not (isinstance(order, p.Sweep) and member.is_idle):
                 self.by_caller[caller].send(self, order)
 
     def close(self, verdict):
         """With no verdict the hub has died, and with it the first host's command."""
-        self.tell_all(p.Leave(verdict.code, "")) if verdict else self.commands["host0"].exit()
+        self.tell_all(p.JobOver(verdict.code, "")) if verdict else self.commands["host0"].exit()
         self.exit()
 
     def step(self, now, inbox):
         for line, message in inbox:
             caller = next(number for number, its in self.by_caller.items() if its is line)
-            self.seats.hear(now, caller)
+            self.members.hear(now, caller)
             if message is CLOSED:
                 self._lose(caller)
-            elif isinstance(message, p.Arrived):
-                self.seats.arrive(now, caller, message)
-            elif isinstance(message, p.Rested) and caller in self.seats.taken:
-                self.seats.taken[caller].is_idle = True
-        for caller, order in self.seats.step(now, at_work(self.hub.run)):
+            elif isinstance(message, p.HostJoined):
+                self.members.arrive(now, caller, message)
+            elif isinstance(message, p.HostSwept) and caller in self.members.taken:
+                self.members.taken[caller].is_idle = True
+        for caller, order in self.members.step(now, at_work(self.hub.run)):
             self.hub.hear(order) if caller == HERE else self.by_caller[caller].send(self, order)
             if isinstance(order, p.HangUp):
                 self.by_caller[caller].close(self), self._lose(caller)
-        return self.seats.beat_at
+        return self.members.ping_at
 
     def _lose(self, caller):
-        self.seats.vacate(caller)
+        self.members.vacate(caller)
         if self.hub.attempt:
             self.hub.attempt.lose_host(f"host{caller}")
 
     def _arrival(self, name):
-        return p.Arrived(p.VERSION, "", name, "job", {}, None, self.world.per_host)
+        return p.HostJoined(p.VERSION, "", name, "job", {}, None, self.world.per_host)

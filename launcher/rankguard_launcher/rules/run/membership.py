@@ -20,25 +20,25 @@ _OTHER_JOB = (
 )
 
 
-class Seat:
-    def __init__(self, name: str, host: p.Arrived, now: float) -> None:
+class Member:
+    def __init__(self, name: str, host: p.HostJoined, now: float) -> None:
         self.name, self.host, self.heard_at = name, host, now
         self.is_idle = True  # nothing of an earlier launch runs there
 
 
-class Seats:
-    def __init__(self, settings: Settings, own: p.Arrived, job_id: str, now: float) -> None:
+class Membership:
+    def __init__(self, settings: Settings, own: p.HostJoined, job_id: str, now: float) -> None:
         assert settings.nnodes
-        self.taken = {OWN: Seat(own.host, own, inf)}
-        self.beat_at = now + settings.beat_interval
+        self.taken = {OWN: Member(own.host, own, inf)}
+        self.ping_at = now + settings.ping_interval
         self._settings, self._own, self._most = settings, own, settings.nnodes[1]
-        self._standing: dict[int, tuple[p.Arrived, float]] = {}  # and since when
+        self._standing: dict[int, tuple[p.HostJoined, float]] = {}  # and since when
         self._job_id = job_id
         self._names = {own.host}
         self._orders: Messages = []
         self._told: object = None
 
-    def arrive(self, now: float, caller: int, host: p.Arrived) -> None:
+    def arrive(self, now: float, caller: int, host: p.HostJoined) -> None:
         own = self._own
         if host.returns_to not in ("", self._job_id):
             why = f"node-lost: {own.host}: it has another job now, so this host's is over"
@@ -53,7 +53,7 @@ class Seats:
             self._disagree(caller, f"{flag} is {theirs} on {host.host}, and {ours} on {own.host}")
         else:
             self._standing[caller] = host, now
-            self._orders += [(rival, p.Beat()) for rival in self._rivals(host) if rival != OWN]
+            self._orders += [(rival, p.Ping()) for rival in self._rivals(host) if rival != OWN]
 
     def hear(self, now: float, caller: int) -> None:
         if caller in self.taken and caller != OWN:
@@ -68,36 +68,36 @@ class Seats:
 
         A host that is `at_work` keeps its seat: whether it is lost goes by its ranks.
         """
-        if self.beat_at <= now:
-            self._beat(now, at_work)
+        if self.ping_at <= now:
+            self._ping(now, at_work)
         for caller, (host, since) in list(self._standing.items()):
             self._place(now, caller, host, since)
-        present = [[seat.name, seat.host.ranks, seat.is_idle] for seat in self._in_order()]
+        present = [[member.name, member.host.ranks, member.is_idle] for member in self._in_order()]
         if present != self._told:
             self._told = present
-            self._orders.append((HERE, stages.Mustered(present)))
+            self._orders.append((HERE, stages.HostsChanged(present)))
         orders, self._orders = self._orders, []
         return orders
 
-    def _beat(self, now: float, at_work: Container[str]) -> None:
-        self.beat_at = now + self._settings.beat_interval
+    def _ping(self, now: float, at_work: Container[str]) -> None:
+        self.ping_at = now + self._settings.ping_interval
         for caller in (self.taken.keys() | self._standing.keys()) - {OWN}:
-            seat = self.taken.get(caller)
-            is_late = seat and now - seat.heard_at > self._settings.peer_timeout
-            is_silent = seat and is_late and seat.name not in at_work
-            self._orders.append((caller, p.HangUp() if is_silent else p.Beat()))
+            member = self.taken.get(caller)
+            is_late = member and now - member.heard_at > self._settings.peer_timeout
+            is_silent = member and is_late and member.name not in at_work
+            self._orders.append((caller, p.HangUp() if is_silent else p.Ping()))
             if is_silent:
                 self.vacate(caller)
 
-    def _place(self, now: float, caller: int, host: p.Arrived, since: float) -> None:
+    def _place(self, now: float, caller: int, host: p.HostJoined, since: float) -> None:
         rivals = [self.taken[rival] for rival in self._rivals(host)]
         if not rivals:
             name = f"{host.host}#{caller}" if host.host in self._names else host.host
             self._names.add(name)
             del self._standing[caller]
-            self.taken[caller] = Seat(name, host, now)
-            seated = p.Seated(vars(self._settings), self._job_id, self._own.host)
-            self._orders.append((caller, seated))
+            self.taken[caller] = Member(name, host, now)
+            admitted = p.HostAdmitted(vars(self._settings), self._job_id, self._own.host)
+            self._orders.append((caller, admitted))
         elif all(rival.heard_at > since for rival in rivals):
             if host.number is not None and rivals[0].host.number == host.number:
                 both = f"{rivals[0].host.host} and {host.host} are both host {host.number}"
@@ -106,24 +106,24 @@ class Seats:
                 full = f"the job on {self._own.host} already has {text.count(self._most, 'host')}"
                 self._turn_away(caller, f"{full}. Give each job a port of its own.")
 
-    def _rivals(self, host: p.Arrived) -> list[int]:
+    def _rivals(self, host: p.HostJoined) -> list[int]:
         """Those of which one must go before it can sit."""
-        same = [c for c, seat in self.taken.items() if seat.host.number == host.number]
+        same = [c for c, member in self.taken.items() if member.host.number == host.number]
         if same and host.number is not None:
             return same
         return list(self.taken) if len(self.taken) >= self._most else []
 
-    def _in_order(self) -> list[Seat]:
+    def _in_order(self) -> list[Member]:
         """Hosts with no number fill the gaps, in the order in which they came."""
         numbered = {s.host.number: s for s in self.taken.values() if s.host.number is not None}
-        rest = (seat for seat in self.taken.values() if seat.host.number is None)
-        seats = (numbered.get(number) or next(rest, None) for number in range(self._most))
-        return list(filter(None, seats))
+        rest = (member for member in self.taken.values() if member.host.number is None)
+        members = (numbered.get(number) or next(rest, None) for number in range(self._most))
+        return list(filter(None, members))
 
     def _disagree(self, caller: int, why: str) -> None:
-        self._orders.append((HERE, stages.Disagreed(why)))
+        self._orders.append((HERE, stages.HostDisagrees(why)))
         self._turn_away(caller, why)
 
     def _turn_away(self, caller: int, why: str, code: int = codes.CANNOT_START) -> None:
         self.vacate(caller)
-        self._orders += [(caller, p.Leave(code, why)), (caller, p.HangUp())]
+        self._orders += [(caller, p.JobOver(code, why)), (caller, p.HangUp())]

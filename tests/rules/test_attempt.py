@@ -8,14 +8,17 @@ from story import PROBE, kinds, run_out, running
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB, Diagnose, Say
+from rankguard_launcher.rules.attempt.stages import Done, Ending, Stopping
 from rankguard_launcher.rules.hang.blame import diagnose
-from rankguard_launcher.rules.job.stages import Done, Ending, Stopping
 
 
 def any_event(rng, size, each):
     rank, batch, code = rng.randrange(size), f"1.{rng.randrange(2)}", rng.choice([0, 0, 1, 7, 137])
     common = [
-        (rank, p.Ended("rank", code, "ended", gone=not code or rng.random() < 0.7, echo=code == 1)),
+        (
+            rank,
+            p.Ended("rank", code, "ended", gone=not code or rng.random() < 0.7, by_peer=code == 1),
+        ),
         (rng.choice([rank, HUB]), p.Signalled(rng.choice([2, 15]), again=rng.random() < 0.1)),
         (rng.choice([rank, HUB]), p.Lost("gone", reachable=rng.random() < 0.3)),
         (HUB, p.LauncherExited("srun", 1)),
@@ -23,7 +26,13 @@ def any_event(rng, size, each):
         (rank, PROBE),
         *[
             (rank, e)
-            for e in (p.Present(), p.Frozen(rank, True), p.Heeded(), p.Ready(), p.Dialled())
+            for e in (
+                p.RollCallAnswer(),
+                p.StepFrozen(rank, True),
+                p.NoticeHeeded(),
+                p.Ready(),
+                p.EnteredMpiInit(),
+            )
         ],
         (rank, p.Progress(True, True)),
         (rank, p.Phases(["a"], rng.choice([None, 5, 50]))),
@@ -96,7 +105,7 @@ def check_random_job(rng):
 def test_a_clean_job_waits_for_nothing():
     job = running(2)
     story = [(0, p.Connected()), (0, p.Ended("task", 0)), (0, p.Idle()), (0, p.Ended("helper", 0))]
-    story += [(rank, event) for event in (p.Ended("rank", 0), p.Clean([])) for rank in (0, 1)]
+    story += [(rank, event) for event in (p.Ended("rank", 0), p.CleanedUp([])) for rank in (0, 1)]
     orders = [type(order) for _, order in job.step(0, story)]
     assert orders == [p.Drain, p.StopServers, p.Terminate]
     assert (job.stage, job.verdict().code, job.verdict().status) == (Done(), 0, "FINISHED")
@@ -130,7 +139,7 @@ def test_a_status_that_follows_our_term_is_not_the_tasks_own():
 def test_a_batch_that_fails_of_a_ranks_death_is_not_the_cause():
     job = running()
     job.step(1, [(1, p.BatchFailed("1.1", "MPI.Exception", True)), (0, p.Ended("task", 1))])
-    job.step(1.01, [(2, p.Ended("rank", 137)), *[(rank, p.Present()) for rank in range(3)]])
+    job.step(1.01, [(2, p.Ended("rank", 137)), *[(rank, p.RollCallAnswer()) for rank in range(3)]])
     assert (job.verdict().code, kinds(job)[0]) == (137, "rank-died")
 
 
@@ -148,14 +157,16 @@ def test_a_batch_that_drains_and_is_seen_is_forgotten_whatever_the_order():
 
 def test_a_process_that_kill_cannot_end_is_named():
     job = running(1, serve=False)
-    job.step(1, [(0, p.Ended("rank", 0)), (0, p.Clean(["pid 7 (python)"]))])
+    job.step(1, [(0, p.Ended("rank", 0)), (0, p.CleanedUp(["pid 7 (python)"]))])
     assert job.verdict().left == ("pid 7 (python) on host0",)
 
 
 def test_the_agreed_step_is_past_every_ranks():
     job = running(serve=False)
-    job.step(1, [(0, p.Noticed("asked")), (0, p.Frozen(41, True)), (1, p.Frozen(None, False))])
-    assert job.step(1, [(2, p.Frozen(42, True))]) == [(HUB, p.StopAt(43))]
+    job.step(
+        1, [(0, p.Noticed("asked")), (0, p.StepFrozen(41, True)), (1, p.StepFrozen(None, False))]
+    )
+    assert job.step(1, [(2, p.StepFrozen(42, True))]) == [(HUB, p.StopAt(43))]
 
 
 @pytest.mark.parametrize("timeout", [0.5, 3, 60, 3600])
@@ -177,7 +188,7 @@ def test_stall_timeouts_for_the_start_for_phases_and_for_saving():
         ((0, p.Phases([], None)), 20),
         ((0, p.Noticed("asked")), 600),
     ]:
-        job.step(0, [event, *((rank, p.Frozen(None, True)) for rank in range(3))])
+        job.step(0, [event, *((rank, p.StepFrozen(None, True)) for rank in range(3))])
         assert timeout < job.deadline < timeout * 1.05
 
 

@@ -12,7 +12,7 @@ class Roster:
         self.size = size  # in front of a launcher, the first supervisor brings it
         self.members: dict[int, Joined] = {}
         self.reachable: set[int] = set()
-        self.dialled: set[int] = set()
+        self.uses_mpi: set[int] = set()
         self.loading: set[int] = set()  # servers that have yet to come to MPI_Init
         self.initializing: set[int] = set()  # and to come out of it
         self.ready: set[int] = set()
@@ -21,8 +21,8 @@ class Roster:
         self.fates: dict[int, str] = {}
         self.ready_by = inf
         self.one_finalized = False  # and so all have come to MPI_Finalize
-        self.one_deserted = False  # it has exited without that, so no other can finish it
-        self.one_lingers = False  # it was lost, with time for its work on its way out
+        self.one_left_unfinalized = False  # it has exited without that, so no other can finish it
+        self.one_may_still_run = False  # it was lost, with time for its work on its way out
 
     def add(self, member: Joined) -> None:
         self.size = self.size or member.size
@@ -65,20 +65,20 @@ class Roster:
             seen[machine] += 1
         return orders
 
-    def laggards(self) -> tuple[list[int], str]:
+    def late_ranks(self) -> tuple[list[int], str]:
         """The ranks that hold up the start. Those that only wait in MPI_Init come last."""
         everyone = set(range(self.size or 0))
         if not self.all_joined:
             missing = sorted(everyone - self.members.keys())
             return missing, f"{text.ranks(missing) if missing else 'the ranks'} did not connect"
-        if self.dialled and (missing := sorted(everyone - self.dialled)):
+        if self.uses_mpi and (missing := sorted(everyone - self.uses_mpi)):
             return missing, f"{text.ranks(missing)} did not call MPI_Init"
         missing = sorted(self.initializing or everyone - self.ready)
         return missing, f"{text.ranks(missing)} did not finish MPI_Init"
 
     def note_end(self, rank: int, end: Ended, by_us: bool) -> None:
         self.one_finalized |= end.finalized
-        self.one_deserted |= end.gone and end.unfinalized
+        self.one_left_unfinalized |= end.gone and end.unfinalized
         if end.gone:
             self.running.discard(rank)
         if end.code == 0 and not end.ours:

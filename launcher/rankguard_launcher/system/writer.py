@@ -7,11 +7,11 @@ import stat
 from collections.abc import Callable
 from functools import partial
 
+from rankguard_launcher.system.background import Background
 from rankguard_launcher.system.loop import Loop
-from rankguard_launcher.system.worker import Worker
 
 
-class Outlet(Worker):
+class Writer(Background):
     def __init__(self, loop: Loop, fd: int) -> None:
         super().__init__(loop)
         self.is_closed = False  # its reader is gone, or a write has failed

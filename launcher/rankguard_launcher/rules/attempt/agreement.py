@@ -2,7 +2,7 @@
 
 from math import inf
 
-from rankguard_launcher.model.protocol import Frozen
+from rankguard_launcher.model.protocol import StepFrozen
 
 
 class Agreement:
@@ -12,7 +12,7 @@ class Agreement:
         self._waiting = set(ranks)
         self._step: int | None = None  # None: no rank counts steps, so any step will do
 
-    def add(self, rank: int, answer: Frozen) -> bool:
+    def add(self, rank: int, answer: StepFrozen) -> bool:
         """True if that was the last answer that it needed."""
         self._waiting.discard(rank)
         self.heard |= answer.heard

@@ -9,12 +9,12 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.rules.job.stages import RestartWanted, Running
+from rankguard_launcher.rules.attempt.stages import RestartWanted, Running
 from rankguard_launcher.rules.run import moves, stages
 from rankguard_launcher.rules.run.state import State
 
 
-def note(run: State, _: int, event: stages.Mustered) -> None:
+def note(run: State, _: int, event: stages.HostsChanged) -> None:
     if {name for name, *_ in event.hosts} - run.present.keys():
         run.last_came_at = run.now
     run.present = {name: ranks for name, ranks, _ in event.hosts}
@@ -25,7 +25,7 @@ def at_work(run: State) -> set[str]:
     """The hosts from whose ranks the hub still hears."""
     names, first = set(), 0
     for name, count in run.hosts.plan if isinstance(run.stage, stages.Attempting) else ():
-        if not run.job.roster.reachable.isdisjoint(range(first, first + count)):
+        if not run.attempt.roster.reachable.isdisjoint(range(first, first + count)):
             names.add(name)
         first += count
     return names
@@ -39,26 +39,26 @@ def _last_call(run: State) -> float:
 # The first attempt
 
 
-def gather_or_begin(run: State, *_: object) -> None:
+def await_hosts_or_begin(run: State, *_: object) -> None:
     assert isinstance(run.stage, stages.Preparing)
     events = run.stage.events
     if run.form.nodes and not any(
         isinstance(e, p.Signalled | p.Lost | p.Failed) for _, e in events
     ):
-        run.stage = stages.Gathering(events, inf, run.now + run.settings.startup_timeout)
+        run.stage = stages.AwaitingHosts(events, inf, run.now + run.settings.startup_timeout)
         _time_the_start(run)
     else:
         moves.begin(run)
 
 
-def count(run: State, rank: int, event: stages.Mustered) -> None:
+def count(run: State, rank: int, event: stages.HostsChanged) -> None:
     note(run, rank, event)
     _time_the_start(run)
 
 
 def _time_the_start(run: State) -> None:
     stage = run.stage
-    assert isinstance(stage, stages.Gathering)
+    assert isinstance(stage, stages.AwaitingHosts)
     are_enough = len(run.present) >= run.form.nodes[0]
     run.stage = stage.replace(until=min(_last_call(run) if are_enough else inf, stage.limit))
 
@@ -67,24 +67,24 @@ def start_or_give_up(run: State, *_: object) -> None:
     if shortfall := _shortfall(run, run.form.nodes[0]):
         message = f"{shortfall} after {text.duration(run.settings.startup_timeout)}"
         hint = "Check the others' own output, their key, and the firewall."
-        stop_gathering(run, HUB, p.Failed(v.DEADLINE, codes.TIMED_OUT, message, "", hint))
+        stop_awaiting_hosts(run, HUB, p.Failed(v.DEADLINE, codes.TIMED_OUT, message, "", hint))
     else:
         run.hosts.adopt(run.present)
         moves.begin(run)
 
 
-def refuse(run: State, rank: int, event: stages.Disagreed) -> None:
+def refuse(run: State, rank: int, event: stages.HostDisagrees) -> None:
     """Once the job has begun, only the newcomer is turned away."""
     failure = p.Failed(v.SETUP_FAILED, codes.CANNOT_START, event.why)
-    if isinstance(run.stage, stages.Gathering):
-        stop_gathering(run, rank, failure)
+    if isinstance(run.stage, stages.AwaitingHosts):
+        stop_awaiting_hosts(run, rank, failure)
     else:
-        moves.to_job(run, rank, failure)
+        moves.to_attempt(run, rank, failure)
 
 
-def stop_gathering(run: State, rank: int, event: Message) -> None:
+def stop_awaiting_hosts(run: State, rank: int, event: Message) -> None:
     """An attempt on no host gives the verdict."""
-    moves.stop_job(run, rank, event)
+    moves.stop_attempt(run, rank, event)
     moves.begin(run)
 
 
@@ -99,11 +99,13 @@ def _shortfall(run: State, fewest: int) -> str:
 
 
 def grows_at(run: State) -> float:
-    job = run.job
+    attempt = run.attempt
     if not (run.form.is_elastic and isinstance(run.stage, stages.Attempting)):
         return inf
-    is_busy = isinstance(job.stage, Running) and len(job.roster.running) == job.roster.size
-    is_free = not (run.is_growing or run.is_told_to_stop or job.work_is_over)
+    is_busy = (
+        isinstance(attempt.stage, Running) and len(attempt.roster.running) == attempt.roster.size
+    )
+    is_free = not (run.is_growing or run.is_told_to_stop or attempt.work_is_over)
     return _last_call(run) if is_busy and is_free and newcomers(run) else inf
 
 
@@ -116,12 +118,12 @@ def grow(run: State, *_: object) -> None:
     """As for a TERM, the ranks agree on a step and have the checkpoint timeout."""
     run.is_growing = True
     why = f"the ranks got SIGTERM, so that {', '.join(newcomers(run))} can join"
-    moves.to_job(run, HUB, RestartWanted(why, may_save=True))
+    moves.to_attempt(run, HUB, RestartWanted(why, may_save=True))
 
 
 def has_made_room(run: State) -> bool:
     """The attempt has ended only so that the job can grow."""
-    findings = run.job.findings
+    findings = run.attempt.findings
     is_ours = [cause.kind for cause in findings.causes[:1]] == [v.SIGNAL]
     return run.is_growing and is_ours and not findings.left
 
@@ -134,13 +136,13 @@ def has_lost_a_host(run: State) -> bool:
 # Later attempts
 
 
-def regather(run: State, old_ranks_gone_at: float) -> None:
+def regroup(run: State, old_ranks_gone_at: float) -> None:
     limit = run.now + (run.settings.startup_timeout if run.form.hosts_may_return else 0)
-    run.stage = stages.Regathering(inf, limit, old_ranks_gone_at)
+    run.stage = stages.Regrouping(inf, limit, old_ranks_gone_at)
     _time_the_restart(run)
 
 
-def recount(run: State, rank: int, event: stages.Mustered) -> None:
+def recount(run: State, rank: int, event: stages.HostsChanged) -> None:
     note(run, rank, event)
     _time_the_restart(run)
 
@@ -148,7 +150,7 @@ def recount(run: State, rank: int, event: stages.Mustered) -> None:
 def _time_the_restart(run: State) -> None:
     """A host that is not idle soon is lost, and leaves the count."""
     stage = run.stage
-    assert isinstance(stage, stages.Regathering)
+    assert isinstance(stage, stages.Regrouping)
     is_short = len(run.present) < _fewest(run)
     until = inf if not run.all_are_idle else stage.limit if is_short else run.now
     if is_short and run.now < until < inf == stage.until:
