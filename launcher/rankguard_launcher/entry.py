@@ -24,7 +24,7 @@ def torchrun() -> None:
 
 
 def own() -> None:
-    """For `rankguard.start`. The first argument is the descriptor of a line to its caller."""
+    """For `rankguard.start`. The first argument is the descriptor of a socket to its caller."""
     _prepare()
     from rankguard_launcher.commands import cli
 

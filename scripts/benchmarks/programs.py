@@ -43,8 +43,9 @@ def footprint():
 
     with rankguard.connect() as world:
         servers = [psutil.Process(pid) for pid in world.run(work.pid)]
-        above = {process for server in servers for process in server.parents()}
-        ours = [process for process in above if "rankguard" in " ".join(process.cmdline())]
+        *_, guard = (each for each in servers[0].parents() if each.name() == "rankguard")
+        others = {guard, *guard.children(recursive=True)} - {*servers, psutil.Process()}
+        ours = [each for each in others if not re.search("mpiexec|hydra|prte", each.name())]
         time.sleep(1)
         before, everyone = pss(ours), [*ours, *servers, psutil.Process()]
         start = cpu(everyone)

@@ -77,7 +77,7 @@ def test_a_signal_during_the_start_leaves_the_launcher_time_for_ranks_on_their_w
 def test_restarts_are_counted():
     run = failed(max_restarts=1)
     ending = s.EndAttempt(
-        run.attempt.verdict(), s.Attempt(1, ["host0", "host1", "host2"], [], (), "")
+        run.attempt.verdict(), s.AttemptSummary(1, ["host0", "host1", "host2"], [], (), "")
     )
     step(run, 2, GONE)
     assert acts(run, 2, to_all(s.Swept([]))) == [ending, s.BeginAttempt()]

@@ -160,7 +160,7 @@ class HostAgent(Process):
         self.exit()
         for supervisor in self.supervisors.values():
             if supervisor.is_alive:
-                plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.attempt else None
+                plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.job else None
                 supervisor.take_over(plan.saves_until + self.lag if plan else -inf)
         if self.twin:
             self.twin.exit()

@@ -181,7 +181,7 @@ def _timeouts(given: argparse.Namespace) -> options.Offers:
 
 
 def _of_ranks(given: argparse.Namespace, run_id: str) -> dict[str, Any]:
-    """What drivers/rank/torchrun.py goes by."""
+    """What features/torchrun/ goes by."""
     base, name = os.path.abspath(given.log_dir or tempfile.gettempdir()), run_id.replace("/", "_")
     folder = os.path.join(base, f"{name[:200]}_{os.urandom(4).hex()}")
     if not re.fullmatch(r"( *[0-9]{1,9} *(,|$))*", given.local_ranks_filter):

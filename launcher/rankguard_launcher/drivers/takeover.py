@@ -1,4 +1,4 @@
-"""What a guard does when its worker is killed, and a thin parent when its agent is.
+"""What a guard does when its child is killed, and a thin parent when its agent is.
 
 Both are subreapers, and both have been left notes. They let a save finish, end everything, and
 finish the record if the hub has died too.

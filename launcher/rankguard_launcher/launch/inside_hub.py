@@ -20,7 +20,7 @@ from rankguard_launcher.system.link import json_line
 from rankguard_launcher.system.runtime import Main
 
 if TYPE_CHECKING:
-    pass
+    from rankguard_launcher.launch.endpoint import Listener
 
 _FLUSH_WAIT = 0.2
 

@@ -23,7 +23,7 @@ PATTERN, HEARTBEATS, FILE = "matching lines", "heartbeats", "the stall file"
 COLLECTIVES, OUTPUT = "collectives", "output"
 # Why ranks are surveyed: for a subcommand; for their pace; as the job gets TERM; or to find who
 # holds up a job that is ending, that may go on, or in which a collective has timed out.
-STATUS, STACKS, NATIVE, PACE, BEFORE_TERM = "status", "stacks", "native", "pace", "parting"
+STATUS, STACKS, NATIVE, PACE, BEFORE_TERM = "status", "stacks", "native", "pace", "before TERM"
 STALLED, WARNING, TIMEOUT = "stalled", "warning", "timeout"
 # The seconds that a supervisor may take over each.
 SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, BEFORE_TERM: 1}
@@ -433,7 +433,7 @@ class Terminate(Order):
 
 
 class ShortenGrace(Message):
-    """Another attempt may start elsewhere, so the rank must be gone within the parting grace."""
+    """Another attempt may start elsewhere, so the rank must be gone within the cut-off grace."""
 
 
 class Kill(Order):

@@ -16,7 +16,7 @@ class Settings:
     serve: bool = False  # the command is the task; otherwise it runs on every rank
     each: bool = False  # those ranks get torchrun's variables
     hold: bool = False
-    owner: int | None = None  # the descriptor of a line to the process that called start()
+    owner: int | None = None  # the descriptor of a socket to the process that called start()
     stdin_rank: int | None = None
     nnodes: list[int] | None = None  # the fewest and the most
     nproc_per_node: int | None = None

@@ -40,7 +40,7 @@ def _process_age() -> float:
 
 
 class _Copy:
-    """A place for the record. Each has its own worker, so one that hangs holds up no other."""
+    """A place for the record. Each has its own thread, so one that hangs holds up no other."""
 
     def __init__(self, loop: Loop, path: str, on_idle: Callable[[], object]) -> None:
         self.file, self.background = store.destination(path), Background(loop)

@@ -1,8 +1,8 @@
-"""A rankguard that starts the job's launcher or its ranks is two processes: a guard and a worker.
+"""A rankguard that starts the job's launcher or its ranks is two processes: a guard and its child.
 
 The guard is the one that was started. It passes its signals down a pipe and exits with the code of
-the worker, which is out of its process group and does everything else. Both are subreapers. If the
-guard dies the worker sees the pipe close; if the worker dies its processes fall to the guard.
+the child, which is out of its process group and does everything else. Both are subreapers. If the
+guard dies the child sees the pipe close; if the child dies its processes fall to the guard.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ def read_notes(file: int) -> Any:
 
 
 class Guard(NamedTuple):
-    """The worker's view of its guard."""
+    """The child's view of its guard."""
 
     signals: int  # the pipe
     notes: Notes
@@ -64,10 +64,10 @@ def is_slurm(sender: int) -> bool:
 
 
 def split(take_over: Callable[[Any, int], NoReturn], ranks_have_terminal: bool = False) -> Guard:
-    """Fork, and return in the worker. The watched signals must be blocked already.
+    """Fork, and return in the child. The watched signals must be blocked already.
 
-    If the worker is killed, `take_over` gets its notes and the signal. With `ranks_have_terminal`,
-    the worker stays in our session, where /dev/tty can be opened. It is in the background there,
+    If the child is killed, `take_over` gets its notes and the signal. With `ranks_have_terminal`,
+    the child stays in our session, where /dev/tty can be opened. It is in the background there,
     so the guard reads the terminal for it.
     """
     settle_streams()
@@ -78,15 +78,15 @@ def split(take_over: Callable[[Any, int], NoReturn], ranks_have_terminal: bool =
     notes.add(bystanders=sorted(children.bystanders_of(os.getpid())))
     become_subreaper()
     try:
-        worker = os.fork()
+        child = os.fork()
     except OSError as error:
         raise cannot_fork(error) from None
-    if worker:
+    if child:
         os.close(reading)
         if typed:
             os.close(typed[0])
             pump.start(os.dup(0), typed[1])
-        status, had_ctrl_c = _await_worker(worker, writing)
+        status, had_ctrl_c = _await_child(child, writing)
         if not os.WIFEXITED(status):
             take_over(read_notes(notes.file), os.WTERMSIG(status))
         if had_ctrl_c and os.WEXITSTATUS(status) == 128 + signal.SIGINT:
@@ -130,7 +130,7 @@ def settle_streams() -> list[int]:
     return closed
 
 
-def _await_worker(worker: int, pipe: int) -> tuple[int, bool]:
+def _await_child(child: int, pipe: int) -> tuple[int, bool]:
     """Returns its status, and whether the terminal has sent us INT."""
     had_ctrl_c = False
     signal.pthread_sigmask(signal.SIG_SETMASK, WATCHED)  # one that is blocked waits, if ignored too
@@ -141,7 +141,7 @@ def _await_worker(worker: int, pipe: int) -> tuple[int, bool]:
         signum = info.si_signo
         if signum == signal.SIGCHLD:
             while (exited := os.waitpid(-1, os.WNOHANG))[0]:
-                if exited[0] == worker:
+                if exited[0] == child:
                     return exited[1], had_ctrl_c
             continue
         had_ctrl_c |= signum == signal.SIGINT and info.si_code == _SI_KERNEL

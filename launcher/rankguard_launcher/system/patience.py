@@ -1,4 +1,4 @@
-"""Waiting for a call that may never return, where there is no loop to hand it to a Worker."""
+"""Waiting for a call that may never return, where there is no loop for background.py to use."""
 
 import _thread
 from collections.abc import Callable

@@ -24,9 +24,11 @@ async def run(
 ) -> Answer:
     """What the command leaves in its group is killed."""
 
-    def kill() -> None:
-        for process in runtime.children.family(pid):
+    def kill() -> bool:
+        """True once all are gone. One of them may fork just before it is killed."""
+        for process in (family := runtime.children.family(pid)):
             process.send(signal.SIGKILL)
+        return bool(statuses) and not family
 
     loop, statuses = runtime.loop, list[int]()
     tap = Tap(loop, kept=max(lines, 100) * 200)
@@ -40,8 +42,7 @@ async def run(
         os.close(tap.writing)
     runtime.children.aside.add(pid)
     is_in_time = await loop.until(lambda: statuses or is_called_off(), timeout)
-    kill()
-    await loop.until(lambda: statuses, _KILL_WAIT)
+    await loop.until(kill, _KILL_WAIT)
     output = last_lines(tap.tail(), lines)
     tap.close()
     return statuses[0] if statuses and is_in_time else None, output

@@ -1,7 +1,7 @@
 """The signals that come to a guard or a thin parent, as events: one for each time one was sent.
 
 Only those two learn who sent a signal. Slurm sends one to its task's process group, which is one of
-them; or, with most kinds of proctrack, to every process of the step. Then the worker or the agent
+them; or, with most kinds of proctrack, to every process of the step. Then the hub or the agent
 gets the signal too, which shows that the program has had its own.
 """
 
@@ -72,7 +72,7 @@ class Handlers:
                 if signals and pipe != self._direct:
                     signals.came_to_guard(signum, by_slurm)
                 elif signals and signum != signal.SIGCHLD:
-                    signals.came_to("worker", signum)
+                    signals.came_to("hub or agent", signum)
         if exits:
             self._on_child()
 

@@ -3,7 +3,7 @@
 A tracer sees each of its system calls first. The tracer kills it rather than let it change
 anything, and notes what it reads. When the attempt begins, the tracer checks those notes. If
 something has changed, the process starts again, cold, before any statement but imports has run.
-The launcher's drivers/rank/standby.py and drivers/tracer/main.py are the other sides.
+The launcher's features/warm/ has the other side.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -110,7 +110,7 @@ class Gate:
 
     def __init__(self, key: bytes, interface: str | None = None, port: int = 0) -> None:
         self._key, self._is_endpoint = key, bool(port)
-        self._room = min(MAX_STRANGERS, os.sysconf("SC_OPEN_MAX") // 2)
+        self._room = min(MAX_STRANGERS, os.sysconf("SC_OPEN_MAX") // 3)
         ips = [ip for name, ip in interfaces() if interface in (None, name)]
         both = (bool(port) or any(":" in ip for ip in ips)) and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET

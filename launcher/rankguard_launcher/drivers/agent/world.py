@@ -1,4 +1,4 @@
-"""This rank's membership of the MPI world: its line to the launcher, and its shared memory."""
+"""This rank's membership of the MPI world: its PMI connection, and its shared memory."""
 
 import contextlib
 import os
@@ -82,7 +82,7 @@ class World:
             relay.drain()
 
     def close(self) -> None:
-        """The rank never dialled, so its line to the launcher is as new."""
+        """The rank never began MPI_Init, so its PMI connection is as new."""
         for relay in self._relays:
             relay.close()
 

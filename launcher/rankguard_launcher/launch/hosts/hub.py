@@ -38,7 +38,7 @@ class HostsHub(Hub):
         secret: bytes,
         hosts_may_return: bool,
     ) -> None:
-        """A job of one host has no door."""
+        """A job of one host has no listener."""
         form = Form(f"{net.machine()}/{own.host}", None, _LAUNCHER)
         form = form.replace(nodes=settings.nnodes, hosts_may_return=hosts_may_return)
         super().__init__(runtime, settings, command, form)

@@ -8,7 +8,7 @@ from rankguard_launcher.rules.attempt import blaming, stages
 from rankguard_launcher.rules.attempt.state import State
 
 KILL_WAIT = 0.7  # for word from a supervisor after its KILL
-_LOSS_WAIT = 2.0  # for the beat at which a silence is noticed
+_LOSS_WAIT = 2.0  # for the ping at which a silence is noticed
 
 
 def begin(attempt: State, *_: object) -> None:

@@ -236,7 +236,7 @@ def finish_alone(rank: State, _: p.CleanedUp) -> None:
 
 
 def _clean_alone(rank: State, end: stages.End) -> None:
-    """If the hub may still run, its restart counts on our being gone within the parting grace."""
+    """If the hub may still run, its restart counts on our being gone within the cut-off grace."""
     rank.stage = stages.CleaningAlone(end)
     rank.do(p.Terminate(rank.settings.stop_timeout if rank.signum or not end.hub_may_run else 0))
     _hurry_for_restart(rank, end)

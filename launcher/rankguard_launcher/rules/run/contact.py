@@ -17,7 +17,7 @@ class Contact:
     def __init__(self, settings: Settings, machine: str, in_front: bool, now: float) -> None:
         self.ping_at = now + settings.ping_interval
         self.lost_in_silence = self.left_alone = False
-        self.kernels_answer = False  # the driver's word, that every host acknowledges our beats
+        self.kernels_answer = False  # the driver's word, that every host acknowledges our pings
         self.losses: dict[int, p.Lost] = {}  # by rank
         self._settings, self._machine, self._in_front = settings, machine, in_front
         self._interval = settings.ping_interval
@@ -32,7 +32,7 @@ class Contact:
         return max(calls, default=-inf) + p.WELCOME_WAIT
 
     def hear(self, now: float, events: Sequence[tuple[int, Message]]) -> Messages:
-        """Returns them without beats, and without the words of ranks that we have given up."""
+        """Returns them without pings, and without the words of ranks that we have given up."""
         news = []
         for rank, event in events:
             if isinstance(event, p.Joined):

@@ -1,6 +1,6 @@
 """Where there is one command on each host: which of the callers belong to the job.
 
-A caller that finds its seat taken may be the replacement of a host that has died in silence. So it
+A caller that finds its place taken may be the replacement of a host that has died in silence. So it
 is refused only once the holder has been heard from again.
 """
 
@@ -66,7 +66,7 @@ class Membership:
     def step(self, now: float, at_work: Container[str] = ()) -> Messages:
         """Orders are for callers, or for HERE if they are news for the run.
 
-        A host that is `at_work` keeps its seat: whether it is lost goes by its ranks.
+        A host that is `at_work` keeps its place: whether it is lost goes by its ranks.
         """
         if self.ping_at <= now:
             self._ping(now, at_work)

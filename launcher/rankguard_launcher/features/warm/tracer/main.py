@@ -1,4 +1,4 @@
-"""The tracer of one standby. Its input is a line to the standby, and its output the supervisor's.
+"""The tracer of one standby. Its input is a socket to the standby, and its output the supervisor's.
 
 The standby speaks by writing to a descriptor that does not exist, so its words arrive in order
 with its other calls. If the standby must not go on, we tell the supervisor why and exit, which
