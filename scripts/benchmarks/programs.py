@@ -1,6 +1,7 @@
 """What the benchmark runs under each tool: `python programs.py NAME`. Each prints one JSON line."""
 
 import json
+import re
 import sys
 import time
 from pathlib import Path

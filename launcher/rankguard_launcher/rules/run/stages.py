@@ -26,7 +26,7 @@ class AwaitingHosts(Data):
 
 
 class Attempting(Data):
-    """The job's rules decide."""
+    """The attempt's rules decide."""
 
     events: Messages  # of this instant, which the job takes together
     launcher_runs: bool = True
@@ -52,7 +52,7 @@ class CheckingHost(Data):
 
 
 class Regrouping(Data):
-    """With one command on each host: they come to rest, and a lost one may return."""
+    """With one command on each host: their ranks end, and a lost one may return."""
 
     until: float
     limit: float
