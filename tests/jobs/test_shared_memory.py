@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import psutil
 import pytest
 
 from harness import PATIENCE
@@ -106,6 +107,16 @@ def test_a_file_goes_though_it_is_still_in_use_at_the_first_look(box, shm, victi
     os.kill(rank[victim], signal.SIGKILL)
     assert holder.process.wait(PATIENCE) == -signal.SIGIO
     assert job.finish().code == code
+
+
+def test_the_guard_removes_the_files_if_nobody_else_can(box, shm):
+    source = f"""{USE}
+    use("mpich_shm_1f_0"), mark("up"), hang()
+    """
+    job = box.start(source, "--each", "--term-grace", "0.2", n=1)
+    os.kill(box.marked("up")["agent"], signal.SIGSTOP)
+    psutil.Process(job.process.pid).children()[0].kill()
+    job.finish().expect(122, "node-lost")
 
 
 def test_another_jobs_files_stay_while_it_runs(mpi, shm):

@@ -56,8 +56,6 @@ def as_parent() -> NoReturn:
         pump.start(os.dup(one), os.dup(other))
         pump.start(other, one)
     notes = guard.read_notes(kept["notes"][0][0]) if kept["notes"] else {}
-    shm.BEFORE.clear()
-    shm.BEFORE.update(map(tuple, notes.get("shared_memory_before", ())))
     _runtime(notes).run(partial(_as_parent, notes, kept["barrier"]))
 
 
@@ -103,6 +101,8 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
 
 
 def _runtime(notes: Notes) -> Main:
+    if "shared_memory_before" in notes:
+        shm.BEFORE = set(map(tuple, notes["shared_memory_before"]))
     runtime = Main()
     runtime.children.bystanders = set(notes.get("bystanders", ()))
     runtime.children.are_gone = False

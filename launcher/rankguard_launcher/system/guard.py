@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 from rankguard._wire import memfd
 from rankguard_launcher.model import codes
 from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.system import children, forks, parent, procfs, pump
+from rankguard_launcher.system import children, forks, parent, procfs, pump, shm
 
 _SIGSTKFLT, _SI_KERNEL = 16, 0x80
 ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
@@ -76,6 +76,7 @@ def split(take_over: Callable[[Any, int], NoReturn], ranks_have_terminal: bool =
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, exit codes would be thrown away
     (reading, writing), notes = os.pipe(), Notes()
     notes.add(bystanders=sorted(children.bystanders_of(os.getpid())))
+    notes.add(shared_memory_before=list(shm.BEFORE))
     become_subreaper()
     try:
         child = os.fork()
