@@ -156,6 +156,19 @@ def test_a_save_outlasts_the_worker_of_any_hosts_rankguard(box, lab, signalled, 
     assert sum("saved" in path.read_text() for path in box.dir.glob("log?")) == 4
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_host_whose_worker_is_killed_is_lost_and_not_signalled(box, lab, restarted):
+    hosts = Hosts(box, lab, "--nnodes 1:2 --max-restarts 2 --warm").start(1, 2)
+    hosts.await_attempt(1, 1, 2)
+    if restarted:
+        hosts.touch("crash.1.0"), hosts.await_attempt(2, 1, 2)
+    hosts.guard(2).children()[0].kill()
+    assert hosts.codes(2) == [122]
+    hosts.await_attempt(2 + restarted, 1).touch("done")
+    assert hosts.codes(1) == [0]
+    assert box.records()[-1]["attempts"][-2]["cause"]["kind"] == "node-lost"
+
+
 def test_a_host_whose_ranks_are_heard_keeps_its_place_though_its_rankguard_is_silent(box, lab):
     hosts = Hosts(box, lab, "--nnodes 2 --peer-timeout 4").start(1, 2).await_attempt(1, 1, 2)
     worker = hosts.guard(2).children()[0]

@@ -115,6 +115,22 @@ def test_one_process_serves_every_store_of_groups_that_come_and_go(box):
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("makes_a_group", [True, False])
+def test_after_a_restart_the_stores_process_starts_with_the_import(box, makes_a_group):
+    source = f"""
+        if os.environ["RANKGUARD_ATTEMPT"] == "1": sys.exit(1)
+        {TORCH}
+        mark(f"up{{me()}}"), await_file("counted")
+        if {makes_a_group}: dist.init_process_group("gloo"), total(), dist.destroy_process_group()
+        """
+    job = box.start(source, "--each", "--max-restarts", "1", *LONG)
+    box.marked("up0"), box.marked("up1")
+    keepers = [each for each in job.survivors() if "_rankguard_torch" in each.cmdline()[-1]]
+    (box.dir / "counted").touch()
+    assert "left running" not in job.finish().expect(0).err and len(keepers) == 1
+
+
+@pytest.mark.torch
 def test_a_store_that_cannot_start_fails_with_pytorchs_own_words(box):
     source = f"""{TORCH}
         import datetime

@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -34,7 +35,7 @@ def as_guard(notes: Notes, signum: int) -> NoReturn:
 async def _as_guard(notes: Notes, signum: int, runtime: Main) -> int:
     """Agents under a launcher have some time to end their ranks by themselves."""
     await runtime.loop.until(lambda: runtime.children.are_gone, notes.get("patience", 0))
-    await ending.sweep(runtime, False, 0)
+    await _kill_everything(runtime)
     if not (job := notes.get("job")):
         return codes.LOST
     message = f"rankguard itself was killed by {text.signal_name(signum)}"
@@ -91,13 +92,21 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
         runtime.children.signal_all(signal.SIGCONT)
     await wait_while(is_saving, saves_until)
     await meet_peers(saves_until)  # a served task may need our server for its save
-    await ending.sweep(runtime, False, 0, notes.get("shared_memory", ()))
+    await _kill_everything(runtime, notes.get("shared_memory", ()))
     code = int(notes.get("code", codes.LOST))
     if notes.get("cause"):
         code = await without_hub.finish(runtime, notes["job"], p.Cause(*notes["cause"]), code)
     await meet_peers(max(saves_until, time.monotonic()) + _PEERS_WAIT)
     pmi.hang_up(pmi.own_descriptor(), notes.get("pmi_version", 0))
     return 0 if notes.get("is_withheld") else code
+
+
+async def _kill_everything(runtime: Main, files: Iterable[str] = ()) -> None:
+    """All stop first. Or an agent would report the effects of our signals as the job's cause."""
+    runtime.children.signal_all(signal.SIGSTOP)
+    files = {*files, *shm.files_of(runtime.children.everything())}
+    runtime.children.signal_all(signal.SIGKILL)
+    await ending.sweep(runtime, False, 0, files)
 
 
 def _runtime(notes: Notes) -> Main:

@@ -133,10 +133,13 @@ class Host:
             self.disconnect(order)
             return
         self.code, self.ranks_run, self._anything_runs = 0, True, True
-        self.do(AllowTime(self.settings.term_grace if self._has_hub else 0))
+        self.allow_no_save(order)
         self.do(order)
         while self._notices:
             self.do(SignalRanks(self._notices.pop(), only_one=True))
+
+    def allow_no_save(self, _: Message) -> None:
+        self.do(AllowTime(self.settings.term_grace if self._has_hub else 0))
 
     def allow_save(self, _: Message) -> None:
         self.do(AllowTime(self.settings.checkpoint_timeout))
@@ -251,23 +254,26 @@ def from_here(event: type[E], row: Mapping[Stages, Callable[[Host, E], None]]) -
 
 
 # fmt: off
-from_hub(p.Ping,         Host.report)
-from_hub(p.HostAdmitted,       Host.note_admission)
-from_hub(p.Launch,       Host.launch)
-from_hub(p.FreezeStep,       Host.allow_save)
-from_hub(p.VerdictSoFar, Host.allow_save)
-from_hub(p.Paused,       Host.do)
-from_hub(p.Sweep,        Host.sweep)
+from_hub(p.Ping,           Host.report)
+from_hub(p.HostAdmitted,   Host.note_admission)
+from_hub(p.Launch,         Host.launch)
+from_hub(p.FreezeStep,     Host.allow_save)
+from_hub(p.VerdictSoFar,   Host.allow_save)
+from_hub(p.RestartInPlace, Host.allow_no_save)
+from_hub(p.Paused,         Host.do)
+from_hub(p.Sweep,          Host.sweep)
 from_hub(p.JobOver,        Host.leave)
-from_hub(p.HangUp,       Host.disconnect)
-from_here(Disconnected,  {CONNECTED: Host.lose_hub, ALONE | SWEEPING: nothing})
-from_here(p.Signalled,   {LIVE: Host.pass_on_signal})
-from_here(p.Noticed,     {LIVE: Host.pass_on_notice})
-from_here(p.Relay,       {LIVE: Host.relay})
-from_here(p.Paused,      {LIVE: Host.pause})
-from_here(p.Lost,        {LIVE: Host.kill_with_guard})
-from_here(p.RanksExited,      {LIVE: Host.note_exit})
-from_here(AllGone,       {LIVE: Host.note_all_gone})
-from_here(p.HostSwept,      {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
-from_here(TimeUp,        {CONNECTED: Host.disconnect, ALONE: Host.sweep_last, SWEEPING: nothing})
+from_hub(p.HangUp,         Host.disconnect)
+from_here(Disconnected,    {CONNECTED: Host.lose_hub, ALONE | SWEEPING: nothing})
+from_here(p.Signalled,     {LIVE: Host.pass_on_signal})
+from_here(p.Noticed,       {LIVE: Host.pass_on_notice})
+from_here(p.Relay,         {LIVE: Host.relay})
+from_here(p.Paused,        {LIVE: Host.pause})
+from_here(p.Lost,          {LIVE: Host.kill_with_guard})
+from_here(p.RanksExited,   {LIVE: Host.note_exit})
+from_here(AllGone,         {LIVE: Host.note_all_gone})
+from_here(p.HostSwept,     {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
+from_here(TimeUp,          {CONNECTED: Host.disconnect,
+                            ALONE: Host.sweep_last,
+                            SWEEPING: nothing})
 # fmt: on

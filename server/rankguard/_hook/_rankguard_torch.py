@@ -9,6 +9,7 @@ it exits after the last connection.
 """
 
 import atexit
+import contextlib
 import os
 import sys
 import time
@@ -63,10 +64,16 @@ def install() -> None:
     kind.__init__, c10d._update_default_pg = __init__, _update_default_pg
     atexit.register(_at_exit)
     _is_installed = True
+    # After a restart, the keeper loads while the rest of PyTorch does. A standby picks its moment.
+    is_the_rank = os.environ.get("_RANKGUARD_PARENT") == str(os.getppid())
+    is_restart = os.environ.get("RANKGUARD_ATTEMPT", "1") != "1"
+    if is_the_rank and is_restart and "_RANKGUARD_WARM" not in os.environ:
+        with contextlib.suppress(OSError):
+            prepare()
 
 
 def prepare() -> None:
-    """In a standby. The keeper has no port until it is asked for a store."""
+    """Start the keeper ahead of time. It has no port until it is asked for a store."""
     if _is_installed and os.environ["RANK"] == "0":
         _own_keeper()
 
@@ -156,7 +163,7 @@ def _at_exit() -> None:
 
 
 class _Keeper:
-    """Rank 0's end of the line to a keeper."""
+    """Rank 0's end of the socket to a keeper."""
 
     def __init__(self) -> None:
         import pickle
@@ -335,7 +342,7 @@ def _listeners() -> "list[int]":
 
 
 def _sockets() -> "dict[int, int]":
-    """The inode of each, by descriptor. The line to rank 0 is left out."""
+    """The inode of each, by descriptor. The socket to rank 0 is left out."""
     import stat
 
     found = {}

@@ -24,7 +24,7 @@ from rankguard_launcher.system.runtime import Main
 
 _LAUNCHER = "a host's supervisors"
 _HOSTS_LEAVE_WAIT = 2.0
-_FOR_HOSTS = (p.Paused, p.FreezeStep, p.VerdictSoFar)  # as well as for their supervisors
+_FOR_HOSTS = (p.Paused, p.FreezeStep, p.VerdictSoFar, p.RestartInPlace)  # and for their agents
 
 
 class HostsHub(Hub):
