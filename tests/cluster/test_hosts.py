@@ -158,7 +158,7 @@ def test_a_save_outlasts_the_worker_of_any_hosts_rankguard(box, lab, signalled, 
 
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_host_whose_worker_is_killed_is_lost_and_not_signalled(box, lab, restarted):
-    hosts = Hosts(box, lab, "--nnodes 1:2 --max-restarts 2 --warm").start(1, 2)
+    hosts = Hosts(box, lab, "--nnodes 1:2 --max-restarts 2 --warm --peer-timeout 8").start(1, 2)
     hosts.await_attempt(1, 1, 2)
     if restarted:
         hosts.touch("crash.1.0"), hosts.await_attempt(2, 1, 2)
