@@ -79,6 +79,19 @@ def test_a_save_that_prints_and_uses_mpi_goes_on_when_the_agent_dies(mpi, form):
     assert (job.record["status"], job.record["exit_code"]) == ("KILLED", 143)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_ranks_get_term_and_its_grace_when_the_agent_dies(mpi, form):
+    source = """
+        barrier()
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(4 * me()), log("saved"), os._exit(0)))
+        mark(f"up{me()}"), hang()
+        """
+    job = mpi.start(source, "--each", form=form)
+    mpi.marked("up0"), os.kill(mpi.marked("up1")["agent"], signal.SIGKILL)
+    assert job.finish(linger=30).record["exit_code"] == 122
+    assert mpi.has("log0") and mpi.has("log1"), job.said
+
+
 def test_a_served_task_still_has_its_ranks_for_its_save_when_the_agent_dies(box):
     source = """
         world = rankguard.connect()

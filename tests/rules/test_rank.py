@@ -87,7 +87,7 @@ def test_a_rank_ends_itself_when_the_hub_is_lost(in_front, loss, how, patience):
 
 @pytest.mark.parametrize("deputy", [False, True])
 def test_nobody_finishes_the_record_for_an_agents_death(deputy):
-    assert if_agent_dies(running(deputy=deputy)) == stages.IfAgentDies(-inf, stages.End(122))
+    assert if_agent_dies(running(deputy=deputy)) == stages.IfAgentDies(-inf, stages.End(122), 5)
 
 
 def test_unless_the_hub_dies_with_that_agent():
@@ -98,7 +98,7 @@ def test_unless_the_hub_dies_with_that_agent():
 def test_a_save_keeps_its_time_if_the_agent_dies_and_the_launcher_hears_no_code():
     rank = running(checkpoint_timeout=50)
     rank.step(1, hub(p.Deliver(15)))
-    assert if_agent_dies(rank) == stages.IfAgentDies(51, stages.End(143, is_withheld=True))
+    assert if_agent_dies(rank) == stages.IfAgentDies(51, stages.End(143, is_withheld=True), 5)
 
 
 def test_the_verdict_so_far_outlasts_the_hub():

@@ -161,7 +161,8 @@ class HostAgent(Process):
         for supervisor in self.supervisors.values():
             if supervisor.is_alive:
                 plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.job else None
-                supervisor.take_over(plan.saves_until + self.lag if plan else -inf)
+                until = max(plan.saves_until, self.now + plan.grace) if plan else -inf
+                supervisor.take_over(until + self.lag)
         if self.twin:
             self.twin.exit()
 

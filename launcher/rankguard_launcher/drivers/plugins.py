@@ -4,13 +4,14 @@ Each has a folder under features/ or observe/, and a row below. The rows are the
 the core names them, and a job imports only those whose row it matches.
 
 To add a tracker: write a HubPlugin in features/NAME/, as features/wandb/ does, and add its row to
-_OF_HUB and its flag to commands/options.py. It makes its run in `prepare`, tells the ranks of it in
-`variables`, and writes the job's ending in `end`.
+_OF_HUB, its field to model/settings.py and its flag to commands/options.py. It makes its run in
+`prepare`, tells the ranks of it in `variables`, and writes the job's ending in `end`.
 
-A GPU health check would be a RankPlugin in features/, as features/probe/ is. It starts its check
-in `started`, and stops it in `ending`. To fail the host it sends `Failed(PROBE_FAILED, ...)`, and
-the hub's rules then end the attempt and keep the next one off that host. If it is only to explain
-failures, it belongs in observe/, and answers the hub's surveys in `facts`.
+A GPU health check that is a command needs no code: --probe runs it. One of our own would be a
+RankPlugin in features/, as features/probe/ is, which also shows how to run once for each host. It
+starts its check in `started`, and stops it in `ending`. To fail the host it sends
+`Failed(PROBE_FAILED, ...)`, and the hub's rules then end the attempt and keep the next one off that
+host. If it is only to explain failures, it belongs in observe/, and answers surveys in `facts`.
 """
 
 from collections.abc import Callable

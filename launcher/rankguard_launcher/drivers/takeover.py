@@ -10,7 +10,6 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -35,7 +34,11 @@ def as_guard(notes: Notes, signum: int) -> NoReturn:
 async def _as_guard(notes: Notes, signum: int, runtime: Main) -> int:
     """Agents under a launcher have some time to end their ranks by themselves."""
     await runtime.loop.until(lambda: runtime.children.are_gone, notes.get("patience", 0))
-    await _kill_everything(runtime)
+    # All stop first. Or an agent would report the effects of our signals as the job's cause.
+    runtime.children.signal_all(signal.SIGSTOP)
+    files = shm.files_of(runtime.children.everything())
+    runtime.children.signal_all(signal.SIGKILL)
+    await ending.sweep(runtime, False, 0, files)
     if not (job := notes.get("job")):
         return codes.LOST
     message = f"rankguard itself was killed by {text.signal_name(signum)}"
@@ -78,6 +81,10 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
     def is_told_to_kill() -> bool:
         return any(isinstance(event, p.Signalled) and event.again for event in runtime.unheard)
 
+    async def kill_if_told_to() -> None:
+        await runtime.loop.until(is_told_to_kill)
+        runtime.children.signal_all(signal.SIGKILL)
+
     async def meet_peers(until: float) -> None:
         if barriers:
             reading, writing = barriers.pop(0)
@@ -92,21 +99,19 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
         runtime.children.signal_all(signal.SIGCONT)
     await wait_while(is_saving, saves_until)
     await meet_peers(saves_until)  # a served task may need our server for its save
-    await _kill_everything(runtime, notes.get("shared_memory", ()))
+    grace, files = notes.get("grace", 0), notes.get("shared_memory", ())
+    if is_saving() and saves_until:  # it has had its signal and its time
+        grace = 0
+    graces_end = time.monotonic() + grace
+    if grace:
+        runtime.loop.start(kill_if_told_to())
+    await ending.sweep(runtime, False, grace, files)
     code = int(notes.get("code", codes.LOST))
     if notes.get("cause"):
         code = await without_hub.finish(runtime, notes["job"], p.Cause(*notes["cause"]), code)
-    await meet_peers(max(saves_until, time.monotonic()) + _PEERS_WAIT)
+    await meet_peers(max(saves_until, graces_end, time.monotonic()) + _PEERS_WAIT)
     pmi.hang_up(pmi.own_descriptor(), notes.get("pmi_version", 0))
     return 0 if notes.get("is_withheld") else code
-
-
-async def _kill_everything(runtime: Main, files: Iterable[str] = ()) -> None:
-    """All stop first. Or an agent would report the effects of our signals as the job's cause."""
-    runtime.children.signal_all(signal.SIGSTOP)
-    files = {*files, *shm.files_of(runtime.children.everything())}
-    runtime.children.signal_all(signal.SIGKILL)
-    await ending.sweep(runtime, False, 0, files)
 
 
 def _runtime(notes: Notes) -> Main:

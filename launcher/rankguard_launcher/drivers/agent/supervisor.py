@@ -142,7 +142,7 @@ class Supervisor:
             cause, job = (plan.end.cause.values(), rank.job) if plan.end.cause else (None, None)
             ending = {"code": plan.end.code, "is_withheld": plan.end.is_withheld, "cause": cause}
             saving = {"saves_until": max(until, 0), "needs_signal": bool(rank.signum)}
-            self.parent.notes.add(job=job, **saving, **ending)
+            self.parent.notes.add(job=job, grace=plan.grace, **saving, **ending)
 
     def _advance_ports(self) -> tuple[int, int]:
         used, planned = self._ports

@@ -6,6 +6,7 @@ If the job has succeeded, the leftovers are judged together, since one may be wa
                                   for the stop timeout
     they work, or may yet         They get the stop timeout. To cut their work then fails the job
     they do nothing               They are ended after SETTLE seconds
+    srun would kill them          They are ended at once
 
 If the job has failed or is served, each is judged alone, and none outlasts the shutdown deadline:
 

@@ -272,7 +272,9 @@ def if_agent_dies(rank: State) -> stages.IfAgentDies:
         return stages.IfAgentDies(-inf, stage.end)
     until = _saves_until(rank) if isinstance(stage, stages.Running | stages.Saving) else -inf
     end = _end(rank, "rankguard itself was killed", must_record=rank.is_beside_hub)
-    return stages.IfAgentDies(until if until < inf else -inf, end)
+    is_at_work = isinstance(stage, stages.Running | stages.Saving | stages.Cleaning)
+    grace = rank.settings.cut_off_grace if is_at_work and not rank.settings.serve else 0
+    return stages.IfAgentDies(until if until < inf else -inf, end, grace)
 
 
 def _end(rank: State, how: str, must_record: bool) -> stages.End:

@@ -16,6 +16,7 @@ class IfAgentDies(Data):
 
     saves_until: float  # the command may run on until then
     end: End
+    grace: float = 0  # from TERM to KILL after that. A server would outlast it
 
 
 class Connecting(Data):

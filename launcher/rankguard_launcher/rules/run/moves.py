@@ -1,5 +1,7 @@
 """The rules that table.py names, in the order in which a run meets them; see also restarts.py."""
 
+from math import inf
+
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
@@ -143,7 +145,8 @@ def _await_launcher(run: State, launcher_runs: bool) -> None:
     verdict, grace = run.attempt.verdict(), run.settings.term_grace
     # Ranks whose agent died may still be saving, and the launcher exits when they have.
     has_orphans = run.contact.left_alone and not run.contact.lost_in_silence
-    saving = run.attempt.stop.save_ends + grace - run.now if has_orphans else 0
+    term_at = max(run.attempt.stop.save_ends, -inf if run.settings.serve else run.now)
+    saving = term_at + grace - run.now if has_orphans else 0
     # A launcher may answer a code by killing those. Our own would only complain and linger.
     is_withheld = run.form.size or (saving > 0 and not run.form.nodes)
     _give_code(run, 0 if is_withheld else verdict.code)
