@@ -160,12 +160,15 @@ def observe(case, folder, is_guarded, lab):
         reports = [json.loads(box.read(name) or "null") for name in names]
         if all(reports) and (is_guarded or not case.signals_a_launcher):
             _send_signals(case, box, job, reports, lab)
+        early_logs = [box.read(f"signals{rank}").splitlines() for rank in case.ranks]
         (folder / "go").touch()
         code = job.process.wait(PATIENCE)
         if code and case.way.form.endswith("inside"):  # the launcher may not have waited for us
             until(lambda: not job.survivors(), "the job's last processes")
         survivors = job.survivors()
         logs = [box.read(f"signals{rank}").splitlines() for rank in case.ranks]
+        if "full" in case.streams:  # the first rank's output fails the job, so the other gets TERM
+            logs = early_logs
     finally:
         box.close()
         output = [stream.close() for stream in streams][1:]

@@ -240,8 +240,9 @@ def test_a_job_within_such_a_job_is_one_of_its_own(box):
     assert lines(job) == ["0/1", "0/1"] and job.code == 0
 
 
-def test_a_launcher_that_tells_no_rank_runs_nothing(box):
-    mpiexec = script(box, "mpiexec", 'shift 2; "$@" & "$@"; wait')
+@pytest.mark.parametrize("delay", [0, 1], ids=["before the agent has called", "after"])
+def test_a_launcher_that_tells_no_rank_runs_nothing(box, delay):
+    mpiexec = script(box, "mpiexec", f'sleep {delay}; shift 2; "$@" & "$@"; wait')
     job = box.call("rankguard", "--each", mpiexec, "-n", "2", "touch", "ran")
     assert "which rank" in job.expect(125, "setup-failed").err and not box.has("ran")
 

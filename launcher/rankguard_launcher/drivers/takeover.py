@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from rankguard_launcher.drivers import ending, without_hub
+from rankguard_launcher.drivers.agent.delivery import Recipients
 from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.verdict import NODE_LOST
@@ -93,9 +94,9 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
             poller.register(reading, select.POLLHUP)
             await wait_while(lambda: not poller.poll(0), until)
 
-    is_untold = notes.get("needs_signal") and not notes.get("has_signal")
-    saves_until = 0 if is_untold else notes.get("saves_until", 0)
+    saves_until = notes.get("saves_until", 0)
     if time.monotonic() < saves_until:
+        _deliver_if_pending(runtime, notes)
         runtime.children.signal_all(signal.SIGCONT)
     await wait_while(is_saving, saves_until)
     await meet_peers(saves_until)  # a served task may need our server for its save
@@ -112,6 +113,18 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
     await meet_peers(max(saves_until, graces_end, time.monotonic()) + _PEERS_WAIT)
     pmi.hang_up(pmi.own_descriptor(), notes.get("pmi_version", 0))
     return 0 if notes.get("is_withheld") else code
+
+
+def _deliver_if_pending(runtime: Main, notes: Notes) -> None:
+    """The agent may have died with the job's signal on its way to this rank."""
+    if notes.get("signum") and not notes.get("has_signal"):
+        command = notes.get("command")
+        roots = [one for one in runtime.children.roots() if command in (one.pid, one.group)]
+        recipients = Recipients(roots, notes["signum"])
+        entrusted = [program for _, program in recipients.entrusted]
+        notes["savers"] = [process.pid for process in recipients.handlers + entrusted]
+        for process in recipients.of_ending():
+            process.send(notes["signum"])
 
 
 def _runtime(notes: Notes) -> Main:

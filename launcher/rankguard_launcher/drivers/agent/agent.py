@@ -69,7 +69,7 @@ class Agent:
         self._hub = Link(self.loop, sock)
         self._hub.on_message = lambda data: self._pass_down(p.decode(data))
         self._hub.on_close = lambda: self._pass_down(p.HangUp())
-        for supervisor in self.supervisors:
+        for supervisor in () if self.refusal else self.supervisors:
             self._introduce(supervisor)
 
     async def look_for_hub(self, find: Callable[[], Awaitable[socket.socket]]) -> None:
@@ -152,10 +152,11 @@ class Agent:
             place, self.refusal = placement.Place(), self.refusal or refusal
         self.supervisors.append(supervisor := Supervisor(parent, place))
         parent.listen(partial(self._keep_for_later, parent))
+        if self.refusal:
+            return
         if self._hub:
             self._introduce(supervisor)
-        if not self.refusal:
-            self.arrive(supervisor)
+        self.arrive(supervisor)
 
     def _keep_for_later(self, parent: Parent, event: p.Message) -> None:
         """A signal also ends our own search for the hub."""

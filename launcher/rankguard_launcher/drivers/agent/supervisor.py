@@ -141,7 +141,7 @@ class Supervisor:
             until = time.monotonic() + plan.saves_until - self._loop.now
             cause, job = (plan.end.cause.values(), rank.job) if plan.end.cause else (None, None)
             ending = {"code": plan.end.code, "is_withheld": plan.end.is_withheld, "cause": cause}
-            saving = {"saves_until": max(until, 0), "needs_signal": bool(rank.signum)}
+            saving = {"saves_until": max(until, 0), "signum": rank.signum}
             self.parent.notes.add(job=job, grace=plan.grace, **saving, **ending)
 
     def _advance_ports(self) -> tuple[int, int]:
