@@ -224,7 +224,7 @@ def test_a_restart_waits_until_a_supervisor_that_was_never_welcomed_has_left():
     story = Story(pool=4)
     story.fail(), story.tell(*(member(rank, 3) for rank in range(3)))
     story.fail(1, SILENT), story.vetted()
-    assert story.wait() == p.WELCOME_WAIT + 26
+    assert story.wait() == p.WELCOME_WAIT + 120 + 26  # it may start, and be cut off again
 
 
 def test_a_rank_that_was_clean_before_the_ending_is_not_waited_for():

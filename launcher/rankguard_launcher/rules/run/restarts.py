@@ -56,7 +56,7 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
     if not _is_due(run):
         moves.record(run)
         return
-    since = max(run.now, run.contact.last_start)
+    since = max(run.now, run.contact.last_start + run.settings.peer_timeout)  # if cut off again
     since = max(since, run.attempt.shutdown_by) if run.attempt.roster.one_may_still_run else since
     gone_at = since + run.settings.cut_off_time if run.contact.left_alone else run.now
     regrouping.regroup(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
