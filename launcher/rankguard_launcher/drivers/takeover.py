@@ -118,8 +118,7 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
 def _deliver_if_pending(runtime: Main, notes: Notes) -> None:
     """The agent may have died with the job's signal on its way to this rank."""
     if notes.get("signum") and not notes.get("has_signal"):
-        command = notes.get("command")
-        roots = [one for one in runtime.children.roots() if command in (one.pid, one.group)]
+        roots = runtime.children.roots_of(notes.get("command", 0))
         recipients = Recipients(roots, notes["signum"])
         entrusted = [program for _, program in recipients.entrusted]
         notes["savers"] = [process.pid for process in recipients.handlers + entrusted]

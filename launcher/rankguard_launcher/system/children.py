@@ -58,9 +58,13 @@ class Children:
     def everything(self) -> list[Process]:
         return procfs.with_descendants(r for r in self.roots() if r.group not in self.aside)
 
+    def roots_of(self, group: int) -> list[Process]:
+        """A child, and the orphans of its group."""
+        return [root for root in self.roots() if group in (root.pid, root.group)]
+
     def family(self, group: int) -> list[Process]:
         """A child, the orphans of its group, and all below them."""
-        return procfs.with_descendants(r for r in self.roots() if group in (r.pid, r.group))
+        return procfs.with_descendants(self.roots_of(group))
 
     def signal_all(self, *signums: int) -> None:
         for process in self.everything():

@@ -151,7 +151,7 @@ class Child:
     def expect(self, signum: int) -> list[Process]:
         """A signal is to end the job. Returns those to which it must be passed on."""
         self._signum = signum
-        recipients = Recipients(self._roots(), signum)
+        recipients = Recipients(self._runtime.children.roots_of(self.pid), signum)
         self._entrusted = self._entrusted or recipients.entrusted
         self._signalled += recipients.handlers + [program for _, program in self._entrusted]
         self._runtime.notes.add(savers=[process.pid for process in self._signalled])
@@ -159,15 +159,10 @@ class Child:
 
     def handlers(self, signum: int) -> list[Process]:
         """Those to which a signal that does not end the job is passed on."""
-        return Recipients(self._roots(), signum).handlers
+        return Recipients(self._runtime.children.roots_of(self.pid), signum).handlers
 
     def _saving(self) -> bool:
         return any(process.is_alive() for process in self._signalled)
-
-    def _roots(self) -> list[Process]:
-        return [
-            root for root in self._runtime.children.roots() if self.pid in (root.pid, root.group)
-        ]
 
     def last_lines(self, count: int = 10) -> str:
         return self.output.last_lines(count) if self.output else ""
