@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import ROOT, until
+from harness import PATIENCE, ROOT, until
 
 PMI = {"mpich": "--mpi=pmi2", "openmpi": "--mpi=pmix", "system": "--mpi=pmix"}
 SCRIPT = str(ROOT / "ci/slurm-lab")
@@ -18,11 +18,12 @@ def is_possible():
 
 
 class Lab:
-    def __init__(self, proctrack="pgid", nodes=3, conf=""):
+    def __init__(self, proctrack="pgid", nodes=3, conf="", gpus=0):
         self.dir = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
-        self.kind, self._is_changed = (proctrack, nodes, conf), False
+        self.kind, self._is_changed = (proctrack, nodes, conf, gpus), False
         self.nodes = [f"node{number}" for number in range(1, nodes + 1)]
         env = os.environ | {"SLURM_LAB_PROCTRACK": proctrack, "SLURM_LAB_CONF": conf}
+        env["SLURM_LAB_GPUS"] = str(gpus)
         subprocess.run([SCRIPT, "up", self.dir, str(nodes)], env=env, check=True, stdout=-3)
         self._hosts = (self.dir / "hosts").read_text()
 
@@ -72,7 +73,7 @@ class Lab:
     def field(self, job_id, name):
         return re.search(rf"\b{name}=(\S+)", self.do("run", "scontrol", "show", "job", job_id))[1]
 
-    def await_end(self, job_id, patience=200):
+    def await_end(self, job_id, patience=2 * PATIENCE + 20):
         endings = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL")
 
         def ended():
@@ -109,8 +110,8 @@ class Labs:
         for lab in [*self._idle.values(), *self._lent]:
             lab.close()
 
-    def borrow(self, proctrack="pgid", nodes=3, conf=""):
-        kind = proctrack, nodes, conf
+    def borrow(self, proctrack="pgid", nodes=3, conf="", gpus=0):
+        kind = proctrack, nodes, conf, gpus
         self._lent.append(self._idle.pop(kind, None) or Lab(*kind))
         return self._lent[-1]
 

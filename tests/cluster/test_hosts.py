@@ -214,8 +214,8 @@ def test_a_host_waits_behind_an_ending_job_for_its_startup_timeout_and_no_longer
     assert hosts.codes(1, 2) == [143, 143]
 
 
-def test_without_the_first_host_the_others_exit_122_whatever_restarts_are_left(box, lab):
-    hosts = Hosts(box, lab, f"{NUMBERED} --max-restarts 5").start(1, 2, 3).await_attempt(1, 1, 2, 3)
+def test_with_no_restarts_the_others_exit_122_without_the_first_host(box, lab):
+    hosts = Hosts(box, lab, NUMBERED).start(1, 2, 3).await_attempt(1, 1, 2, 3)
     lab.do("crash", "node1")
     assert hosts.codes(2, 3) == [122, 122] and "node-lost: node1: " in hosts.jobs[3].said[-1]
 

@@ -1,6 +1,8 @@
 """--requeue, --exit-margin and the subcommands touch only their own Slurm job."""
 
+import os
 import shutil
+import time
 
 import pytest
 
@@ -102,3 +104,97 @@ def test_no_rank_gives_up_on_the_hub_while_squeue_is_slow(box, lab):
     assert (box.dir / "asked").read_text() == f"requeue {job_id}\n"
     assert "node-lost" not in output(box) and output(box).count("job KILLED") == 1
     job.finish()
+
+
+def await_word(box, words):
+    until(lambda: words in box.read("output"), f"the log to say {words!r}")
+
+
+@pytest.mark.parametrize(
+    ("flags", "loss", "state"),
+    [
+        ("--requeue 1", "crash", "PENDING"),
+        pytest.param("--requeue 1", "partition", "PENDING", marks=pytest.mark.repeat),
+        ("", "crash", "CANCELLED"),
+    ],
+)
+def test_a_lost_batch_host_leaves_no_idle_allocation(box, labs, flags, loss, state):
+    lab = labs(conf="SlurmdTimeout=10")
+    line = f"exec rankguard --each --max-restarts 3 --peer-timeout 4 {flags} srun -N2 python"
+    script = f"{line} {box.write('mark(os.uname().nodename), hang()')}"
+    job, job_id = lab.submit(box, script, "-N3", "--no-kill", "--open-mode=append")
+    box.marked("node1"), box.marked("node2"), lab.do(loss, "node1")
+    assert lab.await_end(job_id) == state, output(box)
+    assert "job FAILED with exit code 122" in output(box) and "node1 is down" in output(box)
+    lab.do("crash", "node1"), job.finish(linger=30)
+
+
+def test_an_allocation_that_another_step_uses_is_not_released(box, labs):
+    lab = labs(conf="SlurmdTimeout=10")
+    box.write("mark(os.uname().nodename), hang()")
+    script = (
+        "srun -N1 -n1 -w node3 python task.py &\nrankguard --each srun -N2 -x node3 python task.py"
+    )
+    _, job_id = lab.submit(box, script, "-N3", "--no-kill")
+    [box.marked(node) for node in lab.nodes], lab.do("crash", "node1")
+    await_word(box, "the allocation stays")
+    assert lab.field(job_id, "JobState") == "RUNNING"
+
+
+@pytest.mark.parametrize(("fault", "state"), [("node", "PENDING"), ("program", "FAILED")])
+def test_with_no_spare_left_only_a_lost_node_is_requeued(box, labs, fault, state):
+    lab = labs(conf="SlurmdTimeout=10")
+    source = "mark(os.uname().nodename), await_file('fail'), sys.exit(3)"
+    line = "exec rankguard --each --max-restarts 1 --peer-timeout 4 --requeue 1 srun python"
+    _, job_id = lab.submit(
+        box, f"{line} {box.write(source)}", "-N2", "--no-kill", "--open-mode=append"
+    )
+    box.marked("node1"), box.marked("node2")
+    if fault == "node":
+        lab.do("partition", "node2"), await_word(box, "is kept off: node2")
+        lab.do("heal", "node2")  # or the job is COMPLETING until Slurm gives up on that node
+    else:
+        (box.dir / "fail").touch()
+    assert lab.await_end(job_id) == state, output(box)
+
+
+def test_a_notice_between_two_attempts_requeues(box, lab):
+    line = "exec rankguard --each --max-restarts 1 --restart-delay 1h --requeue 1 srun false"
+    job, job_id = lab.submit(box, line)
+    await_word(box, "--restart-delay"), lab.do("run", "scancel", "-b", "-s", "USR1", job_id)
+    assert lab.await_end(job_id) == "PENDING", output(box)
+    job.finish(linger=15)
+
+
+def test_a_program_that_saves_and_exits_1_on_a_notice_can_be_requeued(box, lab):
+    program = "trap 'exit 1' TERM; while :; do sleep 0.1; done"
+    flags = "--exit-after 2s --notice-signal TERM --ok-after-notice 1 --requeue 1"
+    job, job_id = lab.submit(box, f'exec rankguard --each {flags} srun sh -c "{program}"', "-N2")
+    assert lab.await_end(job_id) == "PENDING", output(box)
+    assert (job.record["exit_code"], job.record["cause"]["kind"]) == (0, "notice")
+    job.finish(linger=15)
+
+
+@pytest.mark.repeat
+def test_the_summary_names_the_time_limit(box, lab):
+    job, job_id = lab.submit(box, "exec rankguard --each srun sleep 1000", "--time=1")
+    assert lab.await_end(job_id) == "TIMEOUT"
+    await_word(box, "received SIGTERM: the job had reached Slurm's time limit")
+    job.finish(linger=15)
+
+
+def test_a_requeued_job_moves_aside_the_checkpoint_that_its_last_run_tore(box, lab):
+    (box.dir / "saves").mkdir(), (box.dir / "saves/older.pt").touch()
+    os.utime(box.dir / "saves/older.pt", (1, 1))
+    program = (
+        "ls saves >>seen; touch saves/torn.pt; test -z $SLURM_RESTART_COUNT || exit 0; sleep 999"
+    )
+    line = f"exec rankguard --each --checkpoint-dir saves srun sh -c '{program}'"
+    job, job_id = lab.submit(box, line, "--requeue")
+    until(lambda: box.has("saves/torn.pt")), lab.do("run", "scontrol", "requeue", job_id)
+    assert lab.await_end(job_id) == "PENDING"
+    time.sleep(2)  # a node refuses a job in the second in which it revoked its credential
+    lab.do("run", "scontrol", "update", f"JobId={job_id}", "StartTime=now")
+    until(lambda: lab.field(job_id, "JobState") == "COMPLETED", "the second run")
+    assert box.read("seen").split() == ["older.pt", "older.pt"]
+    job.finish(linger=15)

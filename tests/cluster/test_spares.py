@@ -1,8 +1,10 @@
 """Leaving a bad node behind, on a real three-node Slurm cluster."""
 
+import re
+
 import pytest
 
-from harness import ROOT, mpirun, until
+from harness import AS_TYPED, ROOT, mpirun, until
 
 FLAGS = "--each --max-restarts 3 --peer-timeout 3 --term-grace 1"
 # Once every rank has printed, the first attempt writes until it is ended.
@@ -125,7 +127,8 @@ def test_inside_srun_there_is_no_new_step(box, lab):
     assert len(job.finish().expect(0).record["attempts"]) == 2 and set(job.out.split()) == {"0"}
 
 
-def test_on_exit_runs_when_the_host_in_front_is_lost(box, lab):
+def test_on_exit_runs_when_the_host_in_front_is_lost(box, labs):
+    lab = labs(conf="SlurmdTimeout=10")
     hook = """--on-exit 'echo $RANKGUARD_EXIT_CODE $(hostname) >>told'"""
     job, _ = submit(box, lab, f"{hook} srun -N2 python {box.write(WRITER)}")
     until(lambda: "1 node2" in written(box))
@@ -143,3 +146,68 @@ def test_after_a_lost_node_the_weights_are_those_of_an_undisturbed_run(box, lab)
     lab.do("partition", "node2")
     assert finished(box, job) == (0, [(["node1", "node2"], []), (["node1", "node3"], ["node2"])])
     assert undisturbed in (box.dir / "output").read_text() and undisturbed.startswith("weights ")
+
+
+def test_an_exported_master_addr_follows_rank_0(box, labs):
+    lab = labs(nodes=4)
+    source = """
+        os.uname().nodename == "node2" and sys.exit(1)
+        log(os.environ["MASTER_ADDR"])
+        """
+    line = f"exec rankguard --max-restarts 2 srun -N2 -x node1 python {box.write(source)}"
+    job, _ = lab.submit(box, f"export MASTER_ADDR=node2\n{line}", "-N4", env=AS_TYPED)
+    assert finished(box, job)[1][2] == (["node3", "node4"], ["node2"])
+    first = job.record["attempts"][2]["hosts"][0]
+    assert box.read("log1").split()[-1] == box.read("log0").strip() == f"10.77.0.{first[-1]}"
+
+
+def test_an_error_that_follows_its_rank_costs_one_swap_and_blames_no_host(box, labs):
+    lab = labs(nodes=4)
+    source = "if me() == 1: raise ValueError(f'bad batch {os.getpid()}')\nhang()"
+    job, _ = submit(box, lab, f"--max-restarts 5 srun -N2 python {box.write(source)}", nodes=4)
+    code, attempts = finished(box, job)
+    assert code == 1 and [hosts[1] for hosts, _ in attempts] == ["node2"] * 2 + ["node3"] * 4
+    assert attempts[-1][1] == [] and "has followed rank 1 over node2, node3" in box.read("output")
+    assert "the restarts have run out: there were 5" in box.read("output")
+    assert "no host has been" in box.call("rankguard", "report", "--hosts").out
+
+
+def test_status_and_report_tell_of_earlier_attempts_while_the_job_runs(box, lab):
+    source = 'os.uname().nodename == "node2" and sys.exit(4)\nmark(os.uname().nodename), hang()'
+    job, job_id = submit(box, lab, f"srun -N2 python {box.write(source)}")
+    box.marked("node3")
+    for verb in ("status", "report"):
+        out = lab.spawn(box, "rankguard", verb).finish().out
+        assert "attempt 3 is running, without node2" in out
+        assert out.count("task-failed: rank 1 on node2: exited with 4") == 2
+    lab.do("run", "scancel", job_id), finished(box, job)
+    assert job.record["cause"]["message"].endswith("Slurm sent it, as for scancel")
+
+
+@pytest.mark.parametrize("way", ["spare", "shrink"])
+@pytest.mark.parametrize(
+    "option", ["--gpus=6", pytest.param("--exclusive", marks=pytest.mark.repeat)]
+)
+def test_the_manuals_recipe_works_with_a_scripts_usual_options(box, labs, option, way):
+    lab = labs(gpus=2)
+    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/restarts.md").read_text(), re.S)[1]
+    hosts = 2 if way == "spare" else 3
+    sizes = {"nodes=9": "nodes=3", "nodes=8": f"nodes={hosts}", "node=8": "node=2"}
+    sizes |= {"ntasks=64": f"ntasks={2 * hosts}" + f" --gpus={2 * hosts}" * ("gpus" in option)}
+    for old, new in sizes.items():
+        script = script.replace(old, new)
+    source = """
+        os.uname().nodename == "node2" and sys.exit(1)
+        log(os.environ.get("CUDA_VISIBLE_DEVICES"))
+        """
+    box.write(source, "train.py")
+    job, _ = lab.submit(box, script, option, env=AS_TYPED | {"RANKGUARD_MIN_NODES": "2"})
+    code, attempts = finished(box, job)
+    assert (code, attempts[-1]) == (0, (["node1", "node3"], ["node2"])), box.read("output")
+    assert box.read("log3").split()[-1] == ("0,1" if "gpus" in option else "None")
+
+
+def test_a_loopback_endpoint_is_refused_at_once_on_several_nodes(box, lab):
+    line = "srun -N2 rankguard-torchrun --nnodes 2 --rdzv-endpoint 127.0.0.1:29500 task.py"
+    job = lab.spawn(box, *line.split(), env=AS_TYPED).finish()
+    assert job.code == 2 and "127.0.0.1 is a loopback address" in job.err

@@ -1,5 +1,7 @@
 """Whether, when and where another attempt runs."""
 
+from math import inf
+
 import pytest
 from story import PROBE, TERM, ended, from_all, member, stage, to_all
 
@@ -270,3 +272,55 @@ def test_the_hosts_that_a_line_may_use(line, hosts, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "1"), monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-3]")
     (tmp_path / "hosts").write_bytes(b"# ours\r\n a slots=2\r\n\r\nme@b:4 # new\n10.0.0.1")
     assert hostpool.of(launchline.parse([*line.split(), "--", "true"])) == hosts.split()
+
+
+@pytest.mark.parametrize(("pause", "then"), [(50, "Attempting"), (20, "Recording")])
+def test_only_restarts_within_the_window_count(pause, then):
+    story = Story(max_restarts=2, restart_window=60, peer_timeout=inf)
+    for _ in range(2):
+        story.fail(), story.join()
+        story.now += pause
+    acts = story.fail()
+    assert stage(story.run) == then
+    assert pause == 50 or "there were 2 within 60 s" in given_up(acts)
+
+
+@pytest.mark.parametrize(("pool", "timeout"), [(4, 20), (3, 120)])
+def test_the_peer_timeout_is_short_only_if_there_is_somewhere_to_go(pool, timeout):
+    story = Story(pool=pool, may_shorten_peer_timeout=True)
+    story.now = timeout - 1
+    story.tell((0, p.Ping()), (2, p.Ping()))
+    assert not story.run.contact.losses
+    story.now = timeout + 5
+    story.tell((0, p.Ping()), (2, p.Ping()))
+    assert list(story.run.contact.losses) == [1]
+
+
+def test_an_error_that_follows_its_rank_clears_the_first_host():
+    story = Story(pool=5)
+    story.fail(), story.join()
+    assert story.fail()[-1] == s.CheckHost("host3")
+    story.vetted(), story.join()
+    for _ in range(3):
+        assert story.fail()[-1] == s.BeginAttempt()
+        story.join()
+    assert story.hosts == ["host0", "host3", "host2"] and story.run.excluded == []
+
+
+@pytest.mark.parametrize(("has_saved", "then"), [(True, "Attempting"), (False, "Recording")])
+def test_with_a_checkpoint_folder_only_a_new_save_makes_a_start_good(has_saved, then):
+    story = Story(max_failed_starts=1, checkpoint_dir="saves")
+    story.tell((0, p.Progress(True, True, p.HEARTBEATS)))
+    assert story.fail()[-1] == s.CheckSaves()
+    story.tell(*to_all(s.SavesChecked(has_saved)))
+    assert stage(story.run) == then
+
+
+@pytest.mark.parametrize(("first_start", "limit"), [(10, 300), (100, 1040)])
+def test_auto_compares_a_restart_with_the_first_start(first_start, limit):
+    story = Story(learns_stall=True, peer_timeout=inf)
+    assert story.run.attempt.stalls_at == inf
+    for story.now in range(first_start, first_start + 5):
+        story.tell((0, p.Progress(True, True, p.HEARTBEATS)))
+    story.fail(), story.join()
+    assert 0 <= story.run.attempt.stalls_at - story.now - limit <= 5  # for the last look

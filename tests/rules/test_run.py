@@ -124,7 +124,7 @@ def test_what_a_restart_cannot_help(events, left):
     assert record.verdict.left == tuple(left)
 
 
-@pytest.mark.parametrize(("first", "until"), [([], 2 + 26), ([(1, p.NeedsTime())], 121 + 26)])
+@pytest.mark.parametrize(("first", "until"), [([], 1 + 26), ([(1, p.NeedsTime())], 121 + 26)])
 def test_a_restart_waits_for_a_rank_that_ends_itself_alone(first, until):
     run = running(max_restarts=1)
     step(run, 1, [*FAILURE, *first, (1, p.Lost("silent", silent=True, alone=True)), *CLEAN])
@@ -289,7 +289,7 @@ def test_one_silent_rank_is_lost_though_its_kernel_answers():
 def test_a_silent_rank_is_given_up_and_not_heard_again():
     run = running()
     now, events, orders = silence(run, [inf, 10, 100])
-    assert (now, events, orders[1]) == (135, [(1, LOSS)], (1, p.HangUp()))
+    assert (now, events, orders[1]) == (135, [(1, LOSS)], (1, p.HangUp(is_on_purpose=True)))
     assert run.step(135, [(1, p.CleanedUp([]))])[0] == [] and run.contact.lost_in_silence
     assert silence(running(), [inf] * 3) is None
 

@@ -132,18 +132,18 @@ def kill_agent(_, victim):
 def kill_hub(world, victim):
     """In front, its guard gives the ranks time to end by themselves."""
     hub, settings = world.hub, world.settings
-    if hub.twin:
-        return hub.twin.die()
+    if not world.form.in_front:
+        return hub.twins[0].die()
     hub.exit()
     patience = settings.checkpoint_timeout if hub.run.attempt.stop.signum else settings.term_grace
-    if world.hosts_hub:
-        world.hosts_hub.close(None)
+    if hub.hosts_hub:
+        hub.hosts_hub.close(None)
         return world.kernel.after(patience, victim.attempt.kill_host, hub.host, "the hub's guard")
     return world.kernel.after(patience, victim.attempt.kill_all, "the hub's guard")
 
 
 def kill_launcher(world, victim):
-    if world.hosts_hub:
+    if world.commands:
         return False
     if world.form.in_front and world.rng.random() < 0.5:
         victim.attempt.kill_all("a fault")
@@ -163,15 +163,29 @@ def long_cut(world, victim):
 
 
 def host_comes(world, _):
-    world.hosts_hub.come()
+    world.add_host(is_spare=world.rng.random() < 0.2)
 
 
-def host_dies(world, victim):
-    attempt, host = victim.attempt, victim.host
-    if host == world.hub.host:
-        return False
-    attempt.kill_host(host, "a fault")
-    return world.hosts_hub.commands[host].exit()
+def host_dies(world, _):
+    """Half of the time it is a power cut, of which nobody hears."""
+    command = world.rng.choice([world.commands[world.hub.host], *world.commands.values()])
+    if world.rng.random() < 0.5:
+        _cut(world, command.host, inf)
+    if command.attempt:
+        command.attempt.kill_host(command.host, "a fault")
+    for part in (command, *command.twins):
+        part.exit()
+
+
+def host_is_preempted(world, _):
+    world.rng.choice(list(world.commands.values())).get(p.Signalled(signal.SIGTERM))
+
+
+def split(world, _):
+    """Into two sides, whichever they are."""
+    side = {host for host in world.commands if world.rng.random() < 0.5}
+    seconds = world.rng.choice([inf, world.settings.peer_timeout * world.rng.random() * 3])
+    world.kernel.splits.append((side, world.kernel.now + seconds))
 
 
 # Signals.
@@ -182,7 +196,9 @@ def term(world, victim):
 
 
 def term_to_all(world, victim):
-    for process in (world.hub, *victim.attempt.supervisors.values()):
+    for command in world.commands.values():
+        world.kernel.after(world.rng.random() / 20, command.get, p.Signalled(signal.SIGTERM))
+    for process in () if world.commands else (world.hub, *victim.attempt.supervisors.values()):
         world.kernel.after(world.rng.random() / 20, process.hear, p.Signalled(signal.SIGTERM))
 
 
@@ -199,8 +215,9 @@ HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, handled_item, inter
 HARMLESS += (flaky_probe,)
 OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe, renew)
 AGAINST_US = (kill_guard, kill_agent, kill_agent, kill_hub, kill_launcher)
-LONG = (long_freeze, long_cut)
-SIGNALS = (term, term_to_all, stop_command, two_interrupts)
-OF_HOSTS = (host_comes, host_dies)
+LONG = (long_freeze, long_cut, split, host_dies)
+SIGNALS = (host_is_preempted, term, term_to_all, stop_command, two_interrupts)
+OF_HOSTS = (host_comes, host_dies, host_is_preempted, split, split)
 NEED_NO_RANK = (host_comes, term, notice, stop_command, two_interrupts)
 MENU = (*HARMLESS, *OF_PROGRAMS, death, exception, *AGAINST_US, *LONG, long_cut, *SIGNALS, term)
+MENU = tuple(fault for fault in MENU if fault not in OF_HOSTS)

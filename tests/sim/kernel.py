@@ -10,6 +10,7 @@ class Kernel:
     def __init__(self, rng, story=None):
         self.rng, self.story, self.now = rng, story, 0.0
         self.cut_until = {}  # by host
+        self.splits = []  # each has the hosts of one side, and when it heals
         self._queue, self._count = [], 0
 
     def at(self, moment, action, *arguments):
@@ -19,6 +20,13 @@ class Kernel:
 
     def after(self, delay, action, *arguments):
         self.at(self.now + delay, action, *arguments)
+
+    def heals_at(self, one, other):
+        """From when the two hosts reach each other."""
+        if one == other or not (self.cut_until or self.splits):
+            return 0
+        apart = (until for side, until in self.splits if (one in side) != (other in side))
+        return max(self.cut_until.get(one, 0), self.cut_until.get(other, 0), *apart)
 
     def run(self, until):
         """False if things were still happening then."""
@@ -40,7 +48,7 @@ class Process:
     def __init__(self, kernel, name, host):
         self.kernel, self.name, self.host = kernel, name, host
         self.is_alive, self.lines = True, []
-        self.twin = None  # another part of the same process
+        self.twins = []  # other parts of the same process
         self._inbox, self._thaws_at, self.lag, self._wakes_at = [], 0.0, 0.0, inf
 
     def __str__(self):
@@ -59,7 +67,7 @@ class Process:
         self._wake_at(self.kernel.now)
 
     def freeze(self, seconds):
-        for part in filter(None, (self, self.twin)):
+        for part in (self, *self.twins):
             if not part.is_frozen:
                 part._thaws_at, part.lag = self.kernel.now + seconds, part.lag + seconds
                 part._wakes_at = inf
@@ -98,8 +106,7 @@ class Connection:
             return
         kernel, receiver = self.kernel, self.ends[sender]
         moment = kernel.now + kernel.rng.random() ** 4 * (0.1 if self._is_remote else 0.002)
-        if self._is_remote and (cut := kernel.cut_until):
-            moment = max(moment, cut.get(sender.host, 0), cut.get(receiver.host, 0))
+        moment = max(moment, kernel.heals_at(sender.host, receiver.host))
         self._latest[sender] = moment = max(moment, self._latest[sender])
         kernel.at(moment, self._arrive, receiver, message)
 

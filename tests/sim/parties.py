@@ -22,7 +22,8 @@ class Hub(Process):
         self.world, self.run = world, Run(world.settings, form, world.kernel.now)
         self.by_rank = {}
         self.attempt = self.exit_order = None
-        self.kernel.after(world.tracker_takes, self.hear, stages.Prepared())
+        self.hosts_hub, self.verdict = None, None
+        self.is_told_to_stop = self.is_stopped_by_user = self.is_recorded = False
 
     def hear(self, event):
         self.post(None, event)
@@ -40,15 +41,15 @@ class Hub(Process):
                 self.exit_order = order if isinstance(order, p.Exit) else self.exit_order
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.send(self, order)
-                if self.world.hosts_hub and isinstance(order, (p.FreezeStep, p.VerdictSoFar)):
-                    self.world.hosts_hub.tell_all(order)
+                if self.hosts_hub and isinstance(order, (p.FreezeStep, p.VerdictSoFar)):
+                    self.hosts_hub.tell_all(order)
             elif line := self.by_rank.get(rank):
                 self._send(line, rank, order)
                 if isinstance(order, p.HangUp):
                     del self.by_rank[rank]
                     if line not in self.by_rank.values():
                         line.close(self)
-        self.world.hub_has_stepped(self.run)
+        self.world.hub_has_stepped(self)
         return self.run.deadline
 
     def _send(self, line, rank, order):
@@ -77,6 +78,10 @@ class Hub(Process):
         self._send(line, member.rank, p.Welcome(job | {"host": self.host}))
         return [(member.rank, member)]
 
+    def _diagnose(self, attempt, purpose):
+        if attempt is self.run.attempt:
+            self.hear(p.Diagnosed(None, "", "", purpose=purpose))
+
     def _do(self, order):
         after = self.kernel.after
         match order:
@@ -87,18 +92,25 @@ class Hub(Process):
                 is_cut_off = self.kernel.cut_until.get(host, 0) > self.kernel.now
                 is_ill = is_cut_off or self.kernel.rng.random() < 0.2
                 after(0.1, self.hear, stages.HostChecked("ill" * is_ill))
+            case stages.CheckSaves():
+                has_saved = self.kernel.rng.choice([None, False, True])
+                after(0.1, self.hear, stages.SavesChecked(has_saved))
+            case stages.DismissHosts(names):
+                self.hosts_hub.members.dismiss(names)
+            case stages.StepDown():
+                self.hosts_hub.step_down(order)
             case stages.RunHook():
                 after(0.3, self.hear, stages.HookDone())
             case p.Diagnose(purpose):
-                after(0.05, self.hear, p.Diagnosed(None, "", "", purpose=purpose))
+                after(0.05, self._diagnose, self.run.attempt, purpose)
             case stages.AskTimeLeft():
                 after(0.05, self.hear, stages.TimeLeft(self.world.time_left))
             case stages.Sweep():
                 for line in dict.fromkeys(self.by_rank.values()):
                     line.close(self)
                 self.by_rank.clear()
-                if self.world.hosts_hub:
-                    self.world.hosts_hub.tell_all(order)
+                if self.hosts_hub:
+                    self.hosts_hub.tell_all(order)
                 elif not self.attempt.launcher_is_gone:
                     self.attempt.kill_all("our sweep")
                 after(0.02, self.hear, stages.Swept([]))
@@ -116,7 +128,7 @@ class HostAgent(Process):
         hub = attempt.hub
         self.has_hub = host == hub.host and not hub.run.form.in_front
         if self.has_hub:
-            self.twin, hub.twin = hub, self
+            self.twins, hub.twins = [hub], [self]
         self.line = Connection(self, hub)
         if not hub.is_alive:
             self.line.close(hub)
@@ -163,8 +175,8 @@ class HostAgent(Process):
                 plan = moves.if_agent_dies(supervisor.rules) if supervisor.rules.job else None
                 until = max(plan.saves_until, self.now + plan.grace) if plan else -inf
                 supervisor.take_over(until + self.lag)
-        if self.twin:
-            self.twin.exit()
+        for twin in self.twins:
+            twin.exit()
 
 
 class Supervisor:
@@ -173,7 +185,8 @@ class Supervisor:
         self.agent, self.host, self.is_alive, self.has_hung_up = agent, agent.host, True, False
         self.rules, self.programs = Rank(agent.has_hub, agent.now, number), Programs(self)
         agent.supervisors[number] = self
-        agent.report(number, p.Joined(number, attempt.size, self.host, self.host))
+        member = p.Joined(number, attempt.size, self.host, self.host, node=attempt.names[number])
+        agent.report(number, member)
         if agent.has_lost_hub:
             agent.post(agent.line, (number, p.HangUp()))
         agent._wake_at(self.kernel.now)

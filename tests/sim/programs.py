@@ -100,14 +100,14 @@ class Programs:
         program.state, program.code = "gone", code
         if program.role != "leftover":
             self.say(
-                p.Ended(program.role, code, f"ended with {code}", ours=program.is_ours, **facts)
+                p.Ended(program.role, code, f"exited with {code}", ours=program.is_ours, **facts)
             )
         if program is self.command and self.world.leftover and not self.is_ending:
             self.by_role["leftover"] = leftover = Program("leftover")
             leftover.state = self.world.leftover
             if leftover.state != "idles":
                 self.kernel.after(self.rng.random() * 3, self.end, leftover, 0)
-        if code and program.role == "rank":
+        if code and program.role == "rank" and not (code == 3 and program.has_finished):
             self.attempt.break_world()
         if self.ending:
             self.later(0, self._look)
@@ -231,7 +231,7 @@ class Programs:
     # Orders
 
     def on_Start(self, _):
-        self.world.promises.rank_starts()
+        self.world.promises.rank_starts(self.attempt)
         each = not self.settings.serve
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)
@@ -289,7 +289,7 @@ class Programs:
         can_save = self.command and self.command.state == "working" and not self.attempt.is_broken
         if can_save and self.world.habit == "saves" and not self.signum:
             self.say(p.NoticeHeeded())
-            self._save(0)
+            self._save(self.rng.choice([0, 3]) if self.settings.ok_after_notice else 0)
 
     def on_Deliver(self, order):
         if self.is_ending:

@@ -28,59 +28,76 @@ class Promises:
 
     def __init__(self, world):
         self.world, self.kernel, self.settings = world, world.kernel, world.settings
-        self.verdict = None
-        self.is_told_to_stop = self.is_stopped_by_user = self.is_recorded = False
-
-    @property
-    def may_requeue(self):
-        return self.verdict.status == "KILLED" and not self.is_stopped_by_user
+        self.had_spare = self.is_end_agreed = self.is_recorded_by_a_host = False
 
     def attempt_begins(self, hub):
-        check(not (hub.attempt and self.is_told_to_stop), "it restarted after a signal or notice")
+        is_over = (hub.attempt and hub.is_told_to_stop) or self.is_end_agreed
+        check(not is_over, "it restarted after a signal or notice")
         run, struck = hub.run, self.world.struck
+        is_within = run.restarts - run.regroupings <= self.settings.max_restarts
+        check(is_within or self.settings.restart_window < inf, "it restarted too often")
+        changes = sum(fault in (*f.OF_HOSTS, *f.LONG, *f.AGAINST_US, f.term) for fault in struck)
         check(
-            run.restarts - run.regroupings <= self.settings.max_restarts, "it restarted too often"
-        )
-        changes = sum(fault in (*f.OF_HOSTS, *f.LONG) for fault in struck)
-        check(
-            run.regroupings <= changes * run.form.is_elastic + struck.count(f.renew),
+            run.regroupings <= 2 * changes * self.settings.hub_may_move + struck.count(f.renew),
             "it regrouped for no reason",
         )
 
-    def rank_starts(self):
-        for earlier in self.world.attempts[:-1]:
+    def fault_strikes(self, fault):
+        run, attempt = self.world.hub.run, self.world.hub.attempt
+        if fault is not f.brief_cut and attempt and run.attempt.roster.all_joined:
+            has_spare = run.spares - {*attempt.names} and len(run.present) > 2
+            self.had_spare = has_spare and self.kernel.now > run.last_came_at + NETWORK
+
+    def rank_starts(self, attempt):
+        for other in self.world.attempts:
             # Nothing can end the rank of a frozen supervisor on a host that is cut off.
-            for old in earlier.supervisors.values() if f.long_freeze not in earlier.faults else ():
-                check(not old.programs.alive, "an earlier attempt's rank runs beside this one's")
+            if other is not attempt and f.long_freeze not in other.faults:
+                is_running = any(old.programs.alive for old in other.supervisors.values())
+                check(not is_running, "an earlier attempt's rank runs beside this one's")
+
+    def _ends_the_job(self, hub, event):
+        """TERM need not, where the job may be able to do without a host."""
+        world, form = self.world, hub.run.form
+        has_room = form.is_elastic or world.spares or f.host_comes in world.struck or world.hubs[1:]
+        is_term = isinstance(event, p.Signalled) and event.signum == 15
+        return hub.is_stopped_by_user or not (is_term and has_room and self.settings.hub_may_move)
 
     def hub_steps(self, hub, events, orders):
         attempt = hub.attempt
         self.tell(hub, events, orders)
         for rank, event in events:
             if isinstance(event, (p.Signalled, p.Noticed)):
-                self.is_told_to_stop |= rank == HUB or not hub.exit_order
+                is_heard = rank == HUB or not hub.exit_order
+                hub.is_told_to_stop |= is_heard and self._ends_the_job(hub, event)
+            elif isinstance(event, stages.EndAgreed):
+                self.is_end_agreed |= event.holds and hub.run.is_told_to_stop
             elif isinstance(event, stages.StopCommand):
-                self.is_stopped_by_user |= not self.is_recorded
+                hub.is_stopped_by_user |= not hub.is_recorded
             elif isinstance(event, stages.Recorded):
-                self.is_recorded = True
+                hub.is_recorded = True
         for _, order in orders:
             match order:
                 case stages.RecordCauses(verdict) if attempt:
                     attempt.first_kind = attempt.first_kind or verdict.causes[0].kind
                 case p.Deliver():
-                    if hub.run.is_growing:  # that TERM has the checkpoint timeout too
+                    if (
+                        hub.run.is_growing or hub.run.leaving
+                    ):  # that TERM has the checkpoint timeout too
                         attempt.signalled_at = min(attempt.signalled_at, self.kernel.now)
                     attempt.save_ends = hub.run.attempt.stop.save_ends + hub.lag
                 case p.Exit(code) if attempt:
                     attempt.has_succeeded = code == 0
-                case stages.EndAttempt(verdict):
+                case stages.EndAttempt(verdict) if attempt:
                     self._judge(attempt, verdict)
                 case stages.Record(verdict):
-                    check(not self.verdict, "there are two verdicts")
-                    self.verdict = self._judge(attempt, verdict)
+                    check(not hub.verdict, "there are two verdicts")
+                    hub.verdict = self._judge(attempt, verdict) if attempt else verdict
                     self._judge_silence(hub.run, attempt, verdict)
                 case stages.Requeue():
-                    check(self.may_requeue, "it was requeued, though not cut short by others")
+                    is_of_hosts = hub.verdict.causes[0].kind in ("node-lost", "probe-failed")
+                    is_cut_short = hub.verdict.status == "KILLED" or hub.run.is_told_to_stop
+                    may_requeue = (is_cut_short or is_of_hosts) and not hub.is_stopped_by_user
+                    check(may_requeue, "it was requeued, though not cut short by others")
         is_busy = isinstance(hub.run.stage, (stages.Attempting, stages.Sweeping))
         if attempt and is_busy and not attempt.is_judged:  # a sweep may follow a restart's delay
             attempt.busy_at = self.kernel.now
@@ -90,6 +107,9 @@ class Promises:
         self.kernel.tell(programs.supervisor, f"its {program.role} is ended by {why}")
         if program.state == "saving" and programs.signum and why != "a fault":
             has_time = self.kernel.now < attempt.save_ends - NETWORK
+            # With another hub to come, only a save that ends the job may outlast the last hub.
+            is_hub_lost = not attempt.hub.is_alive and not programs.supervisor.rules.is_last_attempt
+            has_time &= not (is_hub_lost and self.settings.hub_may_move)
             check(not has_time or MAY_CUT_A_SAVE & set(attempt.faults), f"{why} cut a save")
 
     def supervisor_leaves(self, supervisor):
@@ -97,30 +117,50 @@ class Promises:
         is_told = supervisor.attempt.has_succeeded
         check(supervisor.rules.stage.end.code or is_told, "a supervisor exited 0 of its own accord")
 
-    def host_leaves(self, command, done):
+    def host_has_swept(self, command):
         ranks = command.attempt.supervisors.values() if command.attempt else ()
         here = [each for each in ranks if each.host == command.host]
         check(not any(each.programs.alive for each in here), "a host left a process running")
+
+    def host_leaves(self, command, done):
         has_succeeded = any(attempt.has_succeeded for attempt in self.world.attempts)
         check(done.code or has_succeeded, "a host exited 0 of its own accord")
 
     def all_is_over(self):
         """Returns how it ended."""
-        world, verdict = self.world, self.verdict
-        check(not world.hub.is_alive, "the hub waits for ever")
+        world = self.world
+        verdict = next((hub.verdict for hub in reversed(world.hubs) if hub.verdict), None)
+        check(not any(hub.is_alive for hub in world.hubs), "the hub waits for ever")
         for attempt in world.attempts:
             processes = *attempt.supervisors.values(), *attempt.agents.values()
             check(not any(process.is_alive for process in processes), "a process is left")
-        for command in world.hosts_hub.commands.values() if world.hosts_hub else ():
+        for command in world.commands.values():
             check(not command.is_alive, "a host waits for ever")
+        self._judge_single_loss(verdict)
         if not verdict:
-            check({f.kill_hub, f.kill_agent} & set(world.struck), "there is no verdict")
+            has_died = {f.kill_hub, f.kill_agent, f.host_dies} & set(world.struck)
+            has_died = has_died or ({f.split, f.long_cut} & set(world.struck) and world.commands)
+            check(has_died or self.is_recorded_by_a_host, "there is no verdict")
             return "hub killed"
         if set(world.struck) <= set(f.HARMLESS):
             check(verdict.code == 0 and not world.hub.run.restarts, "a healthy job was ended")
         if set(world.struck) <= {f.host_comes, f.renew} and self.settings.exit_margin == inf:
             check(verdict.code == 0, "a healthy job did not come back from regrouping")
         return verdict.causes[0].kind if verdict.causes else "finished"
+
+    def _judge_single_loss(self, verdict):
+        """With a restart, three hosts and a spare, a job that has begun outlives any one host."""
+        world, settings = self.world, self.settings
+        losses = [fault for fault in world.struck if fault is not f.brief_cut]
+        is_single = losses in ([f.host_dies], [f.host_is_preempted], [f.kill_hub])
+        has_begun = self.had_spare
+        is_able = settings.hub_may_move and settings.max_restarts and not settings.max_failed_starts
+        if is_single and has_begun and is_able and settings.exit_margin == inf:
+            has_succeeded = any(
+                hub.run.attempt.is_ending and not hub.run.attempt.findings.causes
+                for hub in world.hubs
+            )
+            check(has_succeeded or (verdict and verdict.code == 0), "one host's loss ended the job")
 
     def tell(self, process, events, orders):
         if self.kernel.story is not None:
@@ -146,7 +186,7 @@ class Promises:
         if not any("did not answer" in words for words in verdict.left):
             return
         check(SILENCING & set(attempt.faults), "a rank that had answered was taken for silent")
-        has_more = run.form.in_front and run.restarts < self.settings.max_restarts
+        has_more = run.form.in_front and run.has_more
         is_fitful = sum(map(attempt.faults.count, SILENCING)) > 1  # so neither clean nor lost
         is_final = is_fitful or run.is_told_to_stop or run.attempt.findings.has("setup-failed")
         has_failed = attempt.first_kind and verdict.status == "FAILED"

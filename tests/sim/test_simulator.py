@@ -28,11 +28,11 @@ def test_every_promise_holds(first):
 
 
 def test_no_host_arrives_across_a_partition():
-    world = next(world for world in map(World, range(99)) if world.hosts_hub)
+    world = next(world for world in map(World, range(99)) if world.commands)
     world.kernel.cut_until["host0"] = 1000
-    world.hosts_hub.come()
+    world.add_host()
     world.kernel.run(5)
-    assert list(world.hosts_hub.commands) == ["host0"]
+    assert list(world.hub.run.present) == ["host0"]
 
 
 def test_a_seed_fixes_its_story():

@@ -4,7 +4,7 @@ import random
 from math import inf
 
 import faults
-from hosts import HostsHub
+from hosts import HostCommand
 from kernel import Kernel
 from parties import HostAgent, Hub, Supervisor
 from promises import Promises, check
@@ -26,6 +26,7 @@ MOMENTS = (
     "Delaying",
 )
 MOMENTS += ("CheckingHost", "RunningHook", "AwaitingHosts", "Regrouping")
+MOMENTS += ("TakingOver", "Parting", "CheckingSaves")
 END_OF_TIME = 3000
 
 
@@ -34,18 +35,18 @@ class Attempt:
 
     def __init__(self, world, hub):
         self.world, self.hub, self.kernel = world, hub, world.kernel
-        self.supervisors, self.agents, self.faults, self.hosts_hub = {}, {}, [], world.hosts_hub
+        self.supervisors, self.agents, self.faults, self.hosts_hub = {}, {}, [], hub.hosts_hub
         self.is_killed = self.launcher_is_gone = False
         self.signalled_at, self.dead = inf, set()
         self.renew()
         hosts = hub.run.hosts
-        self.hosts = [f"host{rank // world.per_host}" for rank in range(world.size)]
-        if hosts.has_changed or world.hosts_hub:
-            self.hosts = [host for host, ranks in hosts.plan for _ in range(ranks)]
-        self.size = len(self.hosts)
-        if not world.hosts_hub:
+        self.names = [f"host{rank // world.per_host}" for rank in range(world.size)]
+        if hosts.has_changed or hub.hosts_hub:
+            self.names = [host for host, ranks in hosts.plan for _ in range(ranks)]
+        self.hosts, self.size = [name.partition("#")[0] for name in self.names], len(self.names)
+        if not hub.hosts_hub:
             self.start(range(self.size))
-        elif not world.hosts_hub.launch(self):
+        elif not hub.hosts_hub.launch(self):
             if self.hosts:
                 hub.hear(p.Failed("node-lost", 122, "a host left"))
             self.kernel.after(0, self.lose_launcher, 122)
@@ -83,9 +84,8 @@ class Attempt:
     def kill_all(self, why):
         """As a launcher does when it is ended. It cannot reach a host that is cut off."""
         self.is_killed = True
-        cut = {host for host, until in self.kernel.cut_until.items() if until > self.kernel.now}
         for host in dict.fromkeys(self.hosts):
-            if host == self.hub.host or not cut & {host, self.hub.host}:
+            if self.kernel.heals_at(host, self.hub.host) <= self.kernel.now:
                 self.kill_host(host, why)
 
     def lose_host(self, host):
@@ -112,8 +112,9 @@ class Attempt:
         supervisor.is_alive, host = False, supervisor.host
         here = [each for each in self.supervisors.values() if each.host == host]
         is_last = len(here) == self.hosts.count(host) or host in self.dead
-        if self.hosts_hub and is_last and not any(each.is_alive for each in here):
-            self.hosts_hub.commands[host].ranks_are_gone(code)
+        command = self.hosts_hub and self.world.commands[host]
+        if command and command.attempt is self and is_last and not any(e.is_alive for e in here):
+            command.ranks_are_gone(code)
         everyone = self.supervisors.values()
         if len(everyone) == self.size and not any(each.is_alive for each in everyone):
             self.kernel.after(0.01, self.lose_launcher, 0)
@@ -132,10 +133,14 @@ class World:
         self.form = front if in_front else Form(host, self.size)
         each = rng.random() < 0.6
         nodes = None
-        if in_front and each and rng.random() < 0.4:
+        if in_front and each and rng.random() < 0.5:
+            self.size = self.per_host * rng.choice(
+                [1, 2, 2, 3, 3, 4, 5] if self.per_host == 1 else [2, 3]
+            )
             count = self.size // self.per_host
             nodes = rng.choice([[count, count], [1, count], [count, count + 1], [1, count + 1]])
             self.form = Form("host0", None, "hosts", nodes=nodes, hosts_may_return=True)
+        self.spares = rng.choice([0, 0, 1, 2]) if nodes and nodes[1] > 1 else 0
         self.settings = Settings(
             serve=not each,
             nnodes=nodes,
@@ -149,6 +154,9 @@ class World:
             peer_timeout=rng.choice([16, 40]),
             stall_timeout=rng.choice([inf, inf, 8]),
             max_restarts=rng.choice([0, 1, 2]) * (in_front or each),
+            checkpoint_dir=rng.choice([None, None, "saves"]),
+            may_shorten_peer_timeout=rng.random() < 0.3,
+            ok_after_notice=rng.choice([None, [[3, 3]]]),
             restart_delay=rng.choice([0, 0, 2]),
             max_failed_starts=rng.choice([0, 0, 2]),
             min_nodes=rng.choice([0, 0, 1]),
@@ -157,6 +165,8 @@ class World:
             requeue=rng.choice([0, 0, 1]),
             exit_margin=rng.choice([inf] * 7 + [5]),
         )
+        if not self.settings.restart_delay:  # which doubles, and would outgrow any window
+            self.settings.restart_window = rng.choice([inf, inf, 200])
         self.habit = rng.choice(["saves", "saves", "dies", "is deaf"])
         self.leftover = rng.choice([None] * 6 + ["idles", "works", "filters"])
         self.work_takes, self.time_left = rng.choice([0.1, 2, 2, 5]), 5 + rng.random() * 4
@@ -164,7 +174,7 @@ class World:
         self.attempts, self.waiting, self.was_requeued = [], [], False
         self.kernel.tell("the job", self.form, f"{self.size} ranks; on TERM each {self.habit}")
         self.kernel.tell("the job", vars(self.settings))
-        menu = faults.MENU + faults.OF_HOSTS * 4 * bool(nodes)
+        menu = faults.MENU + faults.OF_HOSTS * 3 * bool(nodes)
         for number, fault in enumerate(rng.choices(menu, k=rng.choice([1, 2, 2, 3, 4, 5]))):
             if number == 0 or rng.random() < 0.4:
                 moment = self.tracker_takes + rng.random() * (self.work_takes + 0.4)
@@ -180,19 +190,24 @@ class World:
 
     def launch(self, hub, in_place):
         self.promises.attempt_begins(hub)
-        self.attempts[-1].renew() if in_place else self.attempts.append(Attempt(self, hub))
-        check(not {*hub.run.excluded} & {*self.attempts[-1].hosts}, "an excluded host was used")
-        return self.attempts[-1]
+        hub.attempt.renew() if in_place else self.attempts.append(Attempt(self, hub))
+        attempt = hub.attempt if in_place else self.attempts[-1]
+        check(not {*hub.run.excluded} & {*attempt.names}, "an excluded host was used")
+        return attempt
 
-    def hub_has_stepped(self, run):
+    def add_host(self, is_spare=False):
+        HostCommand(self, f"host{len(self.commands)}", is_spare).call_until_joined()
+
+    def hub_has_stepped(self, hub):
+        run = hub.run
         stage = type(run.attempt.stage if isinstance(run.stage, stages.Attempting) else run.stage)
         for pair in [pair for pair in self.waiting if pair[0] == stage.__name__]:
             self.waiting.remove(pair)
             self.kernel.after(self.rng.random() ** 3, self._strike, pair[1])
         if stage is stages.Done:
-            self.hub.exit()
-            if self.hosts_hub:
-                self.hosts_hub.close(run.attempt.verdict())
+            hub.exit()
+        if hub.hosts_hub and hub.hosts_hub.is_alive:
+            hub.hosts_hub.update() if hub.is_alive else hub.hosts_hub.close(run.attempt.verdict())
 
     def requeue(self):
         if not self.was_requeued:
@@ -202,20 +217,29 @@ class World:
     def _run_again(self):
         self.promises.all_is_over()
         self.kernel.tell("the scheduler", "runs the job again")
-        self.kernel.cut_until.clear()
+        self.kernel.cut_until.clear(), self.kernel.splits.clear()
         self._begin_run()
 
     def _begin_run(self):
         self.struck, self.promises = [], Promises(self)
-        self.hub = Hub(self, self.form)
-        self.hosts_hub = HostsHub(self, self.hub) if self.form.nodes else None
+        self.hubs, self.commands = [], {}
+        if self.form.nodes:
+            HostCommand(self, "host0").lead()
+            for is_spare in [False] * (self.size // self.per_host - 1) + [True] * self.spares:
+                self.kernel.after(self.rng.random(), self.add_host, is_spare)
+        else:
+            self.hubs.append(Hub(self, self.form))
+            self.hub = self.hubs[0]
+        self.kernel.after(self.tracker_takes, self.hub.hear, stages.Prepared())
 
     def _strike(self, fault):
         attempt, now = self.hub.attempt, self.kernel.now
+        is_aimless = fault in (faults.split, faults.host_dies, faults.host_is_preempted)
         ranks = [each for each in attempt.supervisors.values() if each.is_alive] if attempt else []
-        if not self.hub.is_alive or not (ranks or fault in faults.NEED_NO_RANK):
+        if not (is_aimless or (self.hub.is_alive and (ranks or fault in faults.NEED_NO_RANK))):
             return
         victim = self.rng.choice(ranks) if ranks else None
+        self.promises.fault_strikes(fault)
         self.kernel.tell("FAULT", fault.__name__, f"({victim})")
         if fault(self, victim) is False:
             self.kernel.tell("FAULT", "has nothing to strike")

@@ -13,6 +13,8 @@ from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.sinks.summary import headline
 from rankguard_launcher.sinks.timeline import epoch_of
 
+_CAUSES_SHOWN = 5
+
 
 def headline_of(cause: Record | None) -> str:
     if not cause:
@@ -24,18 +26,22 @@ def show(record: Record) -> None:
     """A record of an earlier release does not say when there was progress."""
     attempts = record.get("attempts", [])
     is_timed = attempts and all("first_progress_at" in attempt for attempt in attempts)
-    for number, attempt in enumerate(attempts if len(attempts) > 1 else (), 1):
+    is_running = record["status"] == "RUNNING"
+    for number, attempt in enumerate(attempts if len(attempts) + is_running > 1 else (), 1):
         how = headline_of(attempt["cause"]) if attempt["cause"] else "finished"
         display.show(f"\nattempt {number}, exit code {attempt['exit_code']}: {how}")
         facts = {
             "hosts": textwrap.shorten(", ".join(attempt.get("hosts", [])), 200),
             "excluded": ", ".join(attempt.get("excluded", [])),
             "start": "warm" if attempt.get("warm") else _cold(attempt),
+            "moved aside": ", ".join(attempt.get("moved_aside", [])),
             "time lost": is_timed and attempt["cause"] and text.duration(_lost(record, number - 1)),
         }
         for name, fact in facts.items():
             if fact:
                 display.show(f"  {name}: {fact}")
+    if is_running and attempts:
+        display.show(f"\n{current(record)}")
     if is_timed and (spans := list(filter(None, map(_span, attempts)))):
         wall = epoch_of(attempts[-1]["finished_at"]) - epoch_of(record["started_at"])
         spent = sum(last - first for first, last in spans)
@@ -43,13 +49,34 @@ def show(record: Record) -> None:
         display.show(f"\nprogress for {text.duration(spent)} of {text.duration(wall)}: {share}")
 
 
+def current(record: Record) -> str:
+    """Of a job that runs, and has had a failure."""
+    number, excluded = record.get("attempt", 1), ", ".join(record.get("excluded", []))
+    if number <= len(record["attempts"]):
+        return f"attempt {len(record['attempts']) + 1} has yet to begin"
+    return f"attempt {number} is running" + (f", without {excluded}" if excluded else "")
+
+
+def show_briefly(record: Record, excluded: dict[str, str]) -> None:
+    """For `status`."""
+    if attempts := record.get("attempts"):
+        display.show(current(record))
+        for number, attempt in list(enumerate(attempts, 1))[-_CAUSES_SHOWN:]:
+            display.show(f"  attempt {number}: {headline_of(attempt['cause'])}")
+    for host, why in excluded.items():
+        display.show(f"  excluded: {host} {why}")
+
+
 def _cold(attempt: Record) -> str:
     return f"cold ({attempt['cold_because']})" if attempt.get("cold_because") else ""
 
 
 def _span(attempt: Record) -> tuple[float, float] | None:
+    """With --checkpoint-dir, what a failed attempt did after its last whole checkpoint is lost."""
     first, last = attempt.get("first_progress_at"), attempt.get("last_progress_at")
-    return (epoch_of(first), epoch_of(last)) if first and last else None
+    if not (first and last and (saved := attempt.get("saved_at", last))):
+        return None
+    return epoch_of(first), max(epoch_of(first), min(epoch_of(last), epoch_of(saved)))
 
 
 def _lost(record: Record, index: int) -> float:
@@ -69,11 +96,14 @@ def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
     used: Counter[str] = Counter()
     latest: dict[str, str] = {}
     for record in records:
+        struck = defaultdict(set)  # an error that has followed its rank is no host's fault
+        for cause in filter(None, (attempt["cause"] for attempt in record.get("attempts", []))):
+            struck[_error(cause)].add(cause["host"])
         for attempt in record.get("attempts", []):
             cause = attempt["cause"] or {}
             host = cause.get("host") if cause.get("kind") not in (v.SIGNAL, v.NOTICE) else None
             used.update({*attempt.get("hosts", []), *filter(None, [host])})
-            if host:
+            if host and not (_error(cause) and len(struck[_error(cause)]) > 1):
                 kinds[host][cause["kind"]] += 1
                 latest[host] = max(latest.get(host, ""), attempt["finished_at"])
     rows = [
@@ -82,6 +112,10 @@ def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
         for host, counts in sorted(kinds.items())
     ]
     return sorted(rows, key=lambda row: -kinds[str(row["host"])].total())
+
+
+def _error(cause: Record) -> object:
+    return v.error_of(cause["kind"], cause["rank"], cause["message"])
 
 
 def show_hosts(rows: list[dict[str, Any]]) -> None:

@@ -49,7 +49,7 @@ def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
         value = masked.get(option.name, getattr(reading.settings, option.name))
         if option.name == "stall_timeout" and reading.settings.learns_stall:
             value = "auto"
-        elif option.name in ("show_ranks", "no_restart_on") and value:
+        elif option.name in ("show_ranks", "no_restart_on", "ok_after_notice") and value:
             value = ",".join(f"{a}-{b}" if a < b else str(a) for a, b in value)
         elif option.name == "nnodes" and value:
             value = ":".join(map(str, dict.fromkeys(value)))

@@ -5,8 +5,9 @@ import signal
 
 from rankguard_launcher.commands.options import Reading
 from rankguard_launcher.model import codes, text
+from rankguard_launcher.model.settings import SHORT_PEER_TIMEOUT
 from rankguard_launcher.model.text import Refusal
-from rankguard_launcher.sites import keys, operators
+from rankguard_launcher.sites import keys, operators, slurm
 from rankguard_launcher.sites.placement import Place
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.patience import Call
@@ -26,12 +27,18 @@ def settle(reading: Reading, place: Place, other_launcher: str) -> Place:
     settings.nnodes = fewest, most = settings.nnodes or [place.size] * 2
     if (settings.node_rank or 0) >= most:
         raise Refusal(f"--node-rank must be below {most}, the most hosts that --nnodes allows")
+    if settings.spare and (most == 1 or not settings.rdzv_endpoint):
+        raise Refusal("--spare needs --rdzv-endpoint, and a job with --nnodes 2 or more")
     if most == 1:
         settings.rdzv_endpoint = None
         return Place()
     if not settings.rdzv_endpoint and not (place.size > 1 and fewest <= place.size <= most):
         raise Refusal("several hosts need --rdzv-endpoint HOST:PORT, which names one of them")
-    if settings.node_rank is None:
+    if settings.may_shorten_peer_timeout:  # a lost host can return, or be replaced
+        settings.peer_timeout = SHORT_PEER_TIMEOUT
+    if settings.spare:
+        settings.node_rank = None
+    elif settings.node_rank is None:
         settings.node_rank = operators.number(place, most, os.environ)
     return place
 
@@ -42,6 +49,11 @@ def key(reading: Reading, place: Place) -> keys.Key:
     assert settings.rdzv_endpoint
     host = settings.rdzv_endpoint[0]
     is_one_machine = host in ("localhost", "::1") or host.startswith("127.")
+    if is_one_machine and place.launcher == "slurm" and slurm.nodes_in_step() > 1:
+        raise Refusal(
+            f"the endpoint {host} is a loopback address, so the job's other nodes cannot reach it. "
+            "Give the first node's name: scontrol show hostnames | head -1"
+        )
     may_be_local = is_one_machine or "state_dir" in reading.sources or place.size > 1
     call = Call(lambda: keys.find(os.environ, settings.state_dir, may_be_local))
     waited = 0.0

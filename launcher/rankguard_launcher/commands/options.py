@@ -173,6 +173,7 @@ BY_TASK = {
     Option("rdzv_endpoint", "HOST:PORT", _endpoint, None, "Where the hosts meet."),
     Option("node_rank", "N", _integer(0), None, "This host's number, if not as it joins."),
     Option("rdzv_id", "NAME", str, None, "The job's name, if the hosts' commands differ."),
+    Option("spare", "", _switch, False, "This host waits to take a lost host's place."),
     Option("last_call", "TIME", _delay, 0, "With MIN:MAX: the wait for one more host."),
   ],
   "Placement": [
@@ -195,6 +196,9 @@ BY_TASK = {
   ],
   "Restarts": [
     Option("warm", "", _switch, False, "Keep each rank's next process ready, and loaded."),
+    Option("checkpoint_dir", "DIR", _path, None,
+           "Between attempts, move incomplete checkpoints here aside."),
+    _timeout("restart_window", "Count only the restarts of this long."),
     Option("restart_delay", "TIME", _delay, 0, "The wait before a restart. It doubles each time."),
     Option("no_restart_on", "CODES", _ranges("2,64-78"), None, "Exit codes that are final."),
     Option("max_failed_starts", "N", _integer(1), 0,
@@ -209,8 +213,10 @@ BY_TASK = {
     Option("exit_every_steps", "N", _integer(1), 0, "Stop notice at each multiple of N steps."),
     Option("notice_signal", "SIG", _signal, None, "On a stop notice, also send this signal."),
     Option("early_exit_code", "N", _integer(0, 255), 0, "The code of a job that left on a notice."),
+    Option("ok_after_notice", "CODES", _ranges("1,64-78"), None,
+           "After a stop notice, these exit codes mean a clean stop."),
     Option("requeue", "N", _integer(0), 0,
-           "Slurm requeues after an early stop, a pre-emption or the time limit."),
+           "Slurm requeues after an early stop, pre-emption, the time limit or a lost node."),
   ],
   "Output, records and trackers": [
     Option("label", "", _switch, False, "Put [rank] before each line."),
@@ -304,6 +310,8 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
     _choose_kind(settings, ranking)
     if not settings.serve and "term_grace" not in values:
         settings.term_grace = LONG_GRACE
+    if settings.may_restart and "peer_timeout" not in values:
+        settings.may_shorten_peer_timeout = True
     return Reading(settings, sources, warnings + _check_together(settings))
 
 
@@ -370,6 +378,10 @@ def _check_together(settings: Settings) -> list[str]:
         ),
         "--node-rank does nothing without --nnodes": (
             settings.node_rank is not None and not settings.nnodes and not settings.nproc_per_node
+        ),
+        "--spare does nothing without --max-restarts": settings.spare and not settings.may_restart,
+        "--restart-window does nothing without --max-restarts": (
+            settings.restart_window < math.inf and not settings.max_restarts
         ),
         "--stall-file does nothing without --stall-timeout": settings.stall_file and not stall,
         "--stall-timeout does nothing with another server, whose batches cannot be seen": (

@@ -27,6 +27,8 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     if settings.rdzv_endpoint and not settings.nnodes and place.size == 1:
         reading.warnings.append("--rdzv-endpoint does nothing without --nnodes")
     on_each_host = settings.nnodes or settings.nproc_per_node
+    if settings.spare and not on_each_host:
+        raise Refusal("--spare needs --nnodes. Under a launcher, unused hosts are spares already.")
     if on_each_host:
         from rankguard_launcher.commands import hosts
 

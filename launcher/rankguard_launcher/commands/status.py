@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from rankguard_launcher.commands import display, jobs, ranks
+from rankguard_launcher.commands import attempts, display, jobs, ranks
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Query
 from rankguard_launcher.model.text import Refusal
@@ -49,9 +49,10 @@ def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) 
         display.show(f"no jobs in {state_dir}")
     for problem in problems:
         display.show(problem)
-    if view:
+    if live and view:
         display.show()
         ranks.show(view)
+        attempts.show_briefly(live, view.get("excluded", {}))
 
 
 def watch(state_dir: str, wanted: str | None, as_json: bool) -> None:
@@ -69,6 +70,7 @@ def watch(state_dir: str, wanted: str | None, as_json: bool) -> None:
             else:
                 click.clear()
                 ranks.show(view)
+                attempts.show_briefly(record, view.get("excluded", {}))
                 display.show()
         time.sleep(_REFRESH)
         record = jobs.find(state_dir, record["id"])

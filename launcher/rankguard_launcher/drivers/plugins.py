@@ -24,6 +24,7 @@ _Rows = dict[str, Callable[[Settings], object]]  # each class, and which jobs ha
 
 # fmt: off
 _OF_HUB: _Rows = {
+    "features.checkpoints.Checkpoints": lambda job: job.checkpoint_dir,
     "features.hold.Hold":             lambda job: job.hold,
     "features.metrics.Metrics":       lambda job: job.metrics,
     "features.mlflow.MLflow":         lambda job: job.mlflow,
@@ -33,6 +34,7 @@ _OF_HUB: _Rows = {
 _OF_RANK: _Rows = {
     "features.serving.Serving":       lambda job: job.serve,
     "features.each.TorchVariables":   lambda job: not job.is_passive,
+    "features.each.MasterAddress":    lambda job: job.may_restart,
     "features.torchrun.Torchrun":     lambda job: job.torchrun,
     "features.binding.Binding":       lambda job: job.bind,
     "features.warm.plugin.Warm":      lambda job: job.warm and job.max_restarts and not job.serve,

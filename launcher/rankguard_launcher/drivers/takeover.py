@@ -43,6 +43,9 @@ async def _as_guard(notes: Notes, signum: int, runtime: Main) -> int:
     if not (job := notes.get("job")):
         return codes.LOST
     message = f"rankguard itself was killed by {text.signal_name(signum)}"
+    if notes.get("others_go_on"):
+        runtime.say(f"{message}; the other hosts go on")
+        return codes.LOST
     cause = p.Cause(NODE_LOST, codes.LOST, message, None, job["host"])
     values, code = notes.get("so_far") or (cause.values(), codes.LOST)
     return await without_hub.finish(runtime, job, p.Cause(*values), code)

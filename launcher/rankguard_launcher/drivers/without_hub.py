@@ -3,13 +3,13 @@
 Any of its files may hang, so each call has a time limit.
 """
 
-import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from rankguard_launcher.drivers import plugins
+from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.verdict import Verdict, of_lost_hub
 from rankguard_launcher.sinks import hooks, store, summary
@@ -25,25 +25,34 @@ Json = dict[str, Any]
 _FILE_WAIT = 2.0
 
 
-async def hub_goes_on(runtime: Runtime, job: Json, has_told_cause: bool) -> bool:
+async def hub_goes_on(
+    runtime: Runtime, job: Json, has_told_cause: bool, copy: Json | None = None
+) -> bool:
     """Whether the record has news that never reached us, so that it is we who are cut off."""
     record, _ = await _load(runtime, job)
-    has_ended_attempt = len(record.get("attempts", ())) >= job["attempt"]
+    known = len(copy["attempts"]) if copy else job["attempt"] - 1
+    has_ended_attempt = len(record.get("attempts", ())) > known
     has_news = has_ended_attempt or (record.get("cause") and not has_told_cause)
     return bool(has_news and not record.get("finished_at"))
 
 
 async def finish(
-    runtime: Runtime, job: Json, cause: Cause, code: int, always_say: bool = False
+    runtime: Runtime,
+    job: Json,
+    cause: Cause,
+    code: int,
+    always_say: bool = False,
+    copy: Json | None = None,
 ) -> int:
     """Returns the job's code. After a partition, the hub's summary may never reach the user."""
 
     async def save() -> None:
-        for copy in copies:
-            await _try(runtime, partial(store.save, copy, record))
+        for file in destinations:
+            await _try(runtime, partial(store.save, file, record))
 
     record, targets = await _load(runtime, job)
-    copies = list(map(store.destination, targets))
+    record = record if "id" in record else copy or record
+    destinations = list(map(store.destination, targets))
     if known := record.get("cause"):  # the hub saw more than we did
         facts = {name: value for name, value in known.items() if name in Cause.FIELDS}
         cause = Cause(**{"code": code, **facts})
@@ -68,10 +77,17 @@ async def finish(
     return int(record["exit_code"])
 
 
+async def free_allocation(runtime: Runtime, job: Json, cause: Cause, code: int) -> None:
+    """The hub was in a batch script, and Slurm keeps a job running whose script's host is lost."""
+    from rankguard_launcher.sites import slurm_batch_host
+
+    words = text.prefixed(summary.summary(of_lost_hub(cause, code)))
+    node, most_requeues = job["batch_host"]
+    await slurm_batch_host.settle(runtime, node, most_requeues, words)
+
+
 async def _try(runtime: Runtime, chore: Callable[[], T]) -> T | None:
-    with contextlib.suppress(OSError):
-        return await background.call(runtime.loop, chore, _FILE_WAIT)
-    return None
+    return await background.attempt(runtime.loop, chore, _FILE_WAIT)
 
 
 async def _load(runtime: Runtime, job: Json) -> tuple[Json, list[str]]:

@@ -62,12 +62,9 @@ class Endpoint:
         assert settings.rdzv_endpoint
         self._host, self._port = settings.rdzv_endpoint
         self._runtime, self._loop, self._settings, self._key = runtime, runtime.loop, settings, key
-        self._name = text.endpoint(self._host, self._port)
+        self.name = text.endpoint(self._host, self._port)
         self._listener: Listener | None = None
         self._obstacle = ""  # to listening
-
-    def calls(self) -> "Calls":
-        return Calls(self._runtime, self._settings, self._name)
 
     async def meet(self, number: int | None, calls: "Calls") -> Listener | socket.socket:
         """Host 0 listens in any case: the name may be a proxy's, or not yet known to it."""
@@ -83,7 +80,7 @@ class Endpoint:
             except OSError as error:
                 calls.note(error)
                 if is_here and number == 0 and calls.patience > 2 * _PATIENCE:
-                    why = f"cannot listen at {self._name}: {self._obstacle}. Choose another port."
+                    why = f"cannot listen at {self.name}: {self._obstacle}. Choose another port."
                     raise Refusal(why, codes.CANNOT_START) from None
                 sock = None
             if self._listener and self._listener.callers:  # so the endpoint leads here
@@ -98,17 +95,23 @@ class Endpoint:
         assert self._listener
         return self._listener
 
-    async def call(self, is_return: bool = False) -> socket.socket:
-        """A host that returns gives up as soon as nobody listens."""
-        calls = self.calls()
+    async def call(self) -> socket.socket:
+        calls = Calls(self._runtime, self._settings, self.name)
         while await calls.are_due():
             try:
-                return await self._dial(await self._aside(self._resolve), calls.patience)
+                sock = await self._dial(await self._aside(self._resolve), calls.patience)
+                break
             except OSError as error:
-                if is_return and isinstance(error, ConnectionRefusedError):
-                    break
                 calls.note(error)
-        raise Refusal(f"the job at {self._name} has ended", codes.LOST)
+        return sock
+
+    def tell(self, line: bytes) -> None:
+        """Whoever listens there, if anyone does. It blocks."""
+        with (
+            contextlib.suppress(OSError),
+            net.dial(self._resolve(), self._key.secret, _PATIENCE) as sock,
+        ):
+            sock.sendall(line)
 
     async def fetch(self) -> bytes:
         """The one line that the host there has for every caller."""
@@ -122,11 +125,11 @@ class Endpoint:
         with contextlib.suppress(OSError):
             if (line := await self._aside(read)).endswith(b"\n"):
                 return line
-        raise Refusal(f"the job at {self._name} ended before this rank had joined it", codes.LOST)
+        raise Refusal(f"the job at {self.name} ended before this rank had joined it", codes.LOST)
 
     def open(self) -> Listener:
         if not self._listen():
-            raise Refusal(f"cannot listen at {self._name}: {self._obstacle}", codes.CANNOT_START)
+            raise Refusal(f"cannot listen at {self.name}: {self._obstacle}", codes.CANNOT_START)
         assert self._listener
         return self._listener
 
@@ -147,7 +150,7 @@ class Endpoint:
         try:
             return await self._aside(lambda: net.dial(address, self._key.secret, patience))
         except net.WrongKey:
-            who = f"whatever listens at {self._name} does not have this host's key"
+            who = f"whatever listens at {self.name} does not have this host's key"
             if not self._key.is_given:
                 raise Refusal(f"{who}, which is from its state folder. {keys.HOW}") from None
             advice = "Give all hosts of a job the same key, and each job a port of its own."

@@ -24,6 +24,7 @@ from rankguard_launcher.system.inflight import inspect
 from rankguard_launcher.system.runtime import Main
 
 _SAY_AFTER = 30.0
+_NO_KILL = "SLURM_NO_KILL"
 
 
 async def run(runtime: Main, launch: Launch, settings: Settings, command: list[str]) -> int:
@@ -42,7 +43,12 @@ class Front(Hub):
             pool = hostpool.of(launch.line)
         form = Form(net.machine(), launch.size, launch.name, launch.may_queue, pool)
         super().__init__(runtime, settings, command, form)
-        self.variables, self._launch, self._line = launch.hidden, launch, launch.line
+        self.variables, self._launch, self._line = dict(launch.hidden), launch, launch.line
+        self._for_srun: dict[str, str] = {}
+        if slurm.batch_node() and launch.line and settings.peer_timeout < inf:
+            # Or Slurm would kill the deputy with the step, just as it finds this node down.
+            self._for_srun = {_NO_KILL: "set"}
+            self.variables[_NO_KILL] = launch.environ.get(_NO_KILL)
         self._running = 0
 
     async def launch(self) -> None:
@@ -54,7 +60,7 @@ class Front(Hub):
         links.shares_output = launch.size is not None
         is_as_bare = self.settings.is_passive and launch.size is None
         links.carries_input |= not (is_as_bare or _places_input(launch.argv))
-        environ = launch.environ | dict.fromkeys(tickets.VARIABLES, links.ticket)
+        environ = self._for_srun | launch.environ | dict.fromkeys(tickets.VARIABLES, links.ticket)
         try:
             await self._start(environ)
         except OSError as error:

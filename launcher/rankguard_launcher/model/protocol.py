@@ -11,7 +11,7 @@ from typing import Any
 
 from rankguard_launcher.model.data import Data
 
-VERSION = 4
+VERSION = 5
 WELCOME_WAIT = 60  # seconds, after which a supervisor that has had no answer leaves
 HUB = -1  # in place of a rank: the process in front, a subcommand, or everyone
 HERE = -2  # the driver of the rules that are speaking
@@ -348,6 +348,17 @@ class Start(Order):
     master_port: int
     master_addr: str = ""
     next_port: int = 0
+    rank_0_has_moved: bool = False  # since the first attempt
+
+
+class PeerTimeout(Order):
+    """For this attempt. It is shorter if the job has somewhere else to go."""
+
+    seconds: float
+
+
+class NoRestart(Order):
+    """No attempt follows this one, so a rank that is cut off may finish its save."""
 
 
 class Proceed(Order):
@@ -445,7 +456,9 @@ class Exit(Order):
 
 
 class HangUp(Order):
-    """The hub is gone, or has given this rank up."""
+    """The other end is gone, or has given this one up."""
+
+    is_on_purpose: bool = False  # so the other end is alive
 
 
 # Between the hub and an agent. An order for every rank goes as it is.
@@ -474,12 +487,17 @@ class HostJoined(Message):
     number: int | None
     ranks: int
     returns_to: str = ""  # the id of the job that it has been cut off from
+    is_spare: bool = False
+    id: str = ""  # of this command, for as long as it runs
+    address: Any = None  # where the other hosts can call it
+    has_endpoint: bool = False  # it listens at --rdzv-endpoint
 
 
 class HostAdmitted(Message):
     settings: dict[str, Any]
     job_id: str
-    host: str  # the first
+    host: str  # the hub's
+    address: Any = None
 
 
 class Launch(Message):
@@ -513,6 +531,49 @@ class HostSwept(Message):
 class JobOver(Message):
     code: int
     words: str
+
+
+# With restarts, any of those hosts can become the hub. rules/election.py says how.
+
+
+class JobState(Message):
+    """What the next hub's rules begin with. Each host answers with JobStateNoted."""
+
+    version: list[Any]  # the count of hubs before this one, this hub's id, and a count of changes
+    voters: list[list[str]]  # hosts' ids: one group, or the old and the new while they change
+    gone: list[str]  # voters that are known to have exited
+    at_work: list[str]  # hosts on which ranks may be running
+    addresses: dict[str, Any]  # by id
+    run: dict[str, Any]  # see rules/run/succession.py
+
+
+class JobStateNoted(Message):
+    version: list[Any]
+
+
+class RecordCopy(Message):
+    """What the next hub's driver begins with. It has only the parts that have changed."""
+
+    parts: dict[str, Any]
+
+
+class Standing(Message):
+    """A host that has no hub tells another how it stands, and gets the same in answer."""
+
+    id: str
+    version: list[Any]  # of its JobState
+    gone: list[str]
+    hub: Any = None  # the address of its hub, if it has one
+    is_hub: bool = False
+    is_ready: bool = False  # it has no hub and no ranks, and wants to go on
+    is_leaving: bool = False
+
+
+class JobMoved(Message):
+    """To whoever calls or listens at the endpoint: the job runs, and its hub is elsewhere."""
+
+    job: str  # as in HostJoined
+    address: Any
 
 
 # Orders that the hub carries out itself.

@@ -7,6 +7,7 @@ OFF = math.inf
 SHORT_GRACE, LONG_GRACE = 5, 30  # from TERM to KILL: in a served job, and as torchrun has it
 HOOK_VARIABLE = "RANKGUARD_HOOK"  # tells a rankguard that a hook or a probe has started it
 _LONGEST_PING = 5
+SHORT_PEER_TIMEOUT = 20  # the default where a restart can do without the silent host
 
 
 class Settings:
@@ -25,6 +26,7 @@ class Settings:
     rdzv_endpoint: tuple[str, int] | None = None
     rdzv_id: str | None = None
     last_call: float = 30
+    spare: bool = False
     bind: str | None = None
     torchrun: dict[str, Any] | None = None  # what rankguard-torchrun's ranks get beside ours
     stop_timeout: float = 120
@@ -33,6 +35,7 @@ class Settings:
     checkpoint_timeout: float = 600
     startup_timeout: float = 300
     peer_timeout: float = 120
+    may_shorten_peer_timeout: bool = False  # the user has not set it
     interface: str | None = None
     stall_timeout: float = OFF
     learns_stall: bool = False  # --stall-timeout auto
@@ -50,11 +53,14 @@ class Settings:
     exit_every_steps: int = 0
     notice_signal: int | None = None
     early_exit_code: int = 0
+    ok_after_notice: list[list[int]] | None = None  # the first and last of each range
     max_restarts: int = 0
+    restart_window: float = OFF
     restart_delay: float = 0
     no_restart_on: list[list[int]] | None = None  # the first and last of each range
     max_failed_starts: int = 0
     min_nodes: int = 0
+    checkpoint_dir: str | None = None
     warm: bool = False
     requeue: int = 0
     on_restart: str | None = None
@@ -98,6 +104,14 @@ class Settings:
     @property
     def may_restart(self) -> bool:
         return bool(self.max_restarts) or len(set(self.nnodes or ())) > 1
+
+    @property
+    def hub_may_move(self) -> bool:
+        """If the hub's host is lost, another can take over."""
+        return self.may_restart and max(self.nnodes or [1]) > 1
+
+    def changed(self, **changes: Any) -> "Settings":
+        return Settings(**vars(self) | changes)
 
     def shows(self, rank: int) -> bool:
         return not self.show_ranks or any(a <= rank <= b for a, b in self.show_ranks)

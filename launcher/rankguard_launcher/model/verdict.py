@@ -1,5 +1,7 @@
 """How a job ended. The exit code, summary, record and tracker are all views of this."""
 
+import re
+
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import Cause
 
@@ -8,6 +10,7 @@ STOP_FAILED, NODE_LOST, PROBE_FAILED = "stop-failed", "node-lost", "probe-failed
 STALL, DEADLINE, SETUP_FAILED = "stall", "deadline", "setup-failed"
 SIGNAL, NOTICE, OUTPUT_FAILED = "signal", "notice", "output-failed"
 
+OF_HOSTS = (NODE_LOST, PROBE_FAILED)  # these are no fault of the program's
 MAX_CAUSES = 100
 _PRIORITY = {PROBE_FAILED: 0, STALL: 1, STOP_FAILED: 2}
 Fates = tuple[tuple[str, list[int]], ...]  # what became of which ranks
@@ -77,3 +80,10 @@ def of_lost_hub(cause: Cause, code: int = 0) -> Verdict:
     findings.add(cause)
     findings.own_status = code
     return findings.verdict()
+
+
+def error_of(kind: str, rank: int | None, message: str) -> object:
+    """What is equal when a rank fails in the same way again. None if it is a host's fault."""
+    if rank is None or kind in OF_HOSTS:
+        return None
+    return kind, rank, re.sub(r"0x[0-9a-f]+|[0-9]+", "", message)

@@ -1,25 +1,28 @@
 """The rules for one host of a job that has one command on each host.
 
 The host starts its ranks when the hub says so, and exits with the job's code. Signals go to its
-ranks, whose own rules know what to do even if the hub is lost.
+ranks, whose own rules know what to do even if the hub is lost. With restarts, a host that has lost
+the hub ends its ranks, and then looks for one: see election.py.
 """
 
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import HERE, HUB, Message
 from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.rules.run.contact import WARN_AFTER, silence
 from rankguard_launcher.rules.table import Messages, Stages, Table, nothing
 
 E = TypeVar("E", bound=Message)
 
 _VERDICT_WAIT = 10  # after a signal, once the ranks have gone
 _SWEEP_GRACE = 0.4
+_OF_EACH_HOST = ("spare", "node_rank", "nproc_per_node", "interface", "state_dir")
 
 
 class Connected(Data):
@@ -35,11 +38,12 @@ class Sweeping(Data):
 
 
 class Done(Data):
-    """The command exits, or calls the hub again."""
+    """The command exits, or looks for a hub."""
 
     code: int
     words: str = ""  # for the user
-    calls_again: bool = False  # and if nobody answers, it exits with those
+    has_lost_hub: bool = False  # with restarts. If it finds no other, it exits with those
+    moved_to: Any = None  # the address of the hub, which we have yet to call
 
 
 Stage = Connected | Alone | Sweeping | Done
@@ -70,22 +74,33 @@ class AllowTime(Message):
 
 
 class Host:
-    def __init__(self, settings: Settings, may_return: bool, has_hub: bool, now: float) -> None:
-        """With `has_hub`, the hub is in this very process, and cannot be lost."""
+    def __init__(self, settings: Settings, now: float) -> None:
         self.settings, self.job_id, self.hub_host = settings, "", ""  # the hub's, once admitted
+        self.state: p.JobState | None = None
         self.code: int | None = None  # of the last launch's ranks, once there has been one
-        self._may_return, self._has_hub, self._now = may_return, has_hub, now
+        self._now = now
         self._orders: Messages = []
         self.connect(now)
 
-    def connect(self, now: float) -> None:
+    def connect(self, now: float, has_hub: bool = False) -> None:
+        """With `has_hub`, the hub is in this very process, and cannot fall silent."""
         self.stage: Stage = Connected()
-        self.signum, self.is_admitted = 0, False
+        self.signum, self.is_admitted, self._has_hub = 0, False, has_hub
         self.ranks_run = self._anything_runs = self._is_sweeping = False
-        self._is_orphaned = self._was_hung_up_on = self._hub_is_dead = False
+        self.is_orphaned = self.is_hub_gone = self._has_lost_hub = False
         self._heard_at, self._was_cut_off_at, self._goes_at = now, -inf, inf
+        self._hung_up_on_at, self._warned_of = inf, -inf
         self._notices: list[int] = []  # for the next launch
-        self._last_word: p.JobOver | None = None
+        self._last_word: p.JobOver | p.JobMoved | None = None
+        self._hub_address: Any = None
+
+    def standing(self, own: str, address: Any) -> p.Standing:
+        """For a host that asks, while this one is in no election itself."""
+        state, is_connected = self.state, isinstance(self.stage, Connected)
+        hub = (address if self._has_hub else self._hub_address) if is_connected else None
+        version = state.version if state and not self._last_word else []  # then it is no rival
+        standing = p.Standing(own, version, [], hub, self._has_hub)
+        return standing.replace(is_leaving=bool(self.signum or self.is_orphaned or self._last_word))
 
     def step(self, now: float, events: Sequence[tuple[int, Message]] = ()) -> Messages:
         """Each event is from the HUB or from HERE, and each order is for one of the two."""
@@ -95,13 +110,27 @@ class Host:
                 self._note_silence()
                 self._heard_at = now
             TABLE.rule(event, source, self.stage)(self, event)
-        while self.deadline <= now:
+        if self._warns_at <= now:
+            self._warned_of = self._heard_at
+            self.do(p.Say(silence(self.hub_host, self.settings)))
+        while self._stage_ends <= now:
             TABLE.rule(TimeUp(), HERE, self.stage)(self, TimeUp())
         orders, self._orders = self._orders, []
         return orders
 
     @property
     def deadline(self) -> float:
+        return min(self._warns_at, self._stage_ends)
+
+    @property
+    def _warns_at(self) -> float:
+        may_be_silent = isinstance(self.stage, Connected) and self.is_admitted and not self._has_hub
+        is_pinged = self.settings.ping_interval < inf
+        is_due = may_be_silent and is_pinged and self._warned_of < self._heard_at
+        return self._heard_at + WARN_AFTER if is_due else inf
+
+    @property
+    def _stage_ends(self) -> float:
         """Later than the hub's own, so that it has its view of a partition first."""
         times = self.settings
         most = times.peer_timeout + times.checkpoint_timeout + times.stop_timeout
@@ -110,7 +139,7 @@ class Host:
             silent_at = self._heard_at + times.peer_timeout + 3 * times.ping_interval
             return min(ranks_are_gone_by if self.ranks_run else silent_at, self._goes_at)
         # Ranks see a hub's death too. If they go on, it was only a proxy that hung up.
-        goes_on = self._was_hung_up_on and self.ranks_run
+        goes_on = self._hung_up_on_at < inf and self.ranks_run
         if not isinstance(self.stage, Alone) or goes_on or self._is_sweeping:
             return inf
         return ranks_are_gone_by if self._anything_runs and not self._last_word else self._now
@@ -125,8 +154,14 @@ class Host:
     # What the hub says
 
     def note_admission(self, order: p.HostAdmitted) -> None:
-        self.settings, self.job_id = Settings(**order.settings), order.job_id
+        own = {name: getattr(self.settings, name) for name in _OF_EACH_HOST}
+        self.settings, self.job_id = Settings(**order.settings | own), order.job_id
         self.hub_host, self.is_admitted = order.host, True
+        self._hub_address = order.address
+
+    def note_state(self, order: p.JobState) -> None:
+        self.state = order
+        self.report(p.JobStateNoted(order.version))
 
     def launch(self, order: p.Launch) -> None:
         if self.signum:
@@ -148,7 +183,7 @@ class Host:
         self._is_sweeping = True
         self.do(order)
 
-    def leave(self, order: p.JobOver) -> None:
+    def leave(self, order: p.JobOver | p.JobMoved) -> None:
         self._last_word = order
         self.disconnect(order)
 
@@ -156,11 +191,23 @@ class Host:
         self.stage = Alone()
         self.do(p.HangUp())
 
+    def give_up_hub(self, event: TimeUp) -> None:
+        """Unless we are leaving, the hub must not take our hanging up for our death."""
+        if self._now < self._goes_at:
+            self.report(p.HangUp())
+            self._has_lost_hub = True
+        self.disconnect(event)
+
+    def be_given_up(self, order: p.HangUp) -> None:
+        self._has_lost_hub = True
+        self.disconnect(order)
+
     def lose_hub(self, event: Disconnected) -> None:
         """A hub that only gives this host up says so first, which a partition may swallow."""
         self._note_silence()
-        self._was_hung_up_on = True
-        self._hub_is_dead = self._now - self._was_cut_off_at >= self.settings.peer_timeout
+        self._hung_up_on_at, self._has_lost_hub = self._now, True
+        was_in_touch = self._now - self._was_cut_off_at >= self.settings.peer_timeout
+        self.is_hub_gone = was_in_touch and self.is_admitted
         self.disconnect(event)
 
     def _note_silence(self) -> None:
@@ -191,7 +238,7 @@ class Host:
 
     def kill_with_guard(self, event: p.Lost) -> None:
         """Whoever killed the guard meant to kill all of this host's part."""
-        self._is_orphaned = True
+        self.is_orphaned = True
         self.do(p.Paused(False))
         self.do(SignalRanks(signal.SIGKILL))
         if isinstance(self.stage, Connected):
@@ -199,6 +246,8 @@ class Host:
 
     def note_exit(self, event: p.RanksExited) -> None:
         self.code, self.ranks_run = event.code, False
+        # Ranks that have outlived the connection for long had not lost the hub themselves.
+        self.is_hub_gone &= self._now < self._hung_up_on_at + self.settings.cut_off_time
         self.report(event)
         if self.signum:
             self._goes_at = self._now + _VERDICT_WAIT
@@ -220,24 +269,27 @@ class Host:
         self.stage = self._outcome()
 
     def _outcome(self) -> Done:
-        if last := self._last_word:
-            is_unused = self.is_admitted and self.code is None
+        if isinstance(last := self._last_word, p.JobMoved):
+            return Done(0, moved_to=last.address)
+        if last:
+            is_unused = self.is_admitted and self.code is None and not self.settings.spare
             unused = "the job finished before this host was given any ranks" * is_unused
             return Done(last.code, last.words or unused)
         if self.code == 0 and not self.ranks_run:  # only the hub gives that code
             return Done(0)
-        if self.signum or self._is_orphaned:
-            return Done(self.code or (128 + self.signum if self.signum else codes.LOST))
-        how = "has died" if self._hub_is_dead else "no longer answers"
+        may_look = self._has_lost_hub and self.settings.hub_may_move
+        if self.signum or self.is_orphaned:
+            return Done(
+                self.code or (128 + self.signum if self.signum else codes.LOST), "", may_look
+            )
+        how = "has died" if self.is_hub_gone else "no longer answers"
         why = f"node-lost: {self.hub_host or 'the first host'}: its rankguard {how}"
-        may_go_on = self.settings.may_restart and not self._hub_is_dead and self.is_admitted
-        words, code = f"{why}, and the job is over for this host", self.code or codes.LOST
-        return Done(code, words, calls_again=may_go_on and self._may_return)
+        return Done(self.code or codes.LOST, f"{why}, and the job is over for this host", may_look)
 
     @property
     def has_last_word(self) -> bool:
         """The hub has said how the job ended, or why this host is no part of it."""
-        return bool(self._last_word)
+        return isinstance(self._last_word, p.JobOver)
 
 
 TABLE = Table(Stage)
@@ -263,7 +315,10 @@ from_hub(p.RestartInPlace, Host.allow_no_save)
 from_hub(p.Paused,         Host.do)
 from_hub(p.Sweep,          Host.sweep)
 from_hub(p.JobOver,        Host.leave)
-from_hub(p.HangUp,         Host.disconnect)
+from_hub(p.JobMoved,       Host.leave)
+from_hub(p.JobState,       Host.note_state)
+from_hub(p.RecordCopy,     Host.do)
+from_hub(p.HangUp,         Host.be_given_up)
 from_here(Disconnected,    {CONNECTED: Host.lose_hub, ALONE | SWEEPING: nothing})
 from_here(p.Signalled,     {LIVE: Host.pass_on_signal})
 from_here(p.Noticed,       {LIVE: Host.pass_on_notice})
@@ -273,7 +328,7 @@ from_here(p.Lost,          {LIVE: Host.kill_with_guard})
 from_here(p.RanksExited,   {LIVE: Host.note_exit})
 from_here(AllGone,         {LIVE: Host.note_all_gone})
 from_here(p.HostSwept,     {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
-from_here(TimeUp,          {CONNECTED: Host.disconnect,
+from_here(TimeUp,          {CONNECTED: Host.give_up_hub,
                             ALONE: Host.sweep_last,
                             SWEEPING: nothing})
 # fmt: on

@@ -5,7 +5,7 @@ import functools
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rankguard_launcher.model import masking
@@ -13,7 +13,7 @@ from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Verdict
 from rankguard_launcher.sinks import pruning, store
-from rankguard_launcher.sinks.timeline import Timeline, timestamp
+from rankguard_launcher.sinks.timeline import Timeline, epoch_of, timestamp
 from rankguard_launcher.sites import scheduler, tickets
 from rankguard_launcher.system import files, procfs
 from rankguard_launcher.system.background import Background
@@ -24,6 +24,7 @@ _PHASE_DELAY = 1.0  # changes of phase are written at most this often
 _WRITE_WAIT = 5.0
 _PRUNE_WAIT = 0.5  # at the job's end. What is left then is for the next job
 _OCCASIONS_KEPT = 3
+_OF_A_HUB = ("host", "status", "exit_code", "finished_at", "phases", "phases_omitted", "seconds")
 
 
 def describe(cause: Cause) -> dict[str, Any]:
@@ -49,11 +50,18 @@ class _Copy:
 
 
 class Record:
-    def __init__(self, runtime: Runtime, settings: Settings, command: list[str]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: Settings,
+        command: list[str],
+        earlier: dict[str, Any] | None = None,
+    ) -> None:
+        """`earlier` is as an earlier hub of this job has left it."""
         self._runtime, self.state_dir = runtime, settings.state_dir
         self._offset = time.time() - time.monotonic()  # so that a step of the clock changes nothing
-        started = self.now() - _process_age()
-        self.id = store.new_id(started)
+        started = epoch_of(earlier["started_at"]) if earlier else self.now() - _process_age()
+        self.id, self.is_closed = earlier["id"] if earlier else store.new_id(started), False
         self.timeline = Timeline(started)
         self.targets = [self.path(store.RECORD)] if settings.state_dir else []
         self.targets += [settings.report] if settings.report else []
@@ -74,16 +82,24 @@ class Record:
             "mlflow_run": None,
             "left_running": [],
             "attempts": [],
+            "attempt": 1,
+            "excluded": [],
             "slow_ranks": [],
             "log_dir": settings.log_dir and os.path.join(settings.log_dir, self.id),
         }
+        if earlier:
+            self.timeline.resume(earlier, self.now())
+            self.fields |= {name: value for name, value in earlier.items() if name not in _OF_A_HUB}
         self._stacks: list[str] = []
         self._attempt_started = started
+        self._told_of_attempt: dict[str, Any] = {}  # by that hub
         self._copies = [_Copy(runtime.loop, target, self._warn) for target in self.targets]
         self._late: list[_Copy] = []  # those that did not answer the latest wait
         self._problem: str | None = None
         self._warned = False
         self._document: dict[str, Any] = {}
+        self._for_hosts: dict[str, Any] = {}
+        self._fields_copied: object = None
         self._timer = Timer()
         self._in_state_dir(store.prepare)
         self.write()
@@ -143,23 +159,47 @@ class Record:
         self.fields.update(cause=first, later_causes=later, later_causes_omitted=verdict.omitted)
         self.write()
 
+    def attempt_so_far(self, number: int, progress: Sequence[float]) -> dict[str, Any]:
+        """`progress` is its first and its last, by the loop's clock, if it has made any."""
+        if self._told_of_attempt.get("number") == number:
+            return self._told_of_attempt
+        ahead = self.now() - self._runtime.loop.now
+        first, last = [timestamp(at + ahead) for at in progress] or (None, None)
+        times = {"first_progress_at": first, "last_progress_at": last}
+        return {"number": number, "started_at": timestamp(self._attempt_started)} | times
+
+    def resume_attempt(self, so_far: dict[str, Any], number: int) -> None:
+        """The attempt that an earlier hub began."""
+        self._told_of_attempt = so_far
+        if attempts := self.fields["attempts"][: number - 1]:
+            self._attempt_started = epoch_of(attempts[-1]["finished_at"])
+
+    def note_saves(self, **facts: Any) -> None:
+        """Of the attempt that has ended last."""
+        *earlier, last = self.fields["attempts"]
+        self.fields["attempts"] = [*earlier, last | facts]
+        self.write()
+
+    def copy_for_hosts(self) -> dict[str, Any]:
+        """Its times are of its last change other than a phase's, since phases change often."""
+        if self.fields != self._fields_copied:
+            self._fields_copied, self._for_hosts = dict(self.fields), self._document | self.fields
+        return self._document if self._document["finished_at"] else self._for_hosts
+
     def end_attempt(self, number: int, verdict: Verdict, facts: dict[str, Any]) -> None:
         """A second call for one attempt changes only how it ended."""
         self.timeline.close_phases(self.now())
-        attempts = self.fields["attempts"]
-        times = {
-            "started_at": timestamp(self._attempt_started),
-            "finished_at": timestamp(self.now()),
-        }
-        attempt = (attempts[number - 1] if len(attempts) == number else times | facts) | {
+        attempts, times = self.fields["attempts"], {"finished_at": timestamp(self.now())}
+        attempt = (attempts[number - 1] if len(attempts) == number else facts | times) | {
             "status": verdict.status,
             "exit_code": verdict.code,
             "cause": describe(verdict.causes[0]) if verdict.causes else None,
         }
         self.fields["attempts"] = [*attempts[: number - 1], attempt]
 
-    def restart(self) -> None:
+    def restart(self, number: int, excluded: list[str]) -> None:
         self._attempt_started = self.now()
+        self.fields.update(attempt=number, excluded=excluded)
         self.fields.update(cause=None, later_causes=[], later_causes_omitted=0)
         self.write()
 
@@ -168,6 +208,18 @@ class Record:
         self.note(verdict)
         self._in_state_dir(lambda _: tickets.withdraw(self.path(store.TICKET)))
         return await self.written()
+
+    def close(self) -> None:
+        """Another hub writes it from now on."""
+        self.is_closed = True
+
+    async def withdraw(self) -> None:
+        def remove(_: str) -> None:
+            tickets.withdraw(self.path(store.TICKET))
+            os.unlink(self.path(store.RECORD))
+
+        self._in_state_dir(remove)
+        await self._await_writes()
 
     async def written(self) -> dict[str, Any]:
         await self._await_writes()
@@ -214,7 +266,7 @@ class Record:
             self.write_soon()
 
     def _save_copies(self) -> None:
-        for copy in self._copies:
+        for copy in () if self.is_closed else self._copies:
             copy.background.do(functools.partial(self._save, copy))
 
     def _save(self, copy: _Copy) -> None:

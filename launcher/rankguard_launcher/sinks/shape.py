@@ -59,8 +59,8 @@ _CAUSE = _fields(
 _ATTEMPT = _fields(
     {"finished_at": _time, "exit_code": _whole, "cause": _or_null(_CAUSE)},
     started_at=_time,
-    **dict.fromkeys(("hosts", "excluded"), _list_of(_text)),
-    **dict.fromkeys(("first_progress_at", "last_progress_at"), _or_null(_time)),
+    **dict.fromkeys(("hosts", "excluded", "moved_aside"), _list_of(_text)),
+    **dict.fromkeys(("first_progress_at", "last_progress_at", "saved_at"), _or_null(_time)),
     cold_because=_or_null(_text),
 )
 _PHASE = _fields({"name": _text, "started_at": _time, "finished_at": _or_null(_time)})
@@ -71,8 +71,8 @@ _OPTIONAL = {
     **dict.fromkeys(("slurm_job", "slurm_array_task", "mlflow_run", "stacks"), _or_null(_text)),
     **dict.fromkeys(("scheduler", "scheduler_job"), _or_null(_text)),
     **dict.fromkeys(("exit_code", "ranks"), _or_null(_whole)),
-    **dict.fromkeys(("later_causes_omitted", "phases_omitted"), _whole),
-    **dict.fromkeys(("command", "left_running"), _list_of(_text)),
+    **dict.fromkeys(("later_causes_omitted", "phases_omitted", "attempt"), _whole),
+    **dict.fromkeys(("command", "left_running", "excluded"), _list_of(_text)),
     **dict.fromkeys(("log_dir", "flight_recorder", "no_restart"), _or_null(_text)),
     "slow_ranks": _list_of(_fields({"rank": _whole, "host": _text, "ratio": _number})),
     "adapter_problems": lambda value: isinstance(value, dict) and all(map(_text, value.values())),

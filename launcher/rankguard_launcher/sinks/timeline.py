@@ -31,6 +31,16 @@ class Timeline:
         self._first: list[dict[str, Any]] = []
         self._last: deque[dict[str, Any]] = deque(maxlen=KEPT)
 
+    def resume(self, record: dict[str, Any], now: float) -> None:
+        """From an earlier hub's record. The time since that was written counts as other."""
+        ended = {"finished_at": timestamp(now)}
+        phases = [one if one["finished_at"] else one | ended for one in record["phases"]]
+        self._first, self.omitted = phases[:KEPT], record["phases_omitted"]
+        self._last.extend(phases[KEPT:])
+        self._seconds |= record["seconds"]
+        self._seconds["other"] += now - self._now - sum(self._seconds.values())
+        self._now = now
+
     def set_background(self, now: float, name: str, overrides: bool = False) -> None:
         """Name the time outside phases or, with `overrides`, all time from now on."""
         self._advance(now)

@@ -19,7 +19,7 @@ _NAME = r"\s*(?:[^\s@#]+@)?([^\s:#]*)"  # at the start of a host's entry
 def of(line: CommandLine) -> list[str]:
     """Empty where we could not tell the launcher which of them to use."""
     if launchline.is_srun(line.launcher):
-        given = dict(map(launchoptions.srun_setting, (option.words for option in line.options)))
+        given = _srun_settings(line)
         if given.keys() & {"relative", "het-group", "pack-group", "jobid"}:
             return []
         unwanted = slurm.expand(given.get("exclude", ""))
@@ -35,7 +35,8 @@ def confined(
     """With the variables that it needs. A lost host's step lingers, so this one overlaps it."""
     names, size = ",".join(plan), str(sum(plan.values()))
     if launchline.is_srun(line.launcher):
-        more = "--overlap", f"--nodelist={names}", f"--nodes={len(plan)}", f"--ntasks={size}"
+        more = ["--overlap", f"--nodelist={names}", f"--nodes={len(plan)}", f"--ntasks={size}"]
+        more += _fewer_gpus(line, len(plan)) if is_resized else []
         return _changed(line, (), *([word] for word in more)), {}
     variables = {"SLURM_OVERLAP": "1"} if slurm.job_id() else {}
     if is_resized and (line.value(*_COUNTS) or size == "1"):
@@ -65,6 +66,24 @@ def keeping_logs(line: CommandLine, attempt: int) -> CommandLine:
         return _changed(line, (), ["--open-mode=append"])
     logs = [option for option in line.options if option.name in _LOGS]
     return _changed(line, _LOGS, *([f"-{o.name}", f"{o.value}.attempt-{attempt}"] for o in logs))
+
+
+def _srun_settings(line: CommandLine) -> dict[str, str]:
+    return dict(launchoptions.srun_setting(option.words) for option in line.options)
+
+
+def _fewer_gpus(line: CommandLine, hosts: int) -> list[str]:
+    """A step inherits the job's --gpus, and Slurm refuses it if its hosts do not have so many."""
+    of_job, on_node = os.environ.get("SLURM_GPUS", ""), os.environ.get("SLURM_GPUS_ON_NODE", "")
+    kind, colon, asked = _srun_settings(line).get("gpus", of_job).rpartition(":")
+    total = of_job.rpartition(":")[2]
+    if total.isdecimal() and asked.isdecimal():
+        most = int(total) * hosts // max(len(slurm.hosts()), 1)
+    elif on_node.isdecimal() and asked.isdecimal():
+        most = int(on_node) * hosts
+    else:
+        return []
+    return [f"--gpus={kind}{colon}{min(int(asked), most)}"]
 
 
 def _changed(line: CommandLine, dropped: tuple[str, ...], *added: list[str]) -> CommandLine:

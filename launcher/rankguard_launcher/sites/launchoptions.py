@@ -87,12 +87,12 @@ def of_srun(word: str) -> tuple[str, int | None]:
 
 
 def srun_setting(words: list[str]) -> tuple[str, str]:
-    """An option's long name, if it is one that chooses hosts, and its value."""
+    """An option's long name, if it is one that chooses hosts or GPUs, and its value."""
     if words[0].startswith("--"):
         name, attached = of_srun(words[0])[0], words[0].partition("=")[2]
     else:
         rest = words[0][1:].lstrip(_SRUN_SWITCHES)
-        name, attached = {"x": "exclude", "r": "relative"}.get(rest[:1], ""), rest[1:]
+        name, attached = {"x": "exclude", "r": "relative", "G": "gpus"}.get(rest[:1], ""), rest[1:]
     return name, words[1] if words[1:] else attached
 
 

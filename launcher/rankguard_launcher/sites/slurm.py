@@ -18,7 +18,7 @@ from rankguard_launcher.system import background, procfs, short_command
 from rankguard_launcher.system.runtime import Runtime
 
 NAME = "Slurm"
-_TIMEOUT, _FILE_WAIT = 30.0, 0.5
+_TIMEOUT, _BRIEFLY, _FILE_WAIT = 30.0, 2.0, 0.5
 _COLUMNS = ("JobID", "JobArrayID", "BatchFlag", "State", "Reason", "PreemptTime", "TimeLeft")
 
 
@@ -50,6 +50,26 @@ async def proctrack(runtime: Runtime) -> str:
 
 def job_id() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
+
+
+def batch_node() -> str:
+    """This node, if we run in a batch script and in none of its steps."""
+    is_script = job_id() and "SLURM_STEP_ID" not in os.environ
+    return os.environ.get("SLURMD_NODENAME", "") if is_script else ""
+
+
+def step_id() -> str:
+    return os.environ.get("SLURM_STEP_ID", "")
+
+
+def requeues() -> int:
+    count = os.environ.get("SLURM_RESTART_COUNT", "")
+    return int(count) if count.isdecimal() else 0
+
+
+def nodes_in_step() -> int:
+    count = os.environ.get("SLURM_STEP_NUM_NODES", "")
+    return int(count) if count.isdecimal() else 1
 
 
 def array_task() -> str | None:
@@ -99,6 +119,30 @@ async def time_left(runtime: Runtime, job: str) -> float | str:
     return math.inf if line.time_left == "UNLIMITED" else line.time_left
 
 
+async def why_signalled(runtime: Runtime, job: str) -> str:
+    """Empty if Slurm does not say at once, since its KILL is on its way."""
+    line = await _look_up(runtime, job, _BRIEFLY) if job else ""
+    if isinstance(line, str):
+        return ""
+    if line.reason == "TimeLimit":
+        return "the job had reached Slurm's time limit"
+    if line.preempted_at[:1].isdigit():
+        return "Slurm pre-empted the job"
+    return "Slurm sent it, as for scancel"
+
+
+async def own_name(runtime: Runtime) -> str:
+    """For a command that must touch no other task of this job's array. Empty if it is unknown."""
+    line = await _look_up(runtime, job_id() or "")
+    return "" if isinstance(line, str) else line.name.partition("+")[0]
+
+
+async def ask(runtime: Runtime, *argv: str) -> str | None:
+    """What one of Slurm's commands prints. None if it fails."""
+    status, output = await short_command.run(runtime, argv, _environ(), _TIMEOUT, 1000)
+    return output if status == 0 else None
+
+
 async def requeue(
     runtime: Runtime,
     most: int,
@@ -106,12 +150,11 @@ async def requeue(
     await_others: Callable[[], Awaitable[bool]],
     bad_hosts: list[str],
 ) -> None:
-    """A job that left early or that Slurm itself ended, but not one that was cancelled.
+    """A job that left early, lost its nodes or was ended by Slurm, but not one that was cancelled.
 
     That ends every step of the job, so `await_others` comes first. It says if it waited.
     """
-    job, count = job_id() or "", os.environ.get("SLURM_RESTART_COUNT", "")
-    done = int(count) if count.isdecimal() else 0
+    job, done = job_id() or "", requeues()
     if done >= most:
         runtime.say(f"not requeued: that has been done {done} times (--requeue {most})")
         return
@@ -162,13 +205,13 @@ async def _name_if_due(runtime: Runtime, job: str, left_early: bool) -> str | No
     return line.name.partition("+")[0]  # a heterogeneous job is requeued whole or not at all
 
 
-async def _look_up(runtime: Runtime, job: str) -> _Line | str:
+async def _look_up(runtime: Runtime, job: str, timeout: float = _TIMEOUT) -> _Line | str:
     """The job's own line, or why there is none."""
     task = array_task()
     name = task if task and task.startswith(f"{job}_") else job
     columns = ",".join(f"{column}:40|" for column in _COLUMNS)
     argv = ["squeue", "-h", "-t", "all", "-j", name, "-O", columns]
-    answer = await short_command.run(runtime, argv, _environ(), _TIMEOUT)
+    answer = await short_command.run(runtime, argv, _environ(), timeout)
     for text in answer[1].split("\n"):
         cells = [cell.strip() for cell in text.split("|")[:-1]]
         if len(cells) == len(_COLUMNS) and cells[0] == job:
@@ -178,7 +221,7 @@ async def _look_up(runtime: Runtime, job: str) -> _Line | str:
 
 def _environ() -> dict[str, str]:
     """Without the user's own filters and formats, which could hide the job or garble its line."""
-    tastes = ("SQUEUE_", "SLURM_TIME_FORMAT")
+    tastes = ("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_TIME_FORMAT")
     return {name: value for name, value in os.environ.items() if not name.startswith(tastes)}
 
 

@@ -1,6 +1,7 @@
 """Blocking writes, kept off the loop: a full pipe or a dead file server must not stop it."""
 
 import _thread
+import contextlib
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
@@ -85,6 +86,13 @@ async def call(
     if not results:
         raise errors[0] if errors else Unanswered("the file system does not answer")
     return results[0]
+
+
+async def attempt(loop: Loop, chore: Callable[[], T], timeout: float) -> T | None:
+    """The same for one that we can do without. None if it has raised OSError, or is late."""
+    with contextlib.suppress(OSError):
+        return await call(loop, chore, timeout)
+    return None
 
 
 class Unanswered(TimeoutError):

@@ -1,5 +1,6 @@
 """A socket on the loop that never blocks: a Stream of bytes, or a Link of JSON lines."""
 
+import contextlib
 import json
 import os
 import socket
@@ -24,6 +25,7 @@ class Stream:
         self.closed = False
         self._loop = loop
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
+        self._is_finishing = False
         self._blocked, self._is_local = False, sock.family == socket.AF_UNIX
         sock.setblocking(False)
         loop.watch(sock.fileno(), self.read)
@@ -65,6 +67,12 @@ class Stream:
             if not self.read():
                 return
 
+    def finish(self) -> None:
+        """Send what is left, and then an end. To close at once could lose some of that."""
+        self.on_data, self.on_close, self._is_finishing = _ignore, _ignore, True
+        if not self.closed:
+            self._flush()
+
     def fail(self) -> None:
         if not self.closed:
             self.close()
@@ -101,6 +109,9 @@ class Stream:
                 self._outbox[0] = data[sent:], []
             else:
                 self._outbox.popleft()
+        if self._is_finishing and not self._outbox:
+            with contextlib.suppress(OSError):
+                self.socket.shutdown(socket.SHUT_WR)
         if self._blocked != bool(self._outbox):
             self._blocked = not self._blocked
             self._loop.watch(

@@ -10,6 +10,7 @@ from typing import Any
 from rankguard._wire import net
 from rankguard_launcher import __version__
 from rankguard_launcher.drivers.agent.processes import Processes
+from rankguard_launcher.drivers.steps import Steps
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
 from rankguard_launcher.rules.rank import moves, stages
@@ -18,7 +19,6 @@ from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sites import placement, pmi, tickets
 from rankguard_launcher.system import pump
 from rankguard_launcher.system.link import json_line
-from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.parent_link import Parent
 from rankguard_launcher.system.ports import Port
 
@@ -34,9 +34,9 @@ class Supervisor:
         self._processes: Processes | None = None
         self._shares_output = bool(place.host)
         self._ports = [Port(), Port()] if place.rank == 0 else []  # this attempt's, and the next's
-        self._events: Messages = []
+        self._steps = Steps(self._loop, self._step, HERE)
+        self.post = self._steps.post
         self._orders: deque[p.Message] = deque()  # the first is being carried out
-        self._alarm = Alarm(self._loop, lambda: self._loop.soon(self._step))
         self._noted: object = None
         self._pmi_version = int(parent.details.get("has_used_pmi", False))
         parent.notes.add(pmi_version=self._pmi_version)
@@ -48,15 +48,10 @@ class Supervisor:
 
     def start(self, has_hub: bool, report: Callable[[p.Message], object]) -> None:
         self._rules, self._report = Rank(has_hub, self._loop.now, self.place.rank), report
-        self._alarm.set(self._rules.deadline)
+        self._steps.wake_at(self._rules.deadline)
         report(self._introduction())
         self.parent.listen(self.post)
         self._loop.on_trouble = lambda text: self.post(p.Warn("watching", text))
-
-    def post(self, event: p.Message, source: int = HERE) -> None:
-        if not self._events:
-            self._loop.soon(self._step)
-        self._events.append((source, event))
 
     def take_streams(self, streams: dict[int, int]) -> None:
         """Those of the rankguard in front, in place of the task's own."""
@@ -76,11 +71,15 @@ class Supervisor:
             return
         from rankguard_launcher.drivers import without_hub
 
-        is_in_doubt = end.hub_may_run and rank.job["in_front"] and rank.settings.may_restart
-        if is_in_doubt and await without_hub.hub_goes_on(parent, rank.job, bool(rank.so_far)):
-            return
-        await without_hub.finish(parent.or_main(), rank.job, end.cause, end.code, end.hub_may_run)
-        if end.hub_may_run and self.own and not rank.signum:  # after one, others may be saving
+        job = rank.job
+        is_in_doubt = end.hub_may_run and job["in_front"] and rank.settings.may_restart
+        goes_on = is_in_doubt and await without_hub.hub_goes_on(parent, job, bool(rank.so_far))
+        if not goes_on:
+            await without_hub.finish(parent.or_main(), job, end.cause, end.code, end.hub_may_run)
+        if job["batch_host"] and not rank.signum:
+            await without_hub.free_allocation(parent.or_main(), job, end.cause, end.code)
+        # After a signal, other ranks may be saving.
+        if end.hub_may_run and self.own and not (goes_on or rank.signum):
             await self.release_launcher(end.code, after=rank.settings.cut_off_time)
 
     async def release_launcher(self, code: int, after: float) -> None:
@@ -115,10 +114,9 @@ class Supervisor:
             node=placement.node(place, environ),
         )
 
-    def _step(self) -> None:
+    def _step(self, events: Messages) -> float:
         rank, is_idle = self._rules, not self._orders
         assert rank
-        events, self._events = self._events, []
         for party, order in rank.step(self._loop.now, events):
             if isinstance(order, p.CleanedUp) and self._ports and rank.settings.max_restarts:
                 order = order.replace(ports=self._advance_ports())
@@ -130,9 +128,9 @@ class Supervisor:
         if any(isinstance(event, p.Ping) for _, event in events):
             self.parent.children.roots()  # which it remembers
         self._leave_notes(rank)
-        self._alarm.set(rank.deadline)
         if is_idle:
             self._loop.start(self._carry_out(rank))
+        return rank.deadline
 
     def _leave_notes(self, rank: Rank) -> None:
         state = rank.stage, rank.so_far, rank.signum, rank.noticed_at, rank.is_heeding

@@ -12,6 +12,7 @@ from rankguard_launcher.drivers import plugins
 from rankguard_launcher.drivers.hub.inquiries import Inquiries
 from rankguard_launcher.drivers.hub.links import Links
 from rankguard_launcher.drivers.hub.plugin import HubPlugin
+from rankguard_launcher.drivers.steps import Steps
 from rankguard_launcher.model import masking, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
@@ -24,11 +25,9 @@ from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sinks import store, summary, termination
 from rankguard_launcher.sinks.record import Record
-from rankguard_launcher.sinks.timeline import timestamp
 from rankguard_launcher.sinks.trace import Trace
-from rankguard_launcher.sites import scheduler
+from rankguard_launcher.sites import scheduler, slurm
 from rankguard_launcher.system.link import Link
-from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Main
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
@@ -40,25 +39,33 @@ _ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.ProcessGr
 class Hub:
     """A subclass in launch/ says how an attempt's agents come to be."""
 
-    def __init__(self, runtime: Main, settings: Settings, command: list[str], form: Form) -> None:
+    def __init__(
+        self,
+        runtime: Main,
+        settings: Settings,
+        command: list[str],
+        form: Form,
+        earlier: dict[str, Any] | None = None,
+    ) -> None:
+        """`earlier` is the record as the last hub had it, if this is not the job's first."""
         self.runtime, self.settings, self.loop = runtime, settings, runtime.loop
         self.run = Run(settings, form, self.loop.now)
-        self.record = Record(runtime, settings, command)
+        self.record = Record(runtime, settings, command, earlier)
         self.links: Links
+        self._has_links = False
         self.variables: dict[str, str | None] = {}  # to set or unset for ranks, past the launcher
         self._command, self._secrets = command, masking.Secrets(command, vars(settings))
-        self._job: dict[str, Any] = {}
+        self.job: dict[str, Any] = {}  # what others need to finish the record without us
         self.ticket_files = [self.record.path(store.TICKET)]
         self._trace = Trace({"at": self.loop.now, "settings": vars(settings), "form": vars(form)})
         self.inquiries: Inquiries
-        self._events: Messages = []
-        self._alarm = Alarm(self.loop, lambda: self.loop.soon(self._step))
+        self._steps = Steps(self.loop, self._step, HUB)
         self._master_addr = ""
         self._is_hurried = False
         self._runs_command = self._is_cancelled = False  # a host's check, or --on-restart
-        self._plugins: dict[str, HubPlugin] = {}
+        self.plugins: dict[str, HubPlugin] = {}
         for row, kind in plugins.of_hub(settings).items():
-            self._plugins[row] = kind(self)
+            self.plugins[row] = kind(self)
 
     @property
     def code(self) -> int:
@@ -87,24 +94,39 @@ class Hub:
     async def serve(self) -> int:
         """Returns the job's code."""
         self.runtime.listen(self.post)
-        self.loop.start(self._prepare())
+        self.loop.start(self.prepare())
         await self.loop.until(lambda: isinstance(self.run.stage, stages.Done))
         return self.code
 
-    def post(self, event: p.Message, rank: int = HUB) -> None:
-        if not self._events:
-            self.loop.soon(self._step)
-        self._events.append((rank, self._secrets.hide_in(event)))
+    async def prepare(self) -> None:
+        for plugin in self.plugins.values():
+            await plugin.prepare()
+        self.post(stages.Prepared())
 
-    def _step(self) -> None:
-        # A diagnosis that the last answer brings is added meanwhile, and goes in with this turn's.
+    def close(self) -> None:
+        """Another process is to be the hub."""
+        if self._has_links:
+            self.links.hang_up_on_all()
+            self.links.close()
+        self._has_links = False
+        self.record.close()
+
+    async def withdraw(self) -> None:
+        """After that, if this hub has had no attempt: its job never was."""
+        for plugin in self.plugins.values():
+            await plugin.withdraw()
+        await self.record.withdraw()
+
+    def post(self, event: p.Message, rank: int = HUB) -> None:
+        self._steps.post(self._secrets.hide_in(event), rank)
+
+    def _step(self, events: Messages) -> float:
         events = [
-            e
-            for e in self._events
-            if type(e[1]) not in _ALSO_FOR_OTHERS or not self._take_aside(*e)
+            e for e in events if type(e[1]) not in _ALSO_FOR_OTHERS or not self._take_aside(*e)
         ]
-        self._events = []
-        if self._job and self.run.contact.ping_at <= self.loop.now:
+        events += self._steps.events  # a diagnosis that the last of those answers has brought
+        self._steps.events.clear()
+        if self._has_links and self.run.contact.ping_at <= self.loop.now:
             self.run.contact.kernels_answer = self.links.are_acknowledged()
         events, orders = self.run.step(self.loop.now, events)
         with self.loop.only_watching():
@@ -112,12 +134,12 @@ class Hub:
         for rank, order in orders:
             if rank == HERE or isinstance(order, (p.Say, p.Diagnose)):
                 self._do(order)
-            elif self._job:
+            elif self._has_links:
                 self._send(rank, order)
-        if self._job:
+        if self._has_links:
             self.links.flush()
         self._name_the_time()
-        self._alarm.set(self.run.deadline)
+        return self.run.deadline
 
     def _take_aside(self, rank: int, event: p.Message) -> bool:
         """What the record and plugins want of an event. True if the rules have no use for it."""
@@ -129,7 +151,7 @@ class Hub:
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
         elif not isinstance(event, p.Joined):
-            for plugin in self._plugins.values():
+            for plugin in self.plugins.values():
                 plugin.hear(rank, event)
         elif rank == 0:
             self.record.fields.update(scheduler.record_fields(event.slurm_job), ranks=event.size)
@@ -179,6 +201,8 @@ class Hub:
                     self.runtime.say(summary.headline(cause))
             case stages.CheckHost(host):
                 self.loop.start(self._run_command(self._check_host(host)))
+            case stages.CheckSaves():
+                self.loop.start(self._run_command(self._check_saves()))
             case stages.RunHook(verdict):
                 self.loop.start(self._run_command(self._run_restart_hook(verdict)))
             case stages.CancelCommand():
@@ -195,52 +219,58 @@ class Hub:
                 raise TypeError(f"nothing carries out {order}")
 
     def _begin(self, in_place: bool, is_regrouping: bool) -> None:
+        self.record.fields.pop("no_restart", None)
         if restarts := self.run.restarts:
-            self.record.restart()
-            which = f"restart {restarts - self.run.regroupings} of {self.settings.max_restarts}"
+            self.record.restart(restarts + 1, self.run.excluded)
+            used = self.run.policy.restarts_used(self.run.age)
+            which = f"restart {used} of {self.settings.max_restarts}"
             hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
             which = which if not is_regrouping else hosts if self.run.form.nodes else "as asked"
             self.runtime.say(f"starting a fresh world: {which}")
-        for plugin in self._plugins.values():
+        for plugin in self.plugins.values():
             plugin.attempt_begins()
         if in_place:
-            self._job["attempt"] = restarts + 1
+            self.job["attempt"] = restarts + 1
         else:
             self._open()
-        self.runtime.notes.add(job=self._job, so_far=None)
+        self.runtime.notes.add(job=self.job, so_far=None)
         self.inquiries = Inquiries(self.loop, self.run.attempt, self.links, self.record)
         if not in_place:
             self.loop.start(self.launch())
 
     def _end_attempt(self, verdict: v.Verdict, attempt: stages.AttemptSummary) -> None:
-        ahead, why = self.record.now() - self.loop.now, attempt.cold_because
-        first, last = [timestamp(at + ahead) for at in attempt.progress] or (None, None)
+        why = attempt.cold_because
         facts: dict[str, Any] = {"hosts": attempt.hosts, "excluded": attempt.excluded}
-        facts |= {"first_progress_at": first, "last_progress_at": last}
+        facts |= self.record.attempt_so_far(attempt.number, attempt.progress)
         if self.settings.warm and attempt.number > 1:
             facts |= {"warm": not why, "cold_because": why or None}
         self.record.end_attempt(attempt.number, verdict, facts)
 
-    def _open(self) -> None:
-        """A fresh key for each launch, so that no agent of the last can join."""
-        record, others = self.record, self._plugins.values()
-        if self._job:
-            self.links.close()
-        self._job = {
+    def describe_job(self, attempt: int) -> dict[str, Any]:
+        record, others = self.record, self.plugins.values()
+        hooks = {name: getattr(self.settings, name) for name in _OF_HOOKS}
+        return {
             "id": record.id,
-            "attempt": self.run.restarts + 1,
+            "attempt": attempt,
             "in_front": self.run.form.in_front,
             "host": socket.gethostname(),
             "records": record.targets,
             "tickets": self.ticket_files,
-            "endings": {row: one.note for row, one in self._plugins.items() if one.note},
+            "endings": {row: one.note for row, one in self.plugins.items() if one.note},
             "exported": {name: value for one in others for name, value in one.exported.items()},
             "logs": record.fields["log_dir"],
             "flight": record.state_dir and record.path(store.FLIGHT),
-            "hooks": {name: getattr(self.settings, name) for name in _OF_HOOKS},
+            "hooks": hooks | {"claim": record.state_dir and record.path(store.HOOK)},
+            "batch_host": (node := slurm.batch_node()) and [node, self.settings.requeue],
         }
-        self._job["hooks"]["claim"] = record.state_dir and record.path(store.HOOK)
-        welcome = self._job | {"settings": vars(self.settings), "command": self._command}
+
+    def _open(self) -> None:
+        """A fresh key for each launch, so that no agent of the last can join."""
+        record, others = self.record, self.plugins.values()
+        if self._has_links:
+            self.links.close()
+        self.job, self._has_links = self.describe_job(self.run.restarts + 1), True
+        welcome = self.job | {"settings": vars(self.settings), "command": self._command}
         welcome["variables"] = self.variables | {
             n: v for one in others for n, v in one.variables.items()
         }
@@ -266,13 +296,14 @@ class Hub:
         """A subcommand."""
         match message:
             case p.Query():
-                more = {n: v for one in self._plugins.values() for n, v in one.status().items()}
+                more = {n: v for one in self.plugins.values() for n, v in one.status().items()}
+                more |= {"attempt": self.run.restarts + 1, "excluded": self.run.hosts.excluded}
                 self.inquiries.view(message, lambda view: link.send(view | more))
             case p.Noticed() | p.Signalled():
                 self.post(stages.StopCommand())
                 self.post(message)
                 link.send("done")
-            case _ if not any(one.answer(link, message) for one in self._plugins.values()):
+            case _ if not any(one.answer(link, message) for one in self.plugins.values()):
                 link.send(None)
 
     # Orders that take a while
@@ -280,11 +311,6 @@ class Hub:
     async def _ask_time_left(self) -> None:
         name, job = self.record.fields["scheduler"], self.record.fields["scheduler_job"]
         self.post(stages.TimeLeft(await scheduler.time_left(self.runtime, name, job)))
-
-    async def _prepare(self) -> None:
-        for plugin in self._plugins.values():
-            await plugin.prepare()
-        self.post(stages.Prepared())
 
     async def _sweep(self, is_whole: bool, grace: float) -> None:
         self.post(stages.Swept(await self.sweep(is_whole, grace)))
@@ -297,10 +323,14 @@ class Hub:
     async def _check_host(self, host: str) -> p.Message:
         return stages.HostChecked(await self.check_host(host, lambda: self._is_cancelled))
 
+    async def _check_saves(self) -> p.Message:
+        answers = [await plugin.check_saves() for plugin in self.plugins.values()]
+        return stages.SavesChecked(next((one for one in answers if one is not None), None))
+
     async def _run_restart_hook(self, verdict: v.Verdict) -> p.Message:
         from rankguard_launcher.sinks import hooks
 
-        facts = self._job, await self.record.written(), self.record.saved_at, verdict.code
+        facts = self.job, await self.record.written(), self.record.saved_at, verdict.code
         if not self._is_cancelled:
             await hooks.run(self.runtime, "on_restart", *facts, lambda: self._is_cancelled)
         return stages.HookDone()
@@ -312,22 +342,34 @@ class Hub:
         self.record.keep(store.TRACE, self._trace.snapshot())
         await self.loop.until(lambda: not self._runs_command)
         self._end_attempt(verdict, self.run.summary())
+        if verdict.causes:  # the job may be requeued, or run again by hand
+            await self._check_saves()
+            verdict = await self._with_schedulers_reason(verdict)
         document = await self.record.finish(verdict)
         if why := document.get("no_restart"):
             self.runtime.say(text.printable(f"no restart: {why}"))
         if lines := summary.summary(verdict, self.record.saved_at):
             self.runtime.say(lines)
             termination.write(lines)
-        for plugin in self._plugins.values():
-            corrections = await plugin.finish(self._job, document)
+        for plugin in self.plugins.values():
+            corrections = await plugin.finish(self.job, document)
             if any(document.get(name) != value for name, value in corrections.items()):
                 document = await self.record.amend(**corrections)
         if self.settings.on_exit:
             from rankguard_launcher.sinks import hooks
 
-            await hooks.on_exit(self.runtime, self._job, document, self.record.saved_at)
+            await hooks.on_exit(self.runtime, self.job, document, self.record.saved_at)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.Recorded())
+
+    async def _with_schedulers_reason(self, verdict: v.Verdict) -> v.Verdict:
+        first, *later = verdict.causes
+        if first.kind != v.SIGNAL or not self.run.attempt.stop.by_slurm:
+            return verdict
+        why = await slurm.why_signalled(self.runtime, self.record.fields["slurm_job"] or "")
+        first = first.replace(message=f"{first.message}: {why}") if why else first
+        self._end_attempt(verdict := verdict.replace(causes=(first, *later)), self.run.summary())
+        return verdict
 
     async def _requeue(self, left_early: bool) -> None:
         from rankguard_launcher.drivers.hub import neighbours

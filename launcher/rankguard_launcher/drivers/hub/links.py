@@ -83,7 +83,7 @@ class Links:
         self._outbox.clear()
 
     def hang_up(self, rank: int) -> None:
-        self.send(rank, p.HangUp())
+        self.send(rank, p.HangUp(is_on_purpose=True))
         if link := self.by_rank.pop(rank, None):
             self._ranks[link].remove(rank)
             if not self._ranks[link]:

@@ -39,6 +39,16 @@ class HubPlugin:
         """A subcommand's. False if it is not for this plugin."""
         return False
 
+    async def check_saves(self) -> bool | None:
+        """After an attempt that did not finish, once none of its ranks can be running.
+
+        Returns whether the attempt has made a whole checkpoint, if this plugin can tell.
+        """
+        return None
+
+    async def withdraw(self) -> None:
+        """Undo `prepare`. This host has found its job running, and joins that."""
+
     def status(self) -> Json:
         """More for `rankguard status`."""
         return {}

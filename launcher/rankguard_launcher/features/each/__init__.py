@@ -34,6 +34,14 @@ class TorchVariables(RankPlugin):
         return {name: str(value) for name, value in values.items()}
 
 
+class MasterAddress(RankPlugin):
+    """Most batch scripts export the first node's name, and rank 0 may not stay on that node."""
+
+    def variables(self, attempt: int, start: Start) -> dict[str, str]:
+        is_stale = start.rank_0_has_moved and self.rank.parent.environ.get("MASTER_ADDR")
+        return {"MASTER_ADDR": start.master_addr} if is_stale else {}
+
+
 def _for_gloo(start: Start) -> str | None:
     """Gloo listens at whatever the host's name resolves to, even if that is loopback."""
     try:

@@ -41,11 +41,11 @@ class Metrics(HubPlugin):
         self._background = Background(self._loop)
         self._background.on_idle = self._warn
         self._problem, self._warned = "", False
-        self._is_ticking = False
+        self._is_ticking, self._began = False, self._loop.now
+        self._step: int | None = None
 
     def attempt_begins(self) -> None:
-        self._began = self._loop.now
-        self._step: int | None = None
+        self._began, self._step = self._loop.now, None
         if not self._is_ticking:
             self._is_ticking = True
             self._tick()
@@ -69,7 +69,7 @@ class Metrics(HubPlugin):
         return {}
 
     def _tick(self) -> None:
-        if self._fields["status"] == "RUNNING":
+        if self._fields["status"] == "RUNNING" and not self.hub.record.is_closed:
             if not self._background.backlog:
                 self._background.do(self._writer())
             self._loop.later(_INTERVAL, self._tick)

@@ -48,6 +48,12 @@ class MLflow(HubPlugin):
     def attempt_begins(self) -> None:
         self._is_too_late = True
 
+    async def withdraw(self) -> None:
+        self._is_too_late = True
+        if self.note:
+            argv = python.command(__name__, "delete", self.note["run"])
+            await short_command.run(self.hub.runtime, argv, os.environ, TIMEOUT)
+
     @staticmethod
     async def end(runtime: Runtime, note: Json, job: Json, record: Json) -> Json:
         argv = _end_command(note, record, job)
@@ -87,6 +93,8 @@ def main() -> None:
         patience = _Patience()
         if sys.argv[1] == "start":
             print(_MARK, runs.start(sys.argv[2]), flush=True)
+        elif sys.argv[1] == "delete":
+            runs.delete(sys.argv[2])
         else:
             ending = runs.Ending(**json.loads(sys.argv[2]))
             print(_MARK, runs.end(ending), flush=True)

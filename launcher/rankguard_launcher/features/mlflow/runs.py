@@ -55,6 +55,10 @@ def start(job_id: str) -> str:
     return str(client.create_run(experiment, tags={_JOB: job_id}).info.run_id)
 
 
+def delete(run_id: str) -> None:
+    MlflowClient().delete_run(run_id)
+
+
 def end(ending: Ending) -> str:
     """End the job's run, and return its id.
 

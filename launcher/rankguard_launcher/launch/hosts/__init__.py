@@ -1,1 +1,1 @@
-"""One command on each host, with rankguard as the launcher. The first host has the hub."""
+"""One command on each host, with rankguard as the launcher. One of those is also the hub."""

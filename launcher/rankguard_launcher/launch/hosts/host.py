@@ -3,9 +3,12 @@
 import os
 import socket
 from functools import partial
+from typing import Any
 
 from rankguard_launcher.drivers import ending
+from rankguard_launcher.drivers.steps import Steps
 from rankguard_launcher.launch import here
+from rankguard_launcher.launch.endpoint import Listener
 from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HERE, HUB
@@ -15,46 +18,43 @@ from rankguard_launcher.rules.table import Messages
 from rankguard_launcher.sites import keys, placement, tickets
 from rankguard_launcher.system import guard
 from rankguard_launcher.system.link import Link
-from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Main
 
 
 class HostDriver:
-    def __init__(
-        self, runtime: Main, settings: Settings, command: list[str], rules: host.Host, secret: bytes
-    ) -> None:
-        self._runtime, self._loop, self._rules, self._secret = runtime, runtime.loop, rules, secret
+    def __init__(self, runtime: Main, settings: Settings, command: list[str]) -> None:
+        self._runtime, self._loop = runtime, runtime.loop
+        self.rules = host.Host(settings, self._loop.now)
+        self.secret = os.urandom(32)
+        self.endpoint: Listener | None = None  # if it is on this host
+        self.copy: dict[str, Any] = {}  # of the record, and of what else the next hub needs
         self._own = {"command": command, "settings": vars(settings)}
         self._timeout = settings.startup_timeout
         self._parents: list[int] = []
         self._code = 0  # the highest of theirs
-        self._events: Messages = []
-        self._alarm = Alarm(self._loop, lambda: self._loop.soon(self._step))
+        self._steps = Steps(self._loop, self._step, HERE)
+        self.post = self._steps.post
 
     async def attend(self, sock: socket.socket, arrival: p.HostJoined | None) -> host.Done:
-        """Returns once nothing of the job runs here."""
-        rules = self._rules
-        rules.connect(self._loop.now)
+        """With no arrival, the hub is in this process. It returns once no rank runs here."""
+        rules = self.rules
+        rules.connect(self._loop.now, has_hub=not arrival)
         self._link = Link(self._loop, sock)
         self._link.on_message = lambda data: self.post(p.decode(data), HUB)
         self._link.on_close = lambda: self.post(host.Disconnected())
         if arrival:
             self._link.send(p.encode(arrival))
-        self._alarm.set(rules.deadline)
+            self._runtime.listen(self.post)
+        self._steps.wake_at(rules.deadline)
         await self._loop.until(lambda: isinstance(rules.stage, host.Done))
+        self._runtime.listen(self._runtime.unheard.append)
         assert isinstance(rules.stage, host.Done)
         return rules.stage
 
-    def post(self, event: p.Message, source: int = HERE) -> None:
-        if not self._events:
-            self._loop.soon(self._step)
-        self._events.append((source, event))
-
-    def _step(self) -> None:
-        events, self._events = self._events, []
-        for party, order in self._rules.step(self._loop.now, events):
+    def _step(self, events: Messages) -> float:
+        for party, order in self.rules.step(self._loop.now, events):
             self._link.send(p.encode(order)) if party == HUB else self._do(order)
-        self._alarm.set(self._rules.deadline)
+        return self.rules.deadline
 
     def _do(self, order: p.Message) -> None:
         match order:
@@ -70,16 +70,22 @@ class HostDriver:
                 self._loop.paused = paused
             case p.Sweep():
                 self._loop.start(self._sweep(order))
+            case p.RecordCopy(parts):
+                self.copy |= parts
+            case p.Say(words):
+                self._runtime.say(words)
             case p.HangUp():
                 self._link.close()
 
     def _launch(self, order: p.Launch) -> None:
-        key = keys.derive(self._secret, order.nonce)
+        key = keys.derive(self.secret, order.nonce)
         environ = placement.without_world(os.environ, "openmpi", "pmi")
         environ |= dict.fromkeys(
             tickets.VARIABLES, tickets.issue(order.address, key, self._timeout)
         )
         self._code = 0
+        if self.endpoint:
+            self.endpoint.lend_port()
         for rank in range(order.first, order.first + order.count):
             place = placement.Place(rank, order.size, "", order.host, order.count)
             try:
@@ -108,6 +114,7 @@ class HostDriver:
             os.kill(pid, order.signum)
 
     async def _sweep(self, order: p.Sweep) -> None:
-        self.post(
-            p.HostSwept(tuple(await ending.sweep(self._runtime, order.is_whole, order.grace)))
-        )
+        left = await ending.sweep(self._runtime, order.is_whole, order.grace)
+        if self.endpoint:
+            self.endpoint.reopen()
+        self.post(p.HostSwept(tuple(left)))

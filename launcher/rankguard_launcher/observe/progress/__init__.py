@@ -11,8 +11,11 @@ from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.observe.collectives import Collectives
 from rankguard_launcher.observe.progress.output import Lines
 from rankguard_launcher.rules.attempt.stall import SOONEST_LOOK, STEADY, sampling_interval
+from rankguard_launcher.rules.ending.leftovers import BYTES
 from rankguard_launcher.system.background import Background
+from rankguard_launcher.system.inflight import inspect
 from rankguard_launcher.system.loop import Loop, Timer
+from rankguard_launcher.system.procfs import Process
 
 
 class Progress(RankPlugin):
@@ -30,6 +33,7 @@ class Progress(RankPlugin):
         self._advances = dict.fromkeys(self._counts, 0)
         self._advanced_at = dict.fromkeys(self._counts, loop.now)
         self._tells_step = bool(settings.metrics)
+        self._saves = _Saves() if settings.learns_stall else None
         self._work = 0, False, 0
         self._timer = Timer()
         self._pause = SOONEST_LOOK
@@ -76,6 +80,8 @@ class Progress(RankPlugin):
             self._collectives.count()
             if self._of_lines == p.PATTERN or not self._counts[p.HEARTBEATS]:
                 self._lines.look()
+            if self._saves and self._saves.is_under_way(self.rank.family()):
+                self._send(p.Progress(False, self._work[1]))
             self._report()
             return
         self._send(p.Progress(False, self._work[1]))  # what we cannot see is no stall
@@ -102,6 +108,21 @@ class Progress(RankPlugin):
                 if self._advances[source] <= 2 * STEADY:  # to see soon whether it is steady
                     self._pause = SOONEST_LOOK
                     self._schedule()
+
+
+class _Saves:
+    """A rank that writes a checkpoint has a file that grows, and by more than a log would."""
+
+    def __init__(self) -> None:
+        self._written, self._positions = 0, set[tuple[str, int]]()
+
+    def is_under_way(self, family: list[Process]) -> bool:
+        before, self._written = self._written, sum(process.written() for process in family)
+        if self._written < before + BYTES:
+            return False
+        known = self._positions
+        self._positions = {at for process in inspect(family) for at in process.positions()}
+        return bool(self._positions - known)
 
 
 class _StallFile:

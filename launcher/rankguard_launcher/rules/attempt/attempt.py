@@ -7,7 +7,7 @@ from operator import itemgetter
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Cause, Message
-from rankguard_launcher.rules.attempt import blaming, ending, exits, stages, startup
+from rankguard_launcher.rules.attempt import blaming, ending, exits, signals, stages, startup
 from rankguard_launcher.rules.attempt.state import State
 from rankguard_launcher.rules.attempt.table import TABLE
 from rankguard_launcher.rules.table import Messages
@@ -27,7 +27,8 @@ class Attempt(State):
         if self.stalls_at <= now and not any(moves):
             self._apply(HUB, stages.Stalled())  # before another cause of this instant
         for rank, event in events:
-            self._apply(rank, event)
+            if heard := signals.excuse(self, rank, event):
+                self._apply(rank, heard)
         while True:
             exits.watch_while_awaited(self)
             self.deadline, kind = min(self._deadlines(), key=itemgetter(0), default=(inf, Message))

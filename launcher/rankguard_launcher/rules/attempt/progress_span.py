@@ -1,25 +1,34 @@
 """Whether an attempt got anywhere, and from when to when."""
 
 from rankguard_launcher.model.protocol import COLLECTIVES, OUTPUT
+from rankguard_launcher.rules.attempt.stall import STEADY
 
-# A job that cannot start may still print, and meet its peers. These must be seen this often.
-_LOOKS_NEEDED = {OUTPUT: 3, COLLECTIVES: 2}
-_ONE_LOOK = 0.1  # seconds, in which several ranks may tell of the same moment
+# A job that cannot start may still print, build its model and meet at a barrier. So these sources
+# must be seen at this many moments.
+_MOMENTS_NEEDED = {OUTPUT: 3, COLLECTIVES: STEADY}
+_ONE_MOMENT = 0.1  # seconds, in which several ranks may tell of the same
 
 
 class ProgressSpan:
     def __init__(self) -> None:
-        self._by_source: dict[str, tuple[float, float, int]] = {}  # first, last, and how many looks
+        self._first: dict[str, list[float]] = {}  # by source, as many moments as it needs
+        self._last: dict[str, float] = {}
 
     def note(self, now: float, source: str) -> None:
-        first, last, looks = self._by_source.get(source, (now, now, 1))
-        self._by_source[source] = first, now, looks + (now > last + _ONE_LOOK)
+        moments = self._first.setdefault(source, [now])
+        is_new = now > self._last.get(source, now) + _ONE_MOMENT
+        if is_new and len(moments) < _MOMENTS_NEEDED.get(source, 1):
+            moments.append(now)
+        self._last[source] = now
 
     @property
     def span(self) -> tuple[float, float] | None:
         """The first progress and the last, by the most telling source."""
-        if not self._by_source:
+        if not self._first:
             return None
-        source = min(self._by_source, key=lambda each: _LOOKS_NEEDED.get(each, 1))
-        first, last, looks = self._by_source[source]
-        return (first, last) if looks >= _LOOKS_NEEDED.get(source, 1) else None
+        source = min(self._first, key=lambda each: (each == OUTPUT, each == COLLECTIVES))
+        moments = self._first[source]
+        if len(moments) < _MOMENTS_NEEDED.get(source, 1):
+            return None
+        # The first collectives may only have set the job up, so the one that proves it counts.
+        return moments[-1 if source == COLLECTIVES else 0], self._last[source]

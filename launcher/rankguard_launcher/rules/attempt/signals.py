@@ -44,6 +44,7 @@ def kill_for_restart(attempt: State, rank: int, event: stages.RestartWanted) -> 
 
 
 def _save(attempt: State, rank: int, delivery: p.Deliver, why: str) -> None:
+    attempt.stop.by_slurm |= delivery.by_slurm
     if _enter(attempt, rank, signum := delivery.signum, why):
         if signum == signal.SIGINT:
             attempt.order(
@@ -125,6 +126,20 @@ def announce(attempt: State, notice: p.Noticed) -> None:
     if isinstance(attempt.stage, stages.Running):
         attempt.stage = stages.Running()  # ranks may now finish far apart
     _freeze(attempt)
+
+
+def excuse(attempt: State, rank: int, event: p.Message) -> p.Message | None:
+    """With --ok-after-notice, some exit codes stand for 0. An uncaught exception never does."""
+    codes = attempt.settings.ok_after_notice
+    if not (codes and attempt.stop.is_heeded and isinstance(event, p.Ended | p.Failing)):
+        return event
+    is_listed = any(first <= event.code <= last for first, last in codes)
+    is_command = isinstance(event, p.Failing) or event.role == attempt.settings.command_role
+    if not (is_listed and is_command and event.how.startswith("exited with")):
+        return event
+    if isinstance(event, p.Failing):
+        attempt.order(p.Release(), rank)
+    return event.replace(code=0) if isinstance(event, p.Ended) and event.gone else None
 
 
 def relay(attempt: State, _: int, order: p.Relay) -> None:

@@ -6,7 +6,8 @@ from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.attempt.sources import Sources
 
 # The learnt rule: once progress has been seen STEADY times, a stall is a silence of GAPS times the
-# longest gap so far, and of SHORTEST seconds at least.
+# longest gap so far, and of SHORTEST seconds at least. Until then, a restart has GAPS times as long
+# as an earlier attempt took to become steady.
 STEADY, GAPS, SHORTEST = 5, 10, 300.0
 SOONEST_LOOK = 0.2  # reports that are closer than this are of one moment
 
@@ -30,6 +31,8 @@ class StallWatch:
         self.diagnosed_by = inf  # set once a stall is to end the job
         self.finding = ""  # the latest stall, in words
         self.saving = False  # a signal or a notice has come
+        self.start_took = inf  # until progress was steady: in this attempt, or else in the last
+        self._started_at: float | None = None
 
     @property
     def ends_job(self) -> bool:
@@ -57,7 +60,12 @@ class StallWatch:
 
     @property
     def _learnt(self) -> float:
-        return max(GAPS * self._longest_gap, SHORTEST) if self._moments >= STEADY else inf
+        if self._moments >= STEADY:
+            return max(GAPS * self._longest_gap, SHORTEST)
+        return inf if self._started_at is None else max(GAPS * self.start_took, SHORTEST)
+
+    def start(self, now: float) -> None:
+        self._since = self._started_at = now
 
     def restart(self, now: float) -> None:
         self._since = now
@@ -68,6 +76,9 @@ class StallWatch:
             if self._moment > -inf:
                 self._longest_gap = max(self._longest_gap, now - self._moment)
             self._moments, self._moment = self._moments + 1, now
+        if self._moments >= STEADY and self._started_at is not None:
+            took, self._started_at = now - self._started_at, None
+            self.start_took = took if self.start_took == inf else max(took, self.start_took)
 
     def rest(self) -> None:
         """A time with no batch to run is no gap."""

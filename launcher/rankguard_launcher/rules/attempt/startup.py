@@ -33,7 +33,7 @@ def _start(attempt: State) -> None:
     if serve:
         roster.loading, roster.initializing = set(roster.members), set(roster.members)
     attempt.task.runs, attempt.stall.busy = serve, not serve
-    attempt.stall.restart(attempt.now)
+    attempt.stall.start(attempt.now)
     attempt.orders += roster.starts(attempt.launcher.machine, attempt.launcher.in_front).items()
     if not any(map(attempt.settings.shows, roster.members)):
         attempt.order(

@@ -50,6 +50,7 @@ class Stop:
 
     def __init__(self) -> None:
         self.signum: int | None = None  # the first
+        self.by_slurm = False  # any of them
         self.signums: set[int] = set()
         self.repeats = Repeats()
         self.notice: p.Noticed | None = None

@@ -48,11 +48,11 @@ class Ending:
         self._followers: Followers | None = None
 
     def kill(self, now: float) -> None:
-        self._deadline, self._spared = min(self._deadline, now), set()
         self.shorten_grace(now, 0)
 
     def shorten_grace(self, now: float, grace: float) -> None:
-        """From now on this is the grace, and no save prolongs it."""
+        """From now on this is the grace. Nothing is spared, and no save prolongs it."""
+        self._deadline, self._spared = min(self._deadline, now), set()
         self._grace, self.saves.until = min(self._grace, grace), now
         self._kill_at = {key: min(at, now + grace) for key, at in self._kill_at.items()}
         self._last_kill = min(self._last_kill, now + grace)

@@ -42,6 +42,14 @@ def start(rank: State, order: p.Start) -> None:
     rank.do(order)
 
 
+def note_peer_timeout(rank: State, order: p.PeerTimeout) -> None:
+    rank.settings = rank.settings.changed(peer_timeout=order.seconds)
+
+
+def note_last_attempt(rank: State, _: p.NoRestart) -> None:
+    rank.is_last_attempt = True
+
+
 def report_failure(rank: State, event: p.Failed) -> None:
     if event.kind == v.SETUP_FAILED:  # so there is no save to wait for
         rank.running.clear()
@@ -183,7 +191,7 @@ def save_or_clean_alone(rank: State, loss: Message) -> None:
     is_needed = role in rank.running or (
         not rank.has_command and rank.job["in_front"] and "rank" in rank.running
     )
-    if is_needed and rank.now < _saves_until(rank):
+    if is_needed and rank.now < _saves_until(rank) and not _may_be_followed(rank, end):
         if rank.signum and not isinstance(rank.stage, stages.Saving):
             begin_saving(rank, p.Deliver(rank.signum, rank.by_slurm))
         stop_at_any_step(rank)
@@ -236,15 +244,21 @@ def finish_alone(rank: State, _: p.CleanedUp) -> None:
 
 
 def _clean_alone(rank: State, end: stages.End) -> None:
-    """If the hub may still run, its restart counts on our being gone within the cut-off grace."""
     rank.stage = stages.CleaningAlone(end)
     rank.do(p.Terminate(rank.settings.stop_timeout if rank.signum or not end.hub_may_run else 0))
     _hurry_for_restart(rank, end)
 
 
 def _hurry_for_restart(rank: State, end: stages.End) -> None:
-    if end.hub_may_run and rank.settings.may_restart:
+    if _may_be_followed(rank, end):
         rank.do(p.ShortenGrace())
+
+
+def _may_be_followed(rank: State, end: stages.End) -> bool:
+    """By an attempt of this hub's or the next one's, which counts on our being gone."""
+    settings = rank.settings
+    has_a_hub = (end.hub_may_run and settings.may_restart) or settings.hub_may_move
+    return has_a_hub and rank.job["in_front"] and not rank.is_last_attempt
 
 
 def _saves_until(rank: State) -> float:
@@ -259,8 +273,10 @@ def _cut_off(rank: State, loss: Message) -> stages.End:
     if rank.is_suspended:
         suspend(rank, p.Paused(False))
     rank.do(p.HangUp())
-    end = _end(rank, _how(rank, loss), must_record=rank.is_deputy)
-    return end.replace(hub_may_run=not isinstance(loss, p.HangUp))
+    end = _end(
+        rank, _how(rank, loss), must_record=rank.is_deputy and not rank.settings.hub_may_move
+    )
+    return end.replace(hub_may_run=not isinstance(loss, p.HangUp) or loss.is_on_purpose)
 
 
 def if_agent_dies(rank: State) -> stages.IfAgentDies:
@@ -296,4 +312,5 @@ def _how(rank: State, loss: Message) -> str:
     who = "the first host's rankguard" if rank.settings.nnodes else who
     if isinstance(loss, stages.Silence):
         return f"no word from {who} for {text.duration(rank.settings.peer_timeout)}"
-    return f"{who} died"
+    is_given_up = isinstance(loss, p.HangUp) and loss.is_on_purpose
+    return f"{who} {'had given this rank up' if is_given_up else 'died'}"

@@ -18,6 +18,7 @@ class State:
         self.settings = Settings()
         self.job: dict[str, Any] = {}  # from the welcome
         self.is_deputy = self.is_suspended = False
+        self.is_last_attempt = False  # the hub has said so
         self.so_far: VerdictSoFar | None = None
         self.signum = 0  # the first that was to end the job
         self.by_slurm = False  # of that one

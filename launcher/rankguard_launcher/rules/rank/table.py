@@ -2,6 +2,7 @@
 
 If the hub is lost while the rank saves, the save goes on, to its end or to the checkpoint timeout.
 Then the supervisor clears its rank and exits with the signal's code; a deputy also records it.
+But if another attempt may start elsewhere, the rank ends at once, since both would write.
 """
 
 from collections.abc import Callable, Mapping
@@ -49,6 +50,8 @@ from_hub(p.Welcome,           {CONNECTING: moves.accept_welcome, ALWAYS - CONNEC
 from_hub(p.Start,             {ADMITTED: moves.start, ALWAYS - ADMITTED: nothing})
 from_hub(p.Ping,              {LINKED: moves.report, CONNECTING | ALONE: nothing})
 from_hub(p.VerdictSoFar,      {ALWAYS: moves.note_verdict})
+from_hub(p.PeerTimeout,       {ALWAYS: moves.note_peer_timeout})
+from_hub(p.NoRestart,         {ALWAYS: moves.note_last_attempt})
 from_hub(p.Deliver,           {RUNNING: moves.begin_saving,
                                SAVING: moves.deliver_another,
                                CLEANING: moves.do,

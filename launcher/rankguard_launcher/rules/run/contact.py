@@ -11,6 +11,12 @@ from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.rules.table import Messages
 
 _ENDING_PING = 1.0  # supervisors wait for the exit code only while they hear from us
+WARN_AFTER = 10.0
+
+
+def silence(hosts: str, settings: Settings) -> str:
+    limit = f"a host counts as lost after {text.duration(settings.peer_timeout)} (--peer-timeout)"
+    return f"no word from {hosts} for {text.duration(WARN_AFTER)}; {limit}"
 
 
 class Contact:
@@ -18,11 +24,14 @@ class Contact:
         self.ping_at = now + settings.ping_interval
         self.lost_in_silence = self.left_alone = False
         self.kernels_answer = False  # the driver's word, that every host acknowledges our pings
+        self.lost_at = -inf  # the latest loss
         self.losses: dict[int, p.Lost] = {}  # by rank
         self._settings, self._machine, self._in_front = settings, machine, in_front
         self._interval = settings.ping_interval
         self._heard: dict[int, float] = {}
         self._machines: dict[int, str] = {}
+        self._names: dict[str, str] = {}  # by machine
+        self._warned_of: set[str] = set()
         self._unwelcomed: dict[int, float] = {}  # as far as we know; and when each called
 
     @property
@@ -37,12 +46,13 @@ class Contact:
         for rank, event in events:
             if isinstance(event, p.Joined):
                 self._machines[rank], self._unwelcomed[rank] = event.machine, now
+                self._names[event.machine] = event.host
             elif rank != HUB and rank not in self._heard:
                 continue
             elif not isinstance(event, p.Lost):
                 self._unwelcomed.pop(rank, None)
             if isinstance(event, p.Lost) and rank != HUB:
-                self.losses[rank] = event
+                self.losses[rank], self.lost_at = event, now
             if isinstance(event, p.Lost) and not event.reachable:
                 self._heard.pop(rank, None)
                 self.lost_in_silence |= event.silent
@@ -52,6 +62,17 @@ class Contact:
             if not isinstance(event, p.Ping):
                 news.append((rank, event))
         return news
+
+    def follow(self, settings: Settings, now: float) -> None:
+        """The peer timeout has changed."""
+        self._settings, self._interval = settings, settings.ping_interval
+        self.ping_at = min(self.ping_at, now + self._interval)
+
+    def warning(self, now: float) -> str:
+        """Of the hosts that have been silent for a while, once for each silence."""
+        quiet = {self._machines[r] for r, at in self._heard.items() if now - at > WARN_AFTER}
+        new, self._warned_of = sorted(quiet - self._warned_of), quiet
+        return silence(text.some([self._names[one] for one in new]), self._settings) if new else ""
 
     def ping_more_often(self, now: float) -> None:
         """The job is ending."""

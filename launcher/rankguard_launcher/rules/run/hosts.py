@@ -2,16 +2,20 @@
 
 A bad host's place goes to a spare that has passed its check. With no spare the job shrinks, if it
 may. Failing that, a bad host that can still be reached gets the same check, and a second chance.
+An error that follows its rank to another host is the program's, and counts against neither host.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.rules.attempt.attempt import Attempt
 
-_FAULTS = {v.NODE_LOST: "was lost", v.PROBE_FAILED: "failed its probe"}
+_LOST = "was lost"
+_FAULTS = {v.NODE_LOST: _LOST, v.PROBE_FAILED: "failed its probe"}
+_TWICE = "was the first cause twice running"
 
 
 class Hosts:
@@ -24,6 +28,9 @@ class Hosts:
         self._by_short_name = {name.partition(".")[0]: name for name in pool}
         self._hopeless: set[str] = set()
         self._last_blamed: str | None = None
+        self._struck: dict[object, set[str]] = {}  # for each error, the hosts on which it came
+        self.finding = ""  # on the latest error, if that follows its rank
+        self.most_used = 0  # the size of the largest plan so far
 
     @property
     def bad(self) -> list[str]:
@@ -34,12 +41,25 @@ class Hosts:
     def has_choice(self) -> bool:
         return len(self._pool) > len(self.plan) or bool(self._fewest)
 
+    @property
+    def suspects(self) -> dict[str, str]:
+        """Those that are excluded, though they answer."""
+        return {host: why for host, why in self.excluded.items() if host not in self._hopeless}
+
+    def can_lose_one(self, members: Iterable[p.Joined]) -> bool:
+        """Whether a restart could do without one of these ranks' hosts."""
+        used, usable = set(map(self._name, members)), set(self._pool) - self._hopeless
+        has_room = len(usable) > len(used) or 0 < self._fewest < len(used)
+        return len(used) > 1 and used <= usable and has_room
+
     def adopt(self, plan: Mapping[str, int]) -> None:
         """Hosts that came by themselves. One that has returned has a mark after its name."""
         self.plan, self._pool = list(plan.items()), list(plan)
+        self.most_used = max(self.most_used, len(plan))
         for name in plan:
             self.excluded.pop(name, None)
-            if (first := name.partition("#")[0]) in self._hopeless:
+            first = name.partition("#")[0]
+            if first in self._hopeless or self.excluded.get(first, "").startswith(_LOST):
                 self.excluded.pop(first, None)
 
     def judge(self, attempt: Attempt, losses: Mapping[int, p.Lost]) -> None:
@@ -58,14 +78,28 @@ class Hosts:
                 self.give_up_on(host, "did not connect")
         first = attempt.findings.causes[0]
         blamed = None if first.rank is None else names.get(first.rank)
+        self.finding = ""
         if blamed and first.kind in _FAULTS:
             self.excluded[blamed] = f"{_FAULTS[first.kind]} ({first.message})"
+        elif blamed and self._follows_rank(first, blamed):
+            blamed = None
         elif blamed and blamed == self._last_blamed:
-            self.excluded[blamed] = "was the first cause twice running"
+            self.excluded[blamed] = _TWICE
         self._last_blamed = blamed
         for rank, loss in losses.items():
             if loss.silent:
-                self.give_up_on(names[rank], f"was lost ({loss.message})")
+                self.give_up_on(names[rank], f"{_LOST} ({loss.message})")
+
+    def _follows_rank(self, cause: p.Cause, host: str) -> bool:
+        hosts = self._struck.setdefault(v.error_of(cause.kind, cause.rank, cause.message), set())
+        hosts.add(host)
+        if len(hosts) == 1:
+            return False
+        for cleared in [one for one in hosts if self.excluded.get(one) == _TWICE]:
+            del self.excluded[cleared]
+        where = f"This error has followed rank {cause.rank} over {text.some(sorted(hosts))}"
+        self.finding = f"{where}, so look for it in the program or its data, and not in a host."
+        return True
 
     def give_up_on(self, host: str, why: str) -> None:
         self.excluded[host] = why

@@ -6,7 +6,7 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
-from rankguard_launcher.model.settings import OFF, SHORT_GRACE
+from rankguard_launcher.model.settings import OFF, SHORT_GRACE, SHORT_PEER_TIMEOUT
 from rankguard_launcher.rules.attempt import losses
 from rankguard_launcher.rules.run import stages
 from rankguard_launcher.rules.run.state import State
@@ -41,8 +41,8 @@ def admit(run: State, rank: int, member: p.Joined) -> None:
     """Our own notices count from when rank 0 is there, as a launcher may have waited in a queue."""
     to_attempt(run, rank, member)
     if rank == 0 and run.notices is None:
-        after = run.settings.exit_after
-        run.notices = [(run.now + after, f"it had run {text.duration(after)} (--exit-after)")]
+        after, since = run.settings.exit_after, run.began_at if run.restarts else run.now
+        run.notices = [(since + after, f"it had run {text.duration(after)} (--exit-after)")]
         if run.settings.exit_margin < OFF:
             run.do(stages.AskTimeLeft())
 
@@ -52,7 +52,8 @@ def note_launcher_gone(run: State, *_: object) -> None:
 
 
 def step_attempt(run: State, stage: stages.Attempting) -> None:
-    run.orders += run.attempt.step(run.now, stage.events)
+    orders = run.attempt.step(run.now, stage.events)
+    run.orders += _start(run, orders) if any(type(o) is p.Start for _, o in orders) else orders
     if run.is_suspended and any(isinstance(event, p.Joined) for _, event in stage.events):
         run.orders.append((HUB, p.Paused(True)))  # for the newcomer, and for what has just started
     stage.events.clear()
@@ -60,6 +61,23 @@ def step_attempt(run: State, stage: stages.Attempting) -> None:
         _share_findings(run)
     if run.attempt.is_ending:
         run.contact.ping_more_often(run.now)
+
+
+def _start(run: State, orders: Messages) -> Messages:
+    """All ranks have joined. Before their Start, they hear what follows from where they are."""
+    members, first = run.attempt.roster.members, Messages()
+    if run.given.may_shorten_peer_timeout and run.form.pool:
+        if run.has_more and run.hosts.can_lose_one(members.values()):
+            run.attempt.settings = run.settings = run.given.changed(peer_timeout=SHORT_PEER_TIMEOUT)
+            run.contact.follow(run.settings, run.now)
+        first.append((HUB, p.PeerTimeout(run.settings.peer_timeout)))
+    if run.is_last_attempt:
+        first.append((HUB, p.NoRestart()))
+    run.first_machine = run.first_machine or members[0].machine
+    if members[0].machine != run.first_machine:
+        moved = {"rank_0_has_moved": True}
+        orders = [(r, o.replace(**moved) if type(o) is p.Start else o) for r, o in orders]
+    return first + orders
 
 
 def _share_findings(run: State) -> None:
@@ -81,6 +99,7 @@ def forbid_restart(run: State, rank: int, event: Message) -> None:
     send them a TERM of its own."""
     is_heard = isinstance(run.stage, stages.Attempting) and not isinstance(event, p.Lost)
     run.is_told_to_stop |= rank == HUB or is_heard
+    run.has_had_notice |= isinstance(event, p.Noticed)
 
 
 def stop_attempt(run: State, rank: int, event: Message) -> None:
@@ -146,7 +165,7 @@ def _await_launcher(run: State, launcher_runs: bool) -> None:
     # Ranks whose agent died may still be saving, and the launcher exits when they have.
     has_orphans = run.contact.left_alone and not run.contact.lost_in_silence
     term_at = max(run.attempt.stop.save_ends, -inf if run.settings.serve else run.now)
-    saving = term_at + grace - run.now if has_orphans else 0
+    saving = term_at + run.settings.cut_off_grace - run.now if has_orphans else 0
     # A launcher may answer a code by killing those. Our own would only complain and linger.
     is_withheld = run.form.size or (saving > 0 and not run.form.nodes)
     _give_code(run, 0 if is_withheld else verdict.code)
@@ -220,21 +239,31 @@ def sweep(run: State, *_: object) -> None:
 
 
 def record(run: State) -> None:
+    if (causes := run.attempt.findings.causes) and run.hosts.finding and run.is_judged:
+        causes[0] = causes[0].replace(hint=run.hosts.finding)
     run.stage = stages.Recording()
     run.do(stages.Record(run.attempt.verdict()))
 
 
 def requeue_or_finish(run: State, *_: object) -> None:
-    stop = run.attempt.stop
-    if (
-        run.settings.requeue
-        and run.attempt.verdict().status == "KILLED"
-        and not run.is_stopped_by_user
-    ):
-        run.stage = stages.Requeueing()
-        run.do(stages.Requeue(left_early=stop.is_heeded and bool(stop.notice)))
+    """Never for a failure of the program, unless the job was cut short as it was to restart."""
+    attempt, verdict = run.attempt, run.attempt.verdict()
+    is_of_hosts = any(cause.kind in v.OF_HOSTS for cause in verdict.causes[:1])
+    would_restart = run.has_more and run.policy.may_help(attempt)
+    would_restart &= run.is_told_to_stop and not run.policy.objection(attempt)
+    if run.is_stopped_by_user or not run.settings.requeue:
+        finish(run)
+    elif verdict.status == "KILLED":
+        _requeue(run, attempt.stop.is_heeded and bool(attempt.stop.notice))
+    elif is_of_hosts or would_restart:
+        _requeue(run, run.has_had_notice or not run.is_told_to_stop)
     else:
         finish(run)
+
+
+def _requeue(run: State, left_early: bool) -> None:
+    run.stage = stages.Requeueing()
+    run.do(stages.Requeue(left_early))
 
 
 def finish(run: State, *_: object) -> None:

@@ -1,6 +1,7 @@
 """Where there is one command on each host: when enough are there, and when the job regroups.
 
-An elastic job regroups when a host is lost or one has come. That does not count as a restart.
+An elastic job regroups when a host is lost or one has come. So does any job that can do without
+a host that has had TERM. Regrouping does not count as a restart.
 """
 
 from math import inf
@@ -15,10 +16,24 @@ from rankguard_launcher.rules.run.state import State
 
 
 def note(run: State, _: int, event: stages.HostsChanged) -> None:
-    if {name for name, *_ in event.hosts} - run.present.keys():
+    if {name for name, *_ in event.hosts} - run.present.keys() - {*event.spares}:
         run.last_came_at = run.now
     run.present = {name: ranks for name, ranks, _ in event.hosts}
+    run.spares, run.old_hosts_missing = set(event.spares), event.missing
     run.all_are_idle = all(is_idle for *_, is_idle in event.hosts)
+
+
+def idle_hosts(run: State) -> list[str]:
+    """Those that could take another's place."""
+    known = {*dict(run.hosts.plan), *run.hosts.excluded, *run.leaving}
+    return [name for name in run.present if name not in known]
+
+
+def host_of(run: State, rank: int) -> str:
+    for name, count in run.hosts.plan if rank != HUB else ():
+        if (rank := rank - count) < 0:
+            return name
+    return run.form.host
 
 
 def at_work(run: State) -> set[str]:
@@ -32,7 +47,7 @@ def at_work(run: State) -> set[str]:
 
 
 def _last_call(run: State) -> float:
-    is_full = len(run.present) == run.form.nodes[1]
+    is_full = len(run.present.keys() - run.spares) == run.form.nodes[1]
     return run.last_came_at + (0 if is_full else run.settings.last_call)
 
 
@@ -59,7 +74,7 @@ def count(run: State, rank: int, event: stages.HostsChanged) -> None:
 def _time_the_start(run: State) -> None:
     stage = run.stage
     assert isinstance(stage, stages.AwaitingHosts)
-    are_enough = len(run.present) >= run.form.nodes[0]
+    are_enough = len(run.present.keys() - run.spares) >= run.form.nodes[0]
     run.stage = stage.replace(until=min(_last_call(run) if are_enough else inf, stage.limit))
 
 
@@ -69,7 +84,7 @@ def start_or_give_up(run: State, *_: object) -> None:
         hint = "Check the others' own output, their key, and the firewall."
         stop_awaiting_hosts(run, HUB, p.Failed(v.DEADLINE, codes.TIMED_OUT, message, "", hint))
     else:
-        run.hosts.adopt(run.present)
+        run.hosts.adopt(_with_spares(run, run.present))
         moves.begin(run)
 
 
@@ -110,8 +125,10 @@ def grows_at(run: State) -> float:
 
 
 def newcomers(run: State) -> list[str]:
-    known = dict(run.hosts.plan) | run.hosts.excluded
-    return [name for name in run.present if name not in known]
+    """Those for which the job has room. A spare only fills a place that a host has had."""
+    size = len(run.hosts.plan)
+    has_room = {False: size < max(run.form.nodes or [0]), True: size < run.hosts.most_used}
+    return [name for name in idle_hosts(run) if has_room[name in run.spares]]
 
 
 def grow(run: State, *_: object) -> None:
@@ -121,11 +138,18 @@ def grow(run: State, *_: object) -> None:
     moves.to_attempt(run, HUB, RestartWanted(why, may_save=True))
 
 
-def has_made_room(run: State) -> bool:
-    """The attempt has ended only so that the job can grow."""
+def is_asked_for(run: State) -> bool:
+    """The attempt has ended only so that the job can grow, or some hosts can leave."""
     findings = run.attempt.findings
     is_ours = [cause.kind for cause in findings.causes[:1]] == [v.SIGNAL]
-    return run.is_growing and is_ours and not findings.left
+    return (run.is_growing or run.term_at < inf) and is_ours and not findings.left
+
+
+def end_if_all_leave(run: State) -> None:
+    staying = run.present.keys() - run.leaving
+    if staying.isdisjoint(dict(run.hosts.plan)) and len(staying) < _fewest(run):
+        run.is_told_to_stop = True
+        moves.record(run)
 
 
 def has_lost_a_host(run: State) -> bool:
@@ -153,6 +177,7 @@ def _time_the_restart(run: State) -> None:
     assert isinstance(stage, stages.Regrouping)
     is_short = len(run.present) < _fewest(run)
     until = inf if not run.all_are_idle else stage.limit if is_short else run.now
+    until = max(until, run.old_hosts_gone_at) if run.old_hosts_missing else until
     if is_short and run.now < until < inf == stage.until:
         wait = text.duration(until - run.now)
         run.do(p.Say(f"a host is missing; waiting {wait} for it, or for another"))
@@ -163,8 +188,19 @@ def choose(run: State) -> str:
     """Makes the next attempt's plan, or says why there is none."""
     fit = {name: ranks for name, ranks in run.present.items() if name not in run.hosts.excluded}
     if not (shortfall := _shortfall(run, _fewest(run))):
-        run.hosts.adopt(fit if len(fit) >= _fewest(run) else run.present)
+        run.hosts.adopt(_with_spares(run, fit if len(fit) >= _fewest(run) else run.present))
     return shortfall
+
+
+def _with_spares(run: State, hosts: dict[str, int]) -> dict[str, int]:
+    """A spare takes the very place of the host that is missing, so other ranks stay put."""
+    plan = [host for host in hosts.items() if host[0] not in run.spares]
+    before = [name for name, _ in run.hosts.plan]
+    spares = sorted((name for name in hosts if name in run.spares), key=lambda n: n not in before)
+    places = [at for at, name in enumerate(before) if name not in hosts or name in run.spares]
+    for spare in spares[: max(run.hosts.most_used, _fewest(run), len(plan)) - len(plan)]:
+        plan.insert(places.pop(0) if places else len(plan), (spare, hosts[spare]))
+    return dict(plan)
 
 
 def _fewest(run: State) -> int:

@@ -8,6 +8,7 @@ only way inside a launcher, and it is what lets a standby outlive an attempt.
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.model.repeats import SAME_SIGNAL
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.rules.attempt.stages import RestartWanted
 from rankguard_launcher.rules.run import moves, regrouping, stages
@@ -27,15 +28,21 @@ def is_in_sight(run: State) -> bool:
     attempt, form = run.attempt, run.form
     if not (attempt.is_ending and form.in_front and run.settings.peer_timeout < OFF):
         return False
-    if run.is_told_to_stop or not (_has_more(run) or form.is_elastic):
+    if run.is_told_to_stop or not (run.has_more or form.is_elastic or run.leaving):
         return False
-    return regrouping.has_made_room(run) or (
+    return regrouping.is_asked_for(run) or (
         run.policy.may_help(attempt) and not run.policy.objection(attempt)
     )
 
 
-def _has_more(run: State) -> bool:
-    return run.restarts - run.regroupings < run.settings.max_restarts
+def announce_last_attempt(run: State) -> None:
+    """As soon as that is certain, since a rank that is cut off must otherwise drop its save."""
+    has_none_left = not (run.has_more or run.form.nodes) and run.settings.restart_window == OFF
+    is_last = (run.is_told_to_stop and run.is_end_agreed) or has_none_left
+    if is_last and run.settings.may_restart and run.form.in_front and not run.is_last_attempt:
+        run.is_last_attempt = not run.settings.hold  # whose client may call restart()
+        if run.is_last_attempt and run.attempt.roster.all_joined:
+            run.orders.append((HUB, p.NoRestart()))
 
 
 def end_attempt(run: State, launcher_runs: bool) -> None:
@@ -55,31 +62,57 @@ def restart_or_record(run: State, _: int, event: stages.Swept) -> None:
     run.attempt.findings.left += event.left
     if not _is_due(run):
         moves.record(run)
-        return
-    since = max(run.now, run.contact.last_start + run.settings.peer_timeout)  # if cut off again
+    elif run.leaving:
+        run.stage = stages.Parting(min(run.term_at, run.now) + SAME_SIGNAL)
+        regrouping.end_if_all_leave(run)
+    elif run.form.nodes:
+        regrouping.regroup(run, old_ranks_gone_at(run))
+    else:
+        _choose_hosts(run, old_ranks_gone_at(run))
+
+
+def old_ranks_gone_at(run: State) -> float:
+    """By then, ranks that we could not reach have ended by themselves."""
+    contact, settings = run.contact, run.settings
+    if not contact.left_alone:
+        return run.now
+    since = max(contact.lost_at, contact.last_start + settings.peer_timeout)  # if cut off again
     since = max(since, run.attempt.shutdown_by) if run.attempt.roster.one_may_still_run else since
-    gone_at = since + run.settings.cut_off_time if run.contact.left_alone else run.now
-    regrouping.regroup(run, gone_at) if run.form.nodes else _choose_hosts(run, gone_at)
+    return since + (
+        settings.cut_off_time if contact.lost_in_silence else settings.cut_off_grace + 1
+    )
+
+
+def resume(run: State, old_ranks_gone_at: float) -> None:
+    """Under a new hub."""
+    if _is_due(run):
+        note_attempt(run)
+        regrouping.regroup(run, old_ranks_gone_at)
+    else:
+        moves.record(run)
 
 
 def _is_due(run: State) -> bool:
-    is_asked_for = regrouping.has_made_room(run) or (
-        run.is_renewing and not run.attempt.findings.left
-    )
-    run.is_regrouping = is_asked_for or regrouping.has_lost_a_host(run)
-    if run.is_told_to_stop or not (_has_more(run) or run.is_regrouping):
+    attempt, policy = run.attempt, run.policy
+    is_asked_for = regrouping.is_asked_for(run) or (run.is_renewing and not attempt.findings.left)
+    run.is_regrouping |= is_asked_for or regrouping.has_lost_a_host(run)
+    if run.is_told_to_stop:
         return False
     if is_asked_for:
         return True
-    if not run.policy.may_help(run.attempt):
+    if not (run.settings.may_restart and policy.may_help(attempt)):
         return False
-    if not run.is_judged:
-        run.is_judged = True
-        run.policy.judge(run.attempt)
-        run.hosts.judge(run.attempt, run.contact.losses)
-        if objection := run.policy.objection(run.attempt):
-            run.do(stages.GiveUp(objection))
-    return not run.policy.objection(run.attempt)
+    is_first_look, run.is_judged = not run.is_judged, True
+    if is_first_look:
+        policy.judge(attempt)
+        run.hosts.judge(attempt, run.contact.losses)
+    if run.has_more or run.is_regrouping:
+        why_not = policy.objection(attempt)
+    else:
+        why_not = policy.exhaustion()
+    if why_not and (run.settings.max_restarts or run.is_regrouping):
+        run.do(stages.GiveUp(why_not))
+    return not why_not
 
 
 def _obstacle_in_place(run: State) -> str:
@@ -88,9 +121,9 @@ def _obstacle_in_place(run: State) -> str:
         return "the program uses MPI"
     if run.contact.losses or not roster.all_joined:
         return "a supervisor is missing"
-    if run.is_regrouping or regrouping.newcomers(run):
+    if run.is_regrouping or run.leaving or regrouping.newcomers(run):
         return "the hosts have changed"
-    if run.hosts.bad and run.hosts.has_choice:
+    if run.hosts.bad and (run.hosts.has_choice or regrouping.idle_hosts(run)):
         return "a host is to be left out"
     return "a host has failed its probe" if run.hosts.bad and run.settings.probe else ""
 
@@ -142,13 +175,39 @@ def go_on_with_those_present(run: State, *_: object) -> None:
 
 def _pause(run: State, earliest: float, in_place: bool) -> None:
     run.stage = stages.Delaying(max(earliest, run.now + run.policy.delay), in_place)
-    run.do(stages.EndAttempt(run.attempt.verdict(), run.summary()))
+    note_attempt(run)
     if run.policy.delay:
         run.do(p.Say(f"waiting {text.duration(run.policy.delay)} (--restart-delay)"))
 
 
-def announce(run: State, *_: object) -> None:
+def note_attempt(run: State) -> None:
+    if not run.is_recorded:
+        run.is_recorded = True
+        run.do(stages.EndAttempt(run.attempt.verdict(), run.summary()))
+
+
+def check_saves(run: State, *_: object) -> None:
+    """Only now can no rank of the last attempt be writing one."""
     assert isinstance(run.stage, stages.Delaying)
+    if run.settings.checkpoint_dir:
+        run.stage = stages.CheckingSaves(run.stage.in_place)
+        run.do(stages.CheckSaves())
+    else:
+        announce(run)
+
+
+def judge_saves(run: State, _: int, event: stages.SavesChecked) -> None:
+    if run.is_judged:
+        run.policy.judge_start(event.has_saved)
+    if not run.is_judged or not (objection := run.policy.objection(run.attempt)):
+        run.stage = run.stage.replace(until=run.now)
+        return
+    run.do(stages.GiveUp(objection))
+    moves.conclude(run, True) if _is_in_place(run) else moves.record(run)
+
+
+def announce(run: State, *_: object) -> None:
+    assert isinstance(run.stage, stages.Delaying | stages.CheckingSaves)
     if run.settings.on_restart:
         run.stage = stages.RunningHook(run.stage.in_place)
         run.do(stages.RunHook(run.attempt.verdict()))
@@ -165,11 +224,15 @@ def restart(run: State, *_: object) -> None:
     members, in_place = run.attempt.roster.members, _is_in_place(run)
     is_regrouping = run.is_regrouping
     run.restarts, run.regroupings = run.restarts + 1, run.regroupings + is_regrouping
+    if not is_regrouping:
+        run.policy.count_restart(run.age)
     run.cold_because = "" if in_place else run.cold_because or "the launcher had exited"
     if in_place:
         for host in run.hosts.bad:  # it had nowhere to go
             run.hosts.take(host)
-    run.renew()
+    elif run.form.nodes:
+        regrouping.choose(run)  # anew, since hosts may have come or gone in the meantime
+    run.renew(run.attempt.stall.start_took)
     run.do(stages.BeginAttempt(in_place, is_regrouping))
     if in_place:
         run.orders.append((HUB, p.RestartInPlace(run.restarts + 1)))
@@ -183,6 +246,7 @@ def cancel(run: State, rank: int, event: Message) -> None:
     if rank != HUB and not _is_in_place(run):
         return
     run.is_told_to_stop |= rank == HUB or not isinstance(event, p.Lost)
+    run.has_had_notice |= isinstance(event, p.Noticed)
     if rank != HUB and isinstance(event, p.Lost) and not event.reachable:
         run.attempt.roster.lose(rank)
     _break_off(run, launcher_runs=True)
@@ -194,11 +258,11 @@ def lose_launcher(run: State, *_: object) -> None:
 
 
 def _break_off(run: State, launcher_runs: bool) -> None:
-    if not isinstance(run.stage, stages.Delaying):
+    if isinstance(run.stage, stages.CheckingHost | stages.RunningHook):
         run.do(stages.CancelCommand())
     run.cold_because = "a supervisor is missing"
     moves.conclude(run, launcher_runs) if _is_in_place(run) else moves.record(run)
 
 
 def _is_in_place(run: State) -> bool:
-    return isinstance(run.stage, stages.Delaying | stages.RunningHook) and run.stage.in_place
+    return getattr(run.stage, "in_place", False)

@@ -23,8 +23,13 @@ class Run(State):
             self.orders.append((HUB, p.Ping()))
             is_at_work = isinstance(self.attempt.stage, Running) and not self.attempt.work_is_over
             losses = self.contact.hear(now, self.contact.ping(now, is_at_work))
-            self.orders += [(rank, p.HangUp()) for rank, e in losses if isinstance(e, p.Lost)]
-            news += losses
+            hang_up = p.HangUp(is_on_purpose=True)
+            self.orders += [(rank, hang_up) for rank, e in losses if isinstance(e, p.Lost)]
+            # Once the work has succeeded, a host that is cut off is no failure, and nor are we.
+            has_succeeded = self.attempt.is_ending and not self.attempt.findings.causes
+            news += [e for e in losses if not (has_succeeded and isinstance(e[1], p.Failed))]
+            if warning := self.contact.warning(now):
+                self.do(p.Say(warning))
         if not news and self._work_at <= now:
             news.append((HUB, stages.Tick()))
         for rank, event in news:
@@ -37,6 +42,7 @@ class Run(State):
             self._apply(HUB, stages.StageTimeUp())
         if news and isinstance(stage := self.stage, stages.Attempting):
             self.attempt.is_to_be_followed = restarts.is_in_sight(self)
+            restarts.announce_last_attempt(self)
             moves.step_attempt(self, stage)
             if self.attempt.is_done:
                 restarts.end_attempt(self, stage.launcher_runs)

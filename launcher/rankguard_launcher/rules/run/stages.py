@@ -1,5 +1,6 @@
 """The stages of a run, and what its rules and the hub's driver say to each other."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
@@ -25,6 +26,13 @@ class AwaitingHosts(Data):
     limit: float
 
 
+class TakingOver(Data):
+    """The hosts have chosen this one as their hub, and a majority has yet to connect."""
+
+    until: float
+    old_ranks_gone_at: float
+
+
 class Attempting(Data):
     """The attempt's rules decide."""
 
@@ -42,6 +50,12 @@ class AwaitingLauncher(Data):
 
 class Sweeping(Data):
     """In front: the launcher, if it hangs, and whatever has fallen to us are ended."""
+
+
+class Parting(Data):
+    """Some hosts have had TERM. The job ends if the others have it too."""
+
+    until: float
 
 
 class CheckingHost(Data):
@@ -66,6 +80,13 @@ class Delaying(Data):
     in_place: bool
 
 
+class CheckingSaves(Data):
+    """Incomplete checkpoints are moved aside."""
+
+    in_place: bool
+    until: float = inf
+
+
 class RunningHook(Data):
     """--on-restart runs."""
 
@@ -82,14 +103,14 @@ class Requeueing(Data):
 
 
 class Done(Data):
-    """The process exits."""
+    """The job is over, or this process is no longer its hub."""
 
     code: int
 
 
 Stage = (
-    Preparing | AwaitingHosts | Attempting | AwaitingLauncher | Sweeping
-    | CheckingHost | Regrouping | Delaying
+    Preparing | AwaitingHosts | TakingOver | Attempting | AwaitingLauncher | Sweeping
+    | Parting | CheckingHost | Regrouping | Delaying | CheckingSaves
     | RunningHook | Recording | Requeueing | Done
 )  # fmt: skip
 
@@ -103,6 +124,29 @@ class Prepared(Message):
 
 class HostsChanged(Message):
     hosts: list[list[Any]]  # in order: each one's name, its ranks, and whether it is idle
+    spares: Sequence[str] = ()  # among those
+    has_majority: bool = True
+    missing: int = 0  # hosts that had ranks under the last hub, and have not come to this one
+
+
+class TookOver(Message):
+    """In place of Prepared, for a hub that is not the job's first."""
+
+    run: dict[str, Any]
+    age: float  # the job's
+    old_hub: str
+    is_old_hub_gone: bool  # for certain
+    may_have_ranks: bool  # its host, or another that is gone
+
+
+class EndAgreed(Message):
+    """A majority of the hosts knows that no attempt is to follow."""
+
+    holds: bool  # a job that had succeeded can yet fail, as when its leftovers are cut short
+
+
+class SavesChecked(Message):
+    has_saved: bool | None  # the attempt has made a whole checkpoint; None if we cannot tell
 
 
 class HostDisagrees(Message):
@@ -204,6 +248,23 @@ class CheckHost(Message):
     host: str
 
 
+class CheckSaves(Message):
+    pass
+
+
+class DismissHosts(Message):
+    """They exit, and the job goes on."""
+
+    names: list[str]
+
+
+class StepDown(Message):
+    """Hang up on everyone, and leave the record to the next hub."""
+
+    why: str
+    code: int | None  # with which this host exits; None if it is to look for that hub
+
+
 class RunHook(Message):
     verdict: Verdict
 
@@ -213,7 +274,7 @@ class CancelCommand(Message):
 
 
 class GiveUp(Message):
-    """Restarts are left, but none follows."""
+    """Restarts were asked for, but none follows."""
 
     why: str
 
@@ -223,7 +284,7 @@ class Record(Message):
 
 
 class Requeue(Message):
-    left_early: bool
+    left_early: bool  # or has lost its hosts. Otherwise only if the scheduler has ended the job
 
 
 class RequeueNow(Message):
