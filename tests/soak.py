@@ -188,27 +188,36 @@ def soak(seed):
 
 
 def soak_requeue(seed, rng, build, form):
-    """A notice makes a batch job leave at one step, and its second run goes to the end."""
+    """A batch job leaves at one step or loses its batch host. Its second run goes to the end."""
     words = ["rankguard --each --requeue 1", f"srun {PMI[build]}"][:: 1 if "front" in form else -1]
+    loses_host = "front" in form and seed % 2
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(Sandbox(folder, build)) as box,
-        Lab(rng.choice(["pgid", "linuxproc"]), nodes=2) as lab,
+        Lab(rng.choice(["pgid", "linuxproc"]), 2, "SlurmdTimeout=15") as lab,
     ):
         line = f"exec {' '.join(words)} python {box.write(REQUEUED)}"
-        job, number = lab.submit(box, line, "-N2", "--ntasks-per-node=2", "--open-mode=append")
+        job, number = lab.submit(
+            box, line, "-N2", "--no-kill", "--ntasks-per-node=2", "--open-mode=append"
+        )
         try:
             until(lambda: box.has("working"), patience=DEADLINE)
             time.sleep(rng.uniform(0, 0.5))
-            rng.choice(targets(job, "guard")).send_signal(signal.SIGUSR1)
+            if loses_host:
+                lab.do("crash", "node1")
+            else:
+                rng.choice(targets(job, "guard")).send_signal(signal.SIGUSR1)
             assert lab.await_end(number) == "PENDING", "it was not requeued"
+            if loses_host:
+                lab.do("heal", "node1"), lab.clear_shared_memory()
             time.sleep(2)  # a node refuses a job in the second in which it revoked its credential
             lab.do("run", "scontrol", "update", f"JobId={number}", "StartTime=now")
             until(lambda: lab.field(number, "JobState") == "COMPLETED", "the second run", DEADLINE)
             job.finish(linger=15), lab.assert_no_shared_memory()
-            assert [record["status"] for record in box.records()] == ["KILLED", "FINISHED"]
+            first = "FAILED" if loses_host else "KILLED"
+            assert [record["status"] for record in box.records()] == [first, "FINISHED"]
             assert len({(box.dir / f"log{rank}").read_text() for rank in range(4)}) == 1
-            return "requeued", None
+            return "requeued" + " without its batch host" * loses_host, None
         except AssertionError as error:
             story = f"seed {seed}: {build}, {form}, requeue: {error}"
             story += f" ({lab.field(number, 'JobState')}, {lab.field(number, 'Reason')})"

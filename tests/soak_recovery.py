@@ -1,4 +1,7 @@
-"""The soak's jobs that use no MPI, and so restart in place, warm, or on a spare node."""
+"""The soak's jobs that use no MPI, and so restart in place, warm, or on a spare node.
+
+Their ranks are nearly always in the middle of a save.
+"""
 
 import contextlib
 import shlex
@@ -13,12 +16,16 @@ from lab import Lab
 
 FLAGS = ["--each", "--max-restarts", "3", "--peer-timeout", "5", "--term-grace", "1"]
 FLAGS += ["--on-exit", "echo $RANKGUARD_EXIT_CODE >>told", "--on-restart", "sleep 0.2"]
+FLAGS += ["--checkpoint-dir", "saves"]
 PROGRAM = """
-    import decimal
+    import decimal, glob, zipfile
     attempt = os.environ["RANKGUARD_ATTEMPT"]
+    os.makedirs("saves", exist_ok=True)
+    for path in glob.glob(f"saves/{me()}-*"): zipfile.ZipFile(path)  # it raises if one is torn
     while not os.path.exists("go"):
         with open("writes", "a") as file: file.write(f"{attempt} {me()}\\n")
-        time.sleep(0.02)
+        with zipfile.ZipFile(f"saves/{me()}-{time.time()}.pt", "w") as save:
+            save.writestr("save/data.pkl", "weights"), save.fp.flush(), time.sleep(0.02)
     mark(f"done{me()}.{attempt}")
     """
 SIZE = 2
