@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,6 +30,10 @@ PRELUDE = "import os, signal, subprocess, sys, time\nimport rankguard\nfrom kit 
 def venv(build):
     """MPICH is in the environment that runs the tests."""
     return Path(sys.prefix if build == "mpich" else ROOT / ".venvs" / build) / "bin"
+
+
+def compiler(build):
+    return shutil.which("mpicc", path=f"{venv(build)}:/usr/bin")
 
 
 def mpirun(build):
@@ -75,6 +80,7 @@ class Sandbox:
             "PYTHONPATH": str(PROGRAMS),
             "RANKGUARD_SERVE": "1",  # so a job is served unless it has --each, or AS_TYPED
             "XDG_STATE_HOME": str(self.dir / "state"),
+            "XDG_CACHE_HOME": str(ROOT / ".venvs/cache"),  # so --trace-mpi is built only once
             "TMPDIR": str(self.dir / "tmp"),
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

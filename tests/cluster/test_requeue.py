@@ -151,7 +151,7 @@ def test_with_no_spare_left_only_a_lost_node_is_requeued(box, labs, fault, state
     )
     box.marked("node1"), box.marked("node2")
     if fault == "node":
-        lab.do("partition", "node2"), await_word(box, "is kept off: node2")
+        lab.do("partition", "node2"), await_word(box, "will not run on node2 again")
         lab.do("heal", "node2")  # or the job is COMPLETING until Slurm gives up on that node
     else:
         (box.dir / "fail").touch()

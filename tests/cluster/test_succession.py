@@ -140,7 +140,9 @@ def test_an_elastic_job_can_still_be_ended(box, lab, how):
 
 def test_a_spare_that_is_not_needed_exits_with_the_job(box, lab):
     hosts = Hosts(box, lab, f"--nnodes 2 {QUICK}", WRITER).start(3, flags="--spare").start(1, 2)
-    hosts.await_attempt(1, 1, 2), time.sleep(1.5), hosts.touch("done")
+    hosts.await_attempt(1, 1, 2)
+    until(lambda: "as spares: node3" in lab.spawn(box, "rankguard", "status").finish().out)
+    hosts.touch("done")
     assert hosts.codes() == [0, 0, 0] and not hosts.jobs[3].said
 
 

@@ -15,7 +15,7 @@ To add a case, put a healthy program in programs/. It runs on two ranks as task.
 
 In CI each program runs in one way, which its name picks. `scripts/test --all` runs it in its first
 way too, and on the oldest and newest Python if it uses Python. With TEST_EXHAUSTIVE=1 it runs in
-every way that suits it.
+every way that suits it. TEST_FLAGS=--trace-mpi gives rankguard that flag in every case.
 """
 
 import os
@@ -126,7 +126,8 @@ def test_as_bare(program, way, labs, tmp_path_factory):
 
     if lab:
         lab.clear_shared_memory()  # Open MPI 5 leaves the file of a world of one
-    argv = program.argv(way.guarded(int(header["ranks"]), shlex.split(header["flags"])))
+    flags = shlex.split(f"{header['flags']} {os.environ.get('TEST_FLAGS', '')}")
+    argv = program.argv(way.guarded(int(header["ranks"]), flags))
     ours = observe(seed, way, argv, lab)
     assert ours.code == 0, ours.err[-3000:].decode(errors="replace")
     errors, named = re.subn(rb"rankguard: ended what the job had left running: .*\n", b"", ours.err)

@@ -21,6 +21,7 @@ RESUMER = """
         with zipfile.ZipFile(f"saves/{step}.pt", "w") as file: file.writestr("a/data.pkl", "x" * 99)
     os.truncate("saves/2.pt", 100), os.kill(os.getpid(), 9)
     """
+STEPS = "for _ in range(5): rankguard.heartbeat(), time.sleep(0.1)\nsys.exit(3)"
 REAL = """
     import lightning, safetensors.torch, torch, torch.distributed.checkpoint as dcp, transformers
     state = {"weights": torch.ones(999)}
@@ -76,10 +77,27 @@ def test_what_is_not_this_jobs_or_not_known_stays(box):
 
 
 def test_attempts_that_make_no_new_checkpoint_are_failed_starts(box):
-    source = "for _ in range(5): rankguard.heartbeat(), time.sleep(0.1)\nsys.exit(3)"
-    job = run(box, source, "--max-restarts", "9", "--max-failed-starts", "2")
+    (box.dir / "saves").mkdir()
+    job = run(box, STEPS, "--max-restarts", "9", "--max-failed-starts", "2")
     assert len(job.expect(3, "task-failed").record["attempts"]) == 2
-    assert "made no new checkpoint" in job.err
+    assert "made no new checkpoint in" in job.err
+
+
+def test_a_folder_that_is_missing_is_named_and_progress_counts_instead(box):
+    job = run(box, STEPS, "--max-restarts", "1", "--max-failed-starts", "1").expect(
+        3, "task-failed"
+    )
+    assert len(job.record["attempts"]) == 2 and "saves: No such file" in job.err
+
+
+def test_an_old_file_of_a_known_format_does_not_hide_saves_of_another(box):
+    (box.dir / "saves").mkdir()
+    with zipfile.ZipFile(box.dir / "saves/pretrained.pt", "w") as file:
+        file.writestr("a/data.pkl", "")
+    os.utime(box.dir / "saves/pretrained.pt", (1, 1))
+    source = f"open('saves/own.json', 'w').write('[]')\n{STEPS}"
+    job = run(box, source, "--max-restarts", "1", "--max-failed-starts", "1")
+    assert len(job.record["attempts"]) == 2
 
 
 @pytest.mark.torch

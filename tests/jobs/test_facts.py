@@ -1,5 +1,6 @@
 """Only facts end a job, and a failure is seen without the program's help."""
 
+import contextlib
 import os
 import signal
 
@@ -204,7 +205,8 @@ def test_a_supervisor_that_hears_of_the_end_late_still_cleans_up(box):
     os.kill(supervisor, signal.SIGSTOP)
     (box.dir / "go").touch()
     until(lambda: job.record["finished_at"], "the verdict")
-    os.kill(supervisor, signal.SIGCONT)
+    with contextlib.suppress(ProcessLookupError):  # mpiexec kills it once rank 0 has exited
+        os.kill(supervisor, signal.SIGCONT)
     job.finish().expect(3, "task-failed", rank=0)
 
 

@@ -85,6 +85,72 @@ def test_sends_and_receives_are_followed_to_the_rank_that_is_awaited(box, then, 
     box.run(None, *WATCH, n=3, command=command).expect(123, "stall", rank=blamed)
 
 
+@pytest.mark.torch
+def test_a_pipelines_stage_that_sleeps_is_named(box):
+    source = """
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+    class Stage(torch.nn.Linear):
+        def forward(self, x):
+            if RANK == 1 and step == 2: time.sleep(999)
+            return super().forward(x)
+    join()
+    stage = PipelineStage(Stage(4, 4), RANK, 3, torch.device("cpu"))
+    schedule = ScheduleGPipe(stage, 2, loss_fn=torch.nn.MSELoss())
+    for step in range(5):
+        schedule.step(*[torch.ones(4, 4)] * (RANK == 0), target=torch.ones(4, 4))
+        print(step)
+    """
+    flags = *WATCH, "--progress-pattern", "^1$"
+    cause = (
+        box.run(None, *flags, n=3, command=plain(box, source))
+        .expect(123, "stall", 1)
+        .record["cause"]
+    )
+    assert "from rank 1" in cause["message"] or "to rank 1" in cause["message"]
+    assert "in forward" in cause["detail"]
+
+
+@pytest.mark.torch
+def test_a_rank_with_one_batch_fewer_is_named_and_not_its_victim(box):
+    source = "join()\n    for _ in range(5 - RANK): meet()\n    dist.destroy_process_group()"
+    job = box.run(None, "--each", command=plain(box, source)).expect(1, "task-failed", rank=1)
+    assert "it left early" in job.record["cause"]["message"]
+    assert job.record["later_causes"][0]["rank"] == 0
+
+
+@pytest.mark.torch
+@pytest.mark.repeat
+def test_a_connection_of_the_programs_own_is_not_blamed_on_a_rank_that_has_finished(box):
+    source = """
+    join(), meet(), dist.destroy_process_group()
+    if RANK == 0: time.sleep(1); raise ConnectionResetError("Connection reset by peer")
+    """
+    box.run(None, "--each", command=plain(box, source)).expect(1, "task-failed", rank=0)
+
+
+@pytest.mark.torch
+def test_a_rank_that_has_raised_and_waits_in_finally_is_named_with_its_exception(box):
+    source = """
+    def load(): raise ValueError("a bad batch")
+    join(), meet()
+    try: load() if RANK else meet()
+    finally: dist.barrier()
+    """
+    job = box.run(None, *WATCH, command=plain(box, source)).expect(123, "stall", rank=1)
+    assert "rank 1 raised ValueError: a bad batch" in job.record["cause"]["message"]
+    assert any("in load" in line for line in job.said)
+
+
+@pytest.mark.torch
+def test_a_long_evaluation_in_which_every_rank_prints_is_no_stall(box):
+    source = """
+    join(), meet(), time.sleep(0.5), meet()
+    for batch in range(30): print("evaluating", batch), time.sleep(0.3)
+    meet(), os._exit(0)  # unloading PyTorch can outlast the stall timeout
+    """
+    box.run(None, *WATCH, command=plain(box, source)).expect(0)
+
+
 @pytest.mark.parametrize(("size", "asleep", "blamed"), [(2, [1], 1), (3, [1, 2], None)])
 def test_a_python_rank_that_waits_in_mpi_is_cleared(mpi, size, asleep, blamed):
     source = f"barrier(), rankguard.heartbeat()\nif me() in {asleep}: hang()\nbarrier()"

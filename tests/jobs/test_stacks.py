@@ -106,6 +106,24 @@ def test_every_frame_is_as_python_itself_has_it_even_when_stopped_and_isolated(b
     end(job)
 
 
+def test_the_exception_that_a_thread_is_handling_is_shown_with_where_it_was_raised(box, python):
+    (box.dir / "task.py").write_text(
+        "import contextlib, time\n"
+        "def load(): raise OSError(2, 'no shård')\n"
+        "@contextlib.contextmanager\n"
+        "def synced():\n"
+        "    try: yield\n"
+        "    finally: open('up', 'w').write('0'), time.sleep(999)\n"
+        "with synced(): load()\n"
+    )
+    job = box.start(None, "--each", n=1, command=[python, "task.py"])
+    until(lambda: box.has("up"))
+    handled = box.call("rankguard", "stacks").out.partition("while handling ")[2].splitlines()
+    assert handled[0].startswith("FileNotFoundError: no shård, raised at")
+    assert [line for line in handled if line][-1].endswith('task.py", line 2 in load')
+    job.signal(15), job.finish()
+
+
 def test_asking_again_and_again_while_threads_come_and_go_has_no_effect(box, python):
     job = box.start(None, "--each", command=[python, plain(box, CHURN)])
     until(lambda: box.has("up0") and box.has("up1"))

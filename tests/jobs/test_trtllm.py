@@ -1,6 +1,8 @@
 """--server trtllm, against a small MPI server that speaks TensorRT-LLM's stop protocol."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -33,16 +35,35 @@ SERVER = f"""
             if os.environ.get("ACK"): sock.send(sign(pickle.dumps("shutdown-ack", 2)))
     MPI.COMM_WORLD.barrier()
     """
+SESSION = """
+    class RemoteMpiCommSessionServer:
+        @staticmethod
+        def task_wrapper(task, *arguments): return task(*arguments)
+    """
+# Rank 1's task raises, and its server lives on. Rank 0's waits in a barrier, so its server aborts.
+RAISES = """
+    import contextlib, pickle, threading
+    from mpi4py import MPI
+    from tensorrt_llm.llmapi.mpi_session import RemoteMpiCommSessionServer as Server
+    def build(has_room):
+        if not has_room: raise MemoryError("no room for the KV cache")
+    run = pickle.loads(pickle.dumps(Server.task_wrapper))
+    with contextlib.suppress(MemoryError): run(build, me() == 0)
+    if os.environ.get("GOES_ON"): run(build, True)
+    MPI.COMM_WORLD.barrier()
+    hang() if me() else MPI.COMM_WORLD.Abort(1)
+    """
 
 
-def start(box, name, task="", flags=LONG, **env):
+def start(box, name, task="", flags=LONG, server=SERVER, stdin=subprocess.DEVNULL, **env):
     if not box.has("tensorrt_llm"):
         (box.dir / "tensorrt_llm/llmapi").mkdir(parents=True)
         for module in ("leader", "worker"):
-            box.write(SERVER, f"tensorrt_llm/llmapi/mgmn_{module}_node.py")
+            box.write(server, f"tensorrt_llm/llmapi/mgmn_{module}_node.py")
+        box.write(SESSION, "tensorrt_llm/llmapi/mpi_session.py")
     command = ["python", box.write(task, f"{name}.py")]
     env = {"HOME": str(box.dir), "NAME": name} | env
-    return box.start(None, "--server", "trtllm", *flags, command=command, env=env)
+    return box.start(None, "--server", "trtllm", *flags, command=command, env=env, stdin=stdin)
 
 
 def seen(box, name):
@@ -109,10 +130,13 @@ def test_each_rank_has_its_own_workspace_in_the_cache_folder(box, shared):
     assert not box.has(".cache/tensorrt_llm")
 
 
-@pytest.mark.parametrize("unwritable", ["HOME", "TRTLLM_CACHE_DIR"])
+@pytest.mark.parametrize(
+    "unwritable", [{"HOME": "/proc/nowhere"}, {"TRTLLM_CACHE_DIR": "/proc/nowhere"}, {"HOME": ""}]
+)
 def test_workspaces_are_temporary_where_none_can_be_kept(box, unwritable):
     task = f"open(os.environ['{WORKSPACE}'] + '/kernel.cu', 'w').close()"
-    start(box, "a", task, **{unwritable: "/proc/nowhere"}).finish().expect(0)
+    (warning,) = start(box, "a", task, **unwritable).finish().expect(0).said
+    assert "Set TRTLLM_CACHE_DIR" in warning
     folders = {Path(env[WORKSPACE]) for env in seen(box, "a")}
     assert [folder.parent for folder in folders] == [box.dir / "tmp"] * 2
     assert not any(folder.exists() for folder in folders)
@@ -130,3 +154,32 @@ def test_a_server_that_raises_and_stays_alive_ends_the_job(box, rank):
     job = start(box, "a", "mark('up'), hang()", flags, VICTIM=str(rank), FAULT="1 / 0")
     cause = job.finish().expect(1, "rank-died", rank=rank).record["cause"]
     assert "ZeroDivisionError" in cause["detail"]
+
+
+@pytest.mark.parametrize(("goes_on", "rank"), [("", 1), ("1", 0)])
+def test_the_cause_is_the_rank_whose_latest_task_raised_and_not_the_abort(box, goes_on, rank):
+    job = start(box, "a", "hang()", ("--term-grace", "1"), RAISES, GOES_ON=goes_on)
+    cause = job.finish().expect(1, "rank-died", rank=rank).record["cause"]
+    assert (
+        ("no room for the KV cache" in cause["message"])
+        == ("in build" in cause.get("detail", ""))
+        == rank
+    )
+
+
+@pytest.mark.parametrize("sign", [("--progress-pattern", "^served"), ("--stall-file", "alive")])
+def test_a_server_that_hangs_is_restarted(box, sign):
+    task = """
+        for _ in range(5): print("served"), open("alive", "a").write("."), time.sleep(0.3)
+        while os.environ["RANKGUARD_ATTEMPT"] == "1": print("waiting"), time.sleep(0.3)
+        """
+    flags = "--stall-timeout", "3", "--stall-start-timeout", "80", "--max-restarts", "1", *sign
+    job = start(box, "a", task, (*flags, "--term-grace", "1")).finish().expect(0)
+    assert job.record["attempts"][0]["cause"]["kind"] == "stall"
+
+
+def test_the_task_does_not_read_a_terminal(box):
+    ours, theirs = os.openpty()
+    job = start(box, "a", "print(repr(sys.stdin.read()))", stdin=theirs).finish().expect(0)
+    os.close(ours), os.close(theirs)
+    assert job.out == "''\n"

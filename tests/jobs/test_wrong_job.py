@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILDS, LONG, PROGRAMS, mpirun, until, venv
+from harness import BUILDS, LONG, PROGRAMS, compiler, mpirun, until, venv
 from lab import SCRIPT
 from rankguard_launcher.sites import launchoptions, linkage, placement
 from rankguard_launcher.system import programs
@@ -26,10 +26,6 @@ def script(box, name, text):
     (box.dir / name).write_text(f"#!/bin/sh\n{text}\n")
     (box.dir / name).chmod(0o755)
     return box.dir / name
-
-
-def compiler(build):
-    return shutil.which("mpicc", path=f"{venv(build)}:/usr/bin")
 
 
 @pytest.fixture(scope="session")

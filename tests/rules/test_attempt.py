@@ -204,7 +204,12 @@ def test_a_warning_is_given_once_for_each_stall():
 
 @pytest.mark.parametrize(
     ("beats", "stacks", "blamed"),
-    [([5, 4, 5], "aaa", 1), ([5, 5, 5], "aab", 2), ([4, 4, 5], "abc", None), ([0, 0], "ab", None)],
+    [
+        ([5, 4, 5], "aaa", 1),
+        ([5, 5, 5], "aab", None),
+        ([4, 4, 5], "abc", None),
+        ([0, 0], "ab", None),
+    ],
 )
 def test_who_is_blamed_for_a_stall(beats, stacks, blamed):
     facts = {

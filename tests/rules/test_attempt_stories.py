@@ -528,7 +528,7 @@ def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
         == []
     )
     words = "stop notice (USR1 came), but no program has called should_stop() or handles its"
-    words += " signal, so far"
+    words += " signal, so far. Name a signal in --notice-signal, or use `rankguard stop --now`"
     assert job.deadline == 3 and job.step(3) == to_all(p.StopAt(5), p.Say(words))
     assert job.step(3.5, [(2, p.StepFrozen(9, True)), (1, p.Noticed("again", 10))]) == to_all(
         p.Relay(10)
@@ -646,14 +646,15 @@ def test_why_a_rank_stands_out():
             r: usual | {"stack": stack} | (odd if r == 1 else {}) for r, stack in enumerate(stacks)
         }
 
-    assert diagnose(facts("a", "b", stopped=True, beats=9)) == p.Diagnosed(
-        1, "rank 1 is stopped", "b"
-    )
+    def found(*stacks, **odd):
+        return tuple(diagnose(facts(*stacks, **odd)).values()[:3])
+
+    assert found("a", "b", stopped=True, beats=9) == (1, "rank 1 is stopped", "b")
     assert diagnose(facts("a", "a", beats=1)).why == "rank 1 has the fewest heartbeats"
-    assert diagnose(facts("a", "b", "a")).why == "rank 1 has the one odd stack"
-    assert diagnose(facts("a", "b", running=False)) == p.Diagnosed(0, "", "a")
-    assert diagnose(facts("a", "a")) == p.Diagnosed(None, "no rank stands out", "ranks 0-1, a")
-    assert diagnose(facts("", "")) == diagnose({}) == p.Diagnosed(None, "", "")
+    assert found("a", "b", "a") == (None, "no rank stands out", "rank 1, b\nranks 0,2, a")
+    assert found("a", "b", running=False) == (0, "", "a")
+    assert found("a", "a") == (None, "no rank stands out", "ranks 0-1, a")
+    assert found("", "") == found() == (None, "", "")
     assert grouped(facts("a\n\nx\n\nz", "b", "a\n\ny")) == [
         ([1], "b"),
         ([0, 2], "a\n\nx\n\nz"),

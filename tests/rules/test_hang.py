@@ -1,10 +1,15 @@
 """Who is blamed for a hang, and who is called slow, given what the ranks have told."""
 
 import random
+from operator import add
+from types import SimpleNamespace
 
 import pytest
 
+from rankguard_launcher.observe.collectives import flight
 from rankguard_launcher.rules.hang.blame import diagnose
+from rankguard_launcher.rules.hang.graph import Graph, Wait, read
+from rankguard_launcher.rules.hang.mpi_pace import MpiPace, Sample
 from rankguard_launcher.rules.hang.pace import Arrivals, Pace
 
 OWN = 'main thread (most recent call last):\n  File "train.py", line 9 in step'
@@ -16,7 +21,10 @@ def rank(counts, waits_in=None, call="all_reduce", sizes="[8]", stack=OWN, runni
     recent = {group: [(n, "all_reduce", "[8]", True)] for group, n in counts.items()}
     if waits_in:
         recent[waits_in] = [(counts[waits_in], call, sizes, False)]
-    torch = {"answered": True, "is_mute": False, "stopped": False, "has_p2p": False}
+    torch = dict.fromkeys(
+        ("is_mute", "stopped", "has_p2p", "has_left", "has_queued_messages"), False
+    )
+    torch |= {"unsure": [], "messages": []}
     torch |= {"counts": counts, "titles": {g: f"group {g}" for g in counts}, "recent": recent}
     return {"running": running, "stopped": False, "beats": 0, "stack": stack, "torch": torch | more}
 
@@ -55,7 +63,7 @@ def test_one_that_left_is_named_only_if_no_living_rank_is_missing():
 
 
 def test_a_mute_ranks_old_counts_neither_clear_it_nor_accuse_the_rest():
-    mute = rank({"0": 2}, answered=False, is_mute=True)
+    mute = rank({"0": 2}, unsure=["0"], is_mute=True)
     assert found(WAITS, mute, WAITS)[1].startswith("rank 1 holds the GIL")
 
 
@@ -90,7 +98,7 @@ def test_a_rank_that_waits_to_receive_is_cleared():
 
 
 def receiving(peer):
-    return rank({"0": 5}, stack=f"{OWN}{C10D}recv", peer=peer)
+    return rank({"0": 5}, stack=f"{OWN}{C10D}recv", messages=[("recv", peer, 0)])
 
 
 @pytest.mark.parametrize("running", [True, False])
@@ -115,8 +123,94 @@ def test_a_different_call_is_blamed_only_against_a_majority(odd):
 
 def test_when_all_are_in_the_same_collective_nobody_is_blamed():
     """As when the network is down."""
-    why = "ranks 0-2 waited in all_reduce #6 of group 0, and no rank stands out"
+    why = "ranks 0-2 wait in all_reduce #6 of group 0, and no rank stands out"
     assert found(WAITS, WAITS, WAITS) == (None, why)
+
+
+def test_a_cycle_is_a_deadlock_with_each_members_call_and_line():
+    result = diagnose(dict(enumerate([receiving(2), receiving(0), receiving(3), receiving(0)])))
+    steps = [f"rank {a} waits in recv from rank {b}" for a, b in ((0, 2), (2, 3), (3, 0))]
+    assert (result.rank, result.cycle, result.why) == (
+        None,
+        [0, 2, 3],
+        "deadlock: " + "; ".join(steps),
+    )
+    assert result.detail.count("line 9 in step") == 3
+
+
+def test_a_cycle_is_found_among_100_000_ranks():
+    graph, late = Graph(range(100_000)), frozenset(range(50_000))
+    for number in graph.ranks:
+        graph.add(number, Wait("", frozenset([number + 1]) if number in late else late))
+    assert set(read(graph).cycle) >= {49_999, 50_000}
+
+
+def test_an_exception_explains_a_deadlock_but_outranks_no_other_culprit():
+    handling = f"{OWN}\n\nwhile handling MemoryError, raised at (most recent call last):"
+    retries = rank({"0": 6}, "0", stack=handling)
+    assert found(WAITS, retries, BEHIND)[0] == 2
+    assert found(rank({"0": 6}, "0", "barrier"), retries)[0] == 1
+
+
+def dumped(*entries):
+    """A rank whose NCCL recorder has these. Each is a name, a number, and whether it is over."""
+    member = SimpleNamespace(counts={"0": 1}, has_p2p=False, has_left=False, messages=[])
+    member.owes, member.is_stopped = lambda _: False, lambda: False
+    member.link = SimpleNamespace(closed=False)
+    rows = [
+        flight.Entry("0", "", number, name, "[8]", is_over, "->" in name or "<-" in name, 0)
+        for name, number, is_over in entries
+    ]
+    return rank({}) | {"torch": flight.facts(member, rows)}
+
+
+def test_a_rank_with_work_queued_on_its_gpu_waits_however_little_it_has_queued():
+    def queued(last):
+        return dumped(*(("all_reduce", n, n < 101) for n in range(95, last + 1)))
+
+    blamed, why = found(queued(104), queued(108), queued(108), queued(108))
+    assert blamed is None and "ranks 0-3 wait in all_reduce #101" in why
+    assert found(queued(104), queued(108), queued(100), queued(108))[0] == 2
+
+
+def test_the_entry_that_closes_a_batch_of_sends_is_no_collective():
+    def batch(is_over):
+        return ("send 0->1", 5, False), ("recv 0<-1", 5, False), ("coalesced", 5, is_over)
+
+    done, waits = ("all_reduce", 5, True), ("all_reduce", 6, False)
+    sent = dumped(done, *batch(True), waits)
+    assert found(dumped(done, waits), sent, dumped(done, *batch(True)), sent)[0] == 2
+    assert found(dumped(done, waits), dumped(done, *batch(False)), dumped(done), sent)[0] == 2
+
+
+def slow_in_mpi(work, starved=(0, 0, 0, 0), looks=14):
+    """All that are named at any look. `work` gives a rank's seconds for a step."""
+    pace, named, step, now = MpiPace(), {}, 0, 0.0
+    outside = [0.0] * 4
+    for look in range(1, looks + 1):
+        while now < 2 * look:
+            times, step = [work(number, step) for number in range(4)], step + 1
+            outside, now = list(map(add, outside, times)), now + max(times)
+        shares = zip(outside, starved, strict=True)
+        samples = [Sample(now, now - own, step, now * (1 - s), now * s, 999) for own, s in shares]
+        named |= pace.look(dict(enumerate(samples)))
+    return named
+
+
+def test_under_mpi_a_rank_that_is_half_as_slow_again_is_found_unless_it_is_starved():
+    def work(number, _):
+        return 0.15 if number == 2 else 0.1
+
+    assert slow_in_mpi(work) == {2: 1.5}
+    assert not slow_in_mpi(work, starved=(0, 0, 0.33, 0))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_under_mpi_uneven_steps_and_checkpoints_make_nobody_slow(seed):
+    rng = random.Random(seed)
+    assert not slow_in_mpi(
+        lambda n, step: rng.uniform(0.01, 0.2) + 2 * (n == 0 == step % 300), looks=99
+    )
 
 
 def slow_ranks(work, starved=(0, 0, 0, 0), seconds=24):

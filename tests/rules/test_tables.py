@@ -24,6 +24,8 @@ def test_the_hub_has_a_rule_for_every_event():
         p.Snapshot,
         p.WorldHeld,
         p.AdapterFailed,
+        p.LongAtBarrier,
+        p.TimeInMpi,
     }  # these only show that a rank is there
     assert EVENTS - events_of(run) == undecided
     assert EVENTS - events_of(job) == undecided | {p.Paused}

@@ -37,6 +37,8 @@ def show(record: Record) -> None:
             "moved aside": ", ".join(attempt.get("moved_aside", [])),
             "time lost": is_timed and attempt["cause"] and text.duration(_lost(record, number - 1)),
         }
+        if is_running and number == len(attempts) and facts["time lost"]:
+            facts["time lost"] = f"{facts['time lost']}, and the time that the restart takes"
         for name, fact in facts.items():
             if fact:
                 display.show(f"  {name}: {fact}")
@@ -46,7 +48,10 @@ def show(record: Record) -> None:
         wall = epoch_of(attempts[-1]["finished_at"]) - epoch_of(record["started_at"])
         spent = sum(last - first for first, last in spans)
         share = f"{spent / max(wall, 0.001):.0%}"
-        display.show(f"\nprogress for {text.duration(spent)} of {text.duration(wall)}: {share}")
+        which = "in the attempts that have ended, " * is_running
+        display.show(
+            f"\n{which}progress for {text.duration(spent)} of {text.duration(wall)}: {share}"
+        )
 
 
 def current(record: Record) -> str:
@@ -57,14 +62,16 @@ def current(record: Record) -> str:
     return f"attempt {number} is running" + (f", without {excluded}" if excluded else "")
 
 
-def show_briefly(record: Record, excluded: dict[str, str]) -> None:
+def show_briefly(record: Record, view: dict[str, Any]) -> None:
     """For `status`."""
     if attempts := record.get("attempts"):
         display.show(current(record))
         for number, attempt in list(enumerate(attempts, 1))[-_CAUSES_SHOWN:]:
             display.show(f"  attempt {number}: {headline_of(attempt['cause'])}")
-    for host, why in excluded.items():
+    for host, why in view.get("excluded", {}).items():
         display.show(f"  excluded: {host} {why}")
+    if spares := view.get("spares"):
+        display.show(f"waiting as spares: {text.some(spares)}")
 
 
 def _cold(attempt: Record) -> str:

@@ -188,6 +188,7 @@ BY_TASK = {
     _timeout("stall_start_timeout", "The stall timeout before the first progress."),
     Option("stall_file", "PATH", _path, None, "A change to this file counts as progress."),
     Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
+    Option("trace_mpi", "", _switch, False, "Record whom each rank waits for in MPI."),
     _timeout("straggler_timeout", "Time for the rest once one rank has exited 0."),
     Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
     _timeout("probe_interval", "Time between probes, and for each to answer."),
@@ -384,8 +385,8 @@ def _check_together(settings: Settings) -> list[str]:
             settings.restart_window < math.inf and not settings.max_restarts
         ),
         "--stall-file does nothing without --stall-timeout": settings.stall_file and not stall,
-        "--stall-timeout does nothing with another server, whose batches cannot be seen": (
-            stall and other_server
+        "with another server, --stall-timeout needs --progress-pattern or --stall-file": (
+            stall and other_server and not (settings.progress_pattern or settings.stall_file)
         ),
     }
     for option in OPTIONS:

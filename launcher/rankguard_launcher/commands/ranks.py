@@ -10,13 +10,14 @@ from rankguard_launcher.model import text
 
 _MAX_ROWS, _HOSTS_SHOWN = 20, 8
 Rank = dict[str, Any]
-# A fact, its column, how to spell it, and its unit. The last three appear only if a rank has them.
+# A fact, its column, how to spell it, and its unit. The last four appear only if a rank has them.
 _FIGURES: list[tuple[str, str, Callable[[Any], str], str]] = [
     ("step", "STEP", str, ""),
     ("quiet_for", "QUIET", "{:.0f}".format, " s"),
     ("cpu_percent", "CPU", "{:.0f}".format, "%"),
     ("memory_bytes", "MEMORY", lambda size: str(size >> 20), " MiB"),
     ("rate", "RATE", lambda rate: f"{rate:.{1 if rate < 100 else 0}f}", "/s"),
+    ("mpi_percent", "IN MPI", str, "%"),
     ("gpu_percent", "GPU", str, "%"),
     ("gpu_memory_bytes", "GPU MEMORY", lambda size: str(size >> 20), " MiB"),
 ]
@@ -31,7 +32,8 @@ def show(view: dict[str, Any]) -> None:
         trouble = next(filter(None, troubles), "")
         why = f", since this PyTorch's collectives cannot be read ({trouble})" if trouble else ""
         display.show(f"progress goes by {source}{why}")
-    show_ranks(view["ranks"], {entry["rank"] for entry in slow})
+    if not view["stage"].startswith(("waiting", "checking")):  # between attempts there are none
+        show_ranks(view["ranks"], {entry["rank"] for entry in slow})
     for entry in slow[:_HOSTS_SHOWN]:
         display.show(f"slow: {slow_rank(entry)}")
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections import defaultdict
 
 from rankguard_launcher.commands import attempts, display, jobs
 from rankguard_launcher.commands.ranks import slow_rank
@@ -45,6 +46,7 @@ def report(record: jobs.Record, status: str) -> None:
             display.show(f"then {attempts.headline_of(later)}")
         if cause.get("hint"):
             display.show(cause["hint"])
+    _time_in_mpi(record.get("time_in_mpi", []))
     _timeline(record)
 
 
@@ -60,6 +62,20 @@ def show_trace(state_dir: str, record: jobs.Record, as_json: bool) -> None:
         return
     for line in trace.lines(document):
         display.show(line)
+
+
+def _time_in_mpi(shares: list[float | None]) -> None:
+    """The least first, since the others wait for those ranks."""
+    by_percent = defaultdict(list)
+    for rank, share in enumerate(shares):
+        if share is not None:
+            by_percent[round(100 * share)].append(rank)
+    if by_percent:
+        rows = [
+            (text.ranges(ranks), f"{percent}%") for percent, ranks in sorted(by_percent.items())
+        ]
+        display.show()
+        display.table([("RANKS", "TIME IN MPI"), *rows])
 
 
 def _timeline(record: jobs.Record) -> None:

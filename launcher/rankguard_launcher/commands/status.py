@@ -52,7 +52,7 @@ def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) 
     if live and view:
         display.show()
         ranks.show(view)
-        attempts.show_briefly(live, view.get("excluded", {}))
+        attempts.show_briefly(live, view)
 
 
 def watch(state_dir: str, wanted: str | None, as_json: bool) -> None:
@@ -70,7 +70,7 @@ def watch(state_dir: str, wanted: str | None, as_json: bool) -> None:
             else:
                 click.clear()
                 ranks.show(view)
-                attempts.show_briefly(record, view.get("excluded", {}))
+                attempts.show_briefly(record, view)
                 display.show()
         time.sleep(_REFRESH)
         record = jobs.find(state_dir, record["id"])

@@ -30,6 +30,8 @@ _OF_HUB: _Rows = {
     "features.mlflow.MLflow":         lambda job: job.mlflow,
     "features.wandb.Wandb":           lambda job: job.wandb,
     "observe.pace.SlowRanks":         lambda job: True,
+    "observe.hangs.stranded.Stranded": lambda job: not job.serve,
+    "observe.mpi_trace.pace.MpiTimes": lambda job: job.trace_mpi,
 }
 _OF_RANK: _Rows = {
     "features.serving.Serving":       lambda job: job.serve,
@@ -44,6 +46,7 @@ _OF_RANK: _Rows = {
     "observe.progress.Progress":      lambda job: True,
     "observe.stacks.Stacks":          lambda job: True,
     "observe.hangs.Hangs":            lambda job: True,
+    "observe.mpi_trace.MpiTrace":     lambda job: job.trace_mpi,
 }
 # fmt: on
 

@@ -7,6 +7,7 @@ has a default. Fields and kinds that a release does not know are ignored. Raise 
 that an older release cannot safely ignore. Joined, Failed, Exit, From and To stay: they say so.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from rankguard_launcher.model.data import Data
@@ -20,14 +21,16 @@ HERE = -2  # the driver of the rules that are speaking
 AT_BARRIER, IN_MPI, IDLE, UNSEEN = "at the barrier", "in MPI", "idle", "unseen"
 # What may count as progress. rules/attempt/sources.py says which of them does.
 PATTERN, HEARTBEATS, FILE = "matching lines", "heartbeats", "the stall file"
-COLLECTIVES, OUTPUT = "collectives", "output"
+COLLECTIVES, OUTPUT, MAIN_OUTPUT = "collectives", "output", "the main thread's output"
 # Why ranks are surveyed: for a subcommand; for their pace; as the job gets TERM; or to find who
-# holds up a job that is ending, that may go on, or in which a collective has timed out.
+# holds up a job that is ending, that may go on, in which a collective has timed out, or in which
+# a rank has long been in MPI_Finalize.
 STATUS, STACKS, NATIVE, PACE, BEFORE_TERM = "status", "stacks", "native", "pace", "before TERM"
-STALLED, WARNING, TIMEOUT = "stalled", "warning", "timeout"
+MPI_PACE = "MPI's pace"
+OF_HANGS = STALLED, WARNING, TIMEOUT, STRANDED = "stalled", "warning", "timeout", "stranded"
 # The seconds that a supervisor may take over each.
 SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, BEFORE_TERM: 1}
-SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2}
+SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2, STRANDED: 7, MPI_PACE: 1}
 
 
 class Cause(Data):
@@ -240,6 +243,23 @@ class AdapterFailed(Event):
     why: str
 
 
+class ServerRaised(Event):
+    """A hint: a task has raised in another's server, which lives on. Empty as the next begins."""
+
+    how: str
+    detail: str
+
+
+class LongAtBarrier(Event):
+    """The rank has waited at its launcher's barrier for a while, as in MPI_Finalize."""
+
+
+class TimeInMpi(Event):
+    """With --trace-mpi, as the rank ends."""
+
+    share: float
+
+
 class Warn(Event):
     """A warning that many ranks may have. The first on each topic is shown."""
 
@@ -304,6 +324,10 @@ class Diagnosed(Message):
     detail: str
     host: str | None = None  # of an inner launcher's rank
     purpose: str = STALLED
+    has_left: bool = False  # that rank
+    cycle: Sequence[int] = ()
+    waits: Sequence[dict[str, Any]] = ()  # as the record has them
+    hint: str = ""
 
 
 # From a subcommand, as its first message. It may also send Noticed or Signalled.

@@ -38,6 +38,7 @@ class Settings:
     may_shorten_peer_timeout: bool = False  # the user has not set it
     interface: str | None = None
     stall_timeout: float = OFF
+    trace_mpi: bool = False
     learns_stall: bool = False  # --stall-timeout auto
     stall_action: str = "abort"
     stall_start_timeout: float | None = None
@@ -94,6 +95,11 @@ class Settings:
     @property
     def has_stall_timeout(self) -> bool:
         return self.learns_stall or min(self.stall_timeout, self.stall_start_timeout or OFF) < OFF
+
+    @property
+    def sees_batches(self) -> bool:
+        """Only the built-in servers say when they work."""
+        return self.serve and not (self.leader or self.server)
 
     @property
     def reads_output(self) -> bool:

@@ -26,3 +26,8 @@ def is_caused_by_peer(code: int, detail: str) -> bool:
 def is_timeout(detail: str) -> bool:
     """Whether it reads as if PyTorch had given up waiting for a peer."""
     return bool(re.search(_TIMEOUT, detail))
+
+
+def is_of_a_process_group(detail: str) -> bool:
+    """Whether a timeout or a closed connection was PyTorch's, and not some other library's."""
+    return is_timeout(detail) or bool(re.search(r"(?i)gloo|nccl|torch[/.]distributed", detail))

@@ -53,6 +53,7 @@ class Waiting:
     def __init__(self, answers: Answers, now: float) -> None:
         self.state = ""  # empty while it works
         self.looks = 0  # in a row, at none of which a process was stopped
+        self.has_been_elsewhere = False
         self.pause = 0.0  # until the next look
         self.stuck_at = inf  # from then on, it has no use for its time to exit or to save
         self._answers, self._hits = answers, deque[bool](maxlen=_LOOKS)
@@ -86,6 +87,7 @@ class Waiting:
         if has_written or abs(look.seconds - self._seconds) > _IDLE_FOR * _IDLE_SHARE:
             self._active_at, self._seconds, self._written = now, look.seconds, look.written
         self.looks = 0 if look.is_stopped else self.looks + 1
+        self.has_been_elsewhere |= look.seen in (Seen.ELSEWHERE, Seen.DENIED)
         if has_written or look.seen in (Seen.ELSEWHERE, Seen.DENIED):
             self._hits.clear()
         if look.seen in (Seen.IN_MPI, Seen.NOWHERE):

@@ -131,6 +131,10 @@ class Record:
         self.fields["flight_recorder"] = self.path(store.FLIGHT)
         self.write()
 
+    def note_waits(self, waits: list[dict[str, Any]], cycle: list[int]) -> None:
+        self.fields.update(waits=waits, deadlock=cycle)
+        self.write()
+
     def note_adapter_failure(self, library: str, why: str) -> None:
         if library not in (known := self.fields.get("adapter_problems", {})):
             self.fields["adapter_problems"] = known | {library: why}

@@ -75,6 +75,7 @@ _OPTIONAL = {
     **dict.fromkeys(("command", "left_running", "excluded"), _list_of(_text)),
     **dict.fromkeys(("log_dir", "flight_recorder", "no_restart"), _or_null(_text)),
     "slow_ranks": _list_of(_fields({"rank": _whole, "host": _text, "ratio": _number})),
+    "time_in_mpi": _list_of(_or_null(_number)),
     "adapter_problems": lambda value: isinstance(value, dict) and all(map(_text, value.values())),
     "finished_at": _or_null(_time),
     "cause": _or_null(_CAUSE),

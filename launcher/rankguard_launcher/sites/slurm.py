@@ -177,9 +177,11 @@ async def _exclude(runtime: Runtime, name: str, bad_hosts: list[str]) -> None:
     """Slurm allows this only now that the job is pending, and its TERM may hit our commands."""
 
     async def run(*argv: str) -> short_command.Answer:
-        for _ in range(3):
+        for _ in range(10):
             answer = await short_command.run(runtime, argv, _environ(), _TIMEOUT)
-            if answer[0] != -signal.SIGTERM:
+            if "try again" in answer[1]:  # Slurm is still entering the requeue in its accounts
+                await runtime.loop.sleep(1)
+            elif answer[0] != -signal.SIGTERM:
                 break
         return answer
 
@@ -187,8 +189,11 @@ async def _exclude(runtime: Runtime, name: str, bad_hosts: list[str]) -> None:
     if answer[0] == 0:
         everyone = ",".join([*answer[1].split()[:1], *bad_hosts])
         answer = await run("scontrol", "update", f"JobId={name}", f"ExcNodeList={everyone}")
-    outcome = "is kept off" if answer[0] == 0 else f"cannot be kept off ({_why(answer)})"
-    runtime.say(f"Slurm job {name} {outcome}: {', '.join(bad_hosts)}")
+    hosts = ", ".join(bad_hosts)
+    if answer[0] == 0:
+        runtime.say(f"Slurm job {name} will not run on {hosts} again")
+    else:
+        runtime.say(f"cannot keep Slurm job {name} off {hosts}: {_why(answer)}")
 
 
 async def _name_if_due(runtime: Runtime, job: str, left_early: bool) -> str | None:

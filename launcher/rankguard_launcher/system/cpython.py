@@ -17,6 +17,7 @@ _LONGEST_WALK = 3 * _MOST_FRAMES  # not every frame is shown
 _NEW_IN = {"Py_NewRef": 10, "PyFrame_GetBack": 9, "Py_RunMain": 8}  # Py_Version came with 3.11
 _SHIMS = (3, 4)  # from 3.12 on, the status of a frame that stands for C code, as the outermost does
 _ROOTS = {8: (1,), 9: (1,), 10: (0,), 11: (0,)}  # before that: executing, or owned by the thread
+_TYPE_FLAGS, _IS_TEXT, _IS_EXCEPTION = 152, 1 << 28, 1 << 30  # from the end of a type's head
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
@@ -26,9 +27,15 @@ class Frame(NamedTuple):
     function: str
 
 
+class Raised(NamedTuple):
+    words: str  # its type, and those of its arguments that are text
+    frames: list[Frame]  # from where it was caught to where it was raised
+
+
 class Stack(NamedTuple):
     frames: list[Frame]  # the most recent call last
     is_whole: bool  # or its outer end is missing
+    handling: Raised | None = None
 
 
 class Unreadable(Exception):
@@ -115,7 +122,48 @@ class _Reader:
                 stack = Stack(frames[-_MOST_FRAMES:], is_whole)
                 if is_whole or is_deep:
                     break
+        with contextlib.suppress(_Torn, struct.error):
+            stack = stack._replace(handling=self._handled(thread))
         return stack
+
+    def _handled(self, thread: int) -> Raised | None:
+        """Each generator that runs has its own item, which leads to its caller's."""
+        at = self._at
+        for item in reversed(self._list(thread + at.frame + at.handled, at.previous)):
+            error = self._word(item + at.exception)
+            if error and self._is_kind(error, _IS_EXCEPTION):
+                return Raised(self._words_of(error), self._traceback(error))
+        return None
+
+    @property
+    def _head(self) -> int:
+        """The size of what every object begins with."""
+        return int(self._at.object_type) + 8
+
+    def _is_kind(self, address: int, flag: int) -> bool:
+        kind = self._word(address + self._at.object_type)
+        return bool(self._word(kind + self._head + _TYPE_FLAGS) & flag)
+
+    def _words_of(self, error: int) -> str:
+        at, head = self._at, self._head
+        name = self._read(self._word(self._word(error + at.object_type) + head + 8), 100)
+        arguments = self._word(error + head + 8)
+        places = [arguments + head + at.items + 8 * n for n in range(3)]
+        del places[self._word(arguments + head) :]
+        texts = [
+            self._text(place) for place in places if self._is_kind(self._word(place), _IS_TEXT)
+        ]
+        kind = name.partition(b"\0")[0].decode(errors="replace")
+        return f"{kind}: {', '.join(texts)}" if texts else kind
+
+    def _traceback(self, error: int) -> list[Frame]:
+        at, head, frames = self._at, self._head, []
+        for entry in self._list(error + head + at.traceback, head)[:_MOST_FRAMES]:
+            frame = self._word(entry + head + 8)
+            frame = self._word(frame + head + 8) if self._minor >= 11 else frame
+            offset = _number("i", self._read(entry + head + 16, 4), 0)
+            frames.append(self._locate(self._word(frame + at.code) & ~3, offset))
+        return frames[::-1]
 
     def _list(self, head: int, link: int) -> list[int]:
         """A linked list, from its tail."""

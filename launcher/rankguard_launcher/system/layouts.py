@@ -35,6 +35,16 @@ _TABLE = {
     "kind":             ( 32,  32,  32,  32,  32,  68,  78,  90),
     "ascii_content":    ( 48,  48,  48,  48,  40,  70,  80,  92),
 }
+# No version publishes these. They are in bytes: the first from `frame`, and the next two from the
+# end of an object's head.
+_UNPUBLISHED = {
+    #                    3.8  3.9 3.10 3.11 3.12 3.13 3.14 3.15
+    "handled":          (120, 120, 120,  64,  48,  48,  48,  72),  # PyThreadState.exc_info
+    "traceback":        ( 16,  16,  16,  24,  24,  24,  24,  24),  # PyBaseExceptionObject
+    "items":            (  8,   8,   8,   8,   8,   8,  16,  16),  # PyTupleObject
+    "exception":        (  8,   8,   8,   0,   0,   0,   0,   0),  # _PyErr_StackItem
+    "previous":         ( 24,  24,  24,   8,   8,   8,   8,   8),
+}
 # fmt: on
 
 
@@ -47,4 +57,6 @@ def of(minor: int, runtime: Sequence[int]) -> SimpleNamespace | None:
         if runtime[0] != _COOKIE:
             return None
         column = {field: word and runtime[word] for field, word in column.items()}
-    return SimpleNamespace(**column)
+    return SimpleNamespace(
+        **column, **{name: row[minor - _OLDEST] for name, row in _UNPUBLISHED.items()}
+    )

@@ -114,29 +114,25 @@ class _Witness:
         except Exception as error:
             return dict(answer, trouble=repr(error))
         is_still, self._counts = counts == self._counts, counts
-        answer["counts"] = counts
+        messages = sys.modules.get("_rankguard_messages")
+        answer["counts"], answer["has_p2p"] = counts, bool(messages and messages.latest)
         try:
             if question == b"a":
                 answer["dumps"] = self._read((_GENERIC, _NCCL), True)
-                answer["peer"] = self._peer()
+                frame = sys._current_frames().get(self._thread)
+                answer["messages"] = messages.awaited(frame, self._c10d) if messages else []
+            elif not question:  # the program has left the group, perhaps for a peer's failure
+                answer["dumps"] = self._read((_GENERIC,), True) if answer["has_p2p"] else []
             elif question == b"p":
                 # Not NCCL's: that queries CUDA events, which would break a graph's capture.
                 started = time.thread_time()
                 answer["dumps"] = self._read((_GENERIC,), True)
                 answer["took"] = time.thread_time() - started
-            elif is_still and question:  # NCCL's counts leave sends out, and this does not
+            elif is_still:  # NCCL's counts leave sends out, and this does not
                 answer["status"] = self._read((_GENERIC, _NCCL), False)
         except Exception:  # the counts will do
             pass
         return answer
-
-    def _peer(self) -> "int | None":
-        """The rank that this one waits for in a send or a receive."""
-        frame = sys._current_frames().get(self._thread)
-        if not frame or frame.f_globals is not vars(self._c10d):
-            return None
-        peer = frame.f_locals.get({"send": "dst", "recv": "src"}.get(frame.f_code.co_name, ""))
-        return peer if type(peer) is int else None
 
     def _read(self, recorders: "tuple[str, ...]", entries: bool) -> "list[str]":
         """With no frames: to name those, PyTorch would import its compiler."""

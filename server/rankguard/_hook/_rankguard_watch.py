@@ -20,7 +20,9 @@ _HOLD = 2.0
 # A library, and a neighbour whose install() runs once the program has imported it.
 _ADAPTERS = (
     ("torch.distributed", "_rankguard_torch"),
+    ("torch.distributed", "_rankguard_messages"),
     ("torch.distributed", "_rankguard_collectives"),
+    ("tensorrt_llm.llmapi.mpi_session", "_rankguard_trtllm"),
     ("lightning_utilities", "_rankguard_lightning"),  # which each of Lightning's packages imports
     ("submitit.helpers", "_rankguard_submitit"),
     ("mlflow", "_rankguard_mlflow"),
@@ -172,7 +174,7 @@ def _report_exit(status: int, error: "BaseException | None") -> None:
         if error is not None and status:
             _flush()
             # Held, with our sockets open, until it is known who failed before us.
-            words = ["failing", status, *_describe(error), _batch(error), _in_world()]
+            words = ["failing", status, *describe(error), _batch(error), _in_world()]
             is_victim = b"victim" in report(words, hold=True)
         elif _runs_only_exit_handlers():
             report(["leaving", status], hold=False)
@@ -194,7 +196,7 @@ def _runs_only_exit_handlers() -> bool:
     return bool(threading and sum(not thread.daemon for thread in threading.enumerate()) == 1)
 
 
-def _describe(error: BaseException) -> "tuple[str, str]":
+def describe(error: BaseException) -> "tuple[str, str]":
     """How it ended, if by an exception, and what Python printed."""
     if isinstance(error, SystemExit):
         return "", error.code[-32000:] if isinstance(error.code, str) else ""

@@ -119,7 +119,7 @@ class Child:
             output = self.last_lines(1000)
             with self._runtime.loop.only_watching():
                 if stack := crash.explain(output):
-                    before = output.rpartition("Fatal Python error")[0]
+                    before = output.rpartition("Fatal Python error")[0] or stack
                     return end.replace(detail=stack, by_peer=is_caused_by_peer(end.code, before))
         if self.output and (self.output.is_native or end.code - 128 in _CRASHES):
             return end.replace(detail=self.output.last_lines_of_both())

@@ -94,6 +94,8 @@ class HookReports:
                 self._world.answers.hear(self._loop.now)
             case ["misfit", library, why]:
                 self._send(p.AdapterFailed(library, why))
+            case ["raised", how, traceback]:
+                self._send(p.ServerRaised(how, traceback))
             case ["imported", _]:
                 self._send(p.Imported())
             case ["began" | "loaded" | "cold", *_] if self._is_command(pid):

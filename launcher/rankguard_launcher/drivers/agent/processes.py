@@ -70,7 +70,7 @@ class Processes:
         self._teardown: Teardown | None = None
         self._roll_calls: set[bool] = set()
         self._oom_kills = cgroup.OomKills(self.loop, parent.pid)
-        self.world.on_barrier = self.hook.guess
+        self.world.on_barrier.append(self.hook.guess)
         callers.takers |= {"process": self.activity.attach, "hook": self.hook.attach}
         callers.takers["term"] = self._attach_term
         parent.children.mark = callers.token
@@ -167,7 +167,7 @@ class Processes:
         facts: Facts = {}
         for plugin in self._plugins.values():
             facts |= await plugin.facts(purpose, deadline)
-        if purpose not in (p.BEFORE_TERM, p.PACE):
+        if purpose not in (p.BEFORE_TERM, p.PACE, p.MPI_PACE):
             rank = self.children.get("rank")
             facts |= self.activity.facts() | {"running": bool(rank and not rank.gone)}
             facts["stopped"] = any(process.state == "T" for process in self.family())

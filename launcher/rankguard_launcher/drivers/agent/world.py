@@ -35,7 +35,7 @@ class World:
         self._size = place.size
         self._relays: list[Any] = []
         self.uses_mpi = False
-        self.on_barrier: Callable[[], object] = lambda: None
+        self.on_barrier: list[Callable[[], object]] = []
         self._files: set[str] = set()
         self._look = Timer()
         self._talked_at, self._died_in_init = -inf, False
@@ -120,8 +120,8 @@ class World:
             self.uses_mpi = True
             self.mismatch.uses_mpi()
             self._send(p.EnteredMpiInit())
-        if self.at_barrier:
+        for callback in self.on_barrier if self.at_barrier else ():
             with self._runtime.loop.only_watching():
-                self.on_barrier()
+                callback()
         if not self._look.callback:
             self._look = self._runtime.loop.later(_LOOK_AFTER, self.note_shared_memory)

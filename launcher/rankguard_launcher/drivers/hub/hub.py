@@ -17,9 +17,9 @@ from rankguard_launcher.model import masking, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HERE, HUB
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.rules.attempt.attempt import Attempt
-from rankguard_launcher.rules.run import stages
+from rankguard_launcher.rules.run import regrouping, stages
 from rankguard_launcher.rules.run.run import Run
 from rankguard_launcher.rules.run.state import Form
 from rankguard_launcher.rules.table import Messages
@@ -32,7 +32,13 @@ from rankguard_launcher.system.runtime import Main
 
 _SUMMARY_WAIT = 0.5  # a launcher may kill us as soon as a rank exits
 _OF_HOOKS = ("on_restart", "on_exit", "hook_timeout")
-_NOT_FOR_RULES = (p.Snapshot, p.WorldHeld, p.AdapterFailed)
+_BETWEEN: dict[type, str] = {  # as `status` says it
+    stages.Regrouping: "waiting for hosts",
+    stages.TakingOver: "waiting for hosts",
+    stages.CheckingHost: "checking a spare host",
+    stages.Delaying: "waiting to restart",
+}
+_NOT_FOR_RULES = (p.Snapshot, p.WorldHeld, p.AdapterFailed, p.LongAtBarrier, p.TimeInMpi)
 _ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.ProcessGroup)
 
 
@@ -124,7 +130,8 @@ class Hub:
         events = [
             e for e in events if type(e[1]) not in _ALSO_FOR_OTHERS or not self._take_aside(*e)
         ]
-        events += self._steps.events  # a diagnosis that the last of those answers has brought
+        # A diagnosis that the last answer has brought goes before the events that end the attempt.
+        events = self._steps.events + events
         self._steps.events.clear()
         if self._has_links and self.run.contact.ping_at <= self.loop.now:
             self.run.contact.kernels_answer = self.links.are_acknowledged()
@@ -224,6 +231,8 @@ class Hub:
             self.record.restart(restarts + 1, self.run.excluded)
             used = self.run.policy.restarts_used(self.run.age)
             which = f"restart {used} of {self.settings.max_restarts}"
+            if (window := self.settings.restart_window) < OFF:
+                which += f" within {text.duration(window)}"
             hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
             which = which if not is_regrouping else hosts if self.run.form.nodes else "as asked"
             self.runtime.say(f"starting a fresh world: {which}")
@@ -298,6 +307,10 @@ class Hub:
             case p.Query():
                 more = {n: v for one in self.plugins.values() for n, v in one.status().items()}
                 more |= {"attempt": self.run.restarts + 1, "excluded": self.run.hosts.excluded}
+                more["spares"] = [n.partition("#")[0] for n in regrouping.idle_hosts(self.run)]
+                more |= (
+                    {"stage": _BETWEEN[kind]} if (kind := type(self.run.stage)) in _BETWEEN else {}
+                )
                 self.inquiries.view(message, lambda view: link.send(view | more))
             case p.Noticed() | p.Signalled():
                 self.post(stages.StopCommand())

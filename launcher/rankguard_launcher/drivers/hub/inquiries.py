@@ -50,7 +50,10 @@ class Inquiries:
             for rank, known in facts.items():
                 for inner in known.get("inner", ()):
                     inner["host"] = self._attempt.roster.host(rank)
-            done(blame.diagnose(facts).replace(purpose=purpose))
+            found = blame.diagnose(facts)
+            if found.waits:
+                self._record.note_waits(list(found.waits), list(found.cycle))
+            done(found.replace(purpose=purpose))
 
         self.survey(purpose, conclude)
 

@@ -35,6 +35,7 @@ class Links:
         """`welcome` is what every rank is told on joining."""
         self.shares_output = False  # ranks get our own output streams
         self.carries_input = bool(settings.stdin_rank)  # in the launcher's place
+        self._gives_eof = bool(settings.server) and os.isatty(0)  # as TensorRT-LLM's script does
         self.by_rank: dict[int, Link] = {}
         self._loop, self._welcome, self._stdin_rank = loop, welcome, settings.stdin_rank or 0
         self._post, self._on_command = post, on_command
@@ -165,7 +166,7 @@ class Links:
         if self.carries_input and rank == self._stdin_rank:
             if link.socket.family == socket.AF_UNIX:
                 streams[0] = 0
-            else:
+            elif not self._gives_eof:
                 feed = self.ticket
         welcome = p.Welcome(self._welcome, tuple(streams), feed)
         link.write(_to(rank, welcome), list(map(os.dup, streams.values())))

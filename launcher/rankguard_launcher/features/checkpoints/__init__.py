@@ -37,7 +37,9 @@ class Checkpoints(HubPlugin):
             move = partial(_move_aside, folder, job_began, attempt_began, name)
             found, moved = await background.call(self.hub.loop, move, _FILE_WAIT)
         except OSError as error:
-            self.hub.runtime.say(f"cannot check the checkpoints in {folder}: {error}")
+            self.hub.runtime.say(
+                f"cannot check the checkpoints in {folder}: {error.strerror or error}"
+            )
             return None
         for checkpoint, new_path in moved:
             self.hub.runtime.say(f"moved {checkpoint.path} to {new_path}, since {checkpoint.flaw}")
@@ -54,7 +56,8 @@ class Checkpoints(HubPlugin):
             return None
         found, moved = tidied
         known = [one for one in found if one.is_known]
-        if not known and any(one.written_at >= since for one in found):
+        is_own = any(one.written_at >= began for one in known)
+        if not is_own and any(one.written_at >= since for one in found):
             return None  # its checkpoints may be of another format
         saved_at = max((one.written_at for one in known if not one.flaw), default=0)
         record.note_saves(
@@ -80,7 +83,7 @@ def _move_aside(
     folder: str, job_began: float, attempt_began: float, name: str
 ) -> tuple[list[formats.Found], list[tuple[formats.Found, str]]]:
     """Returns all that it found, and those that it moved with their new paths."""
-    found = list(formats.search(folder, attempt_began)) if os.path.exists(folder) else []
+    found = list(formats.search(folder, attempt_began))
     moved = []
     for checkpoint in found:
         if checkpoint.flaw and checkpoint.begun_at >= job_began:

@@ -37,7 +37,9 @@ class Serving(RankPlugin):
         if rank.settings.server:
             from rankguard_launcher.features.serving import trtllm
 
-            environment.shared |= trtllm.variables(environment.base, rank.place, rank.settings)
+            environment.shared |= trtllm.variables(
+                environment.base, rank.place, rank.settings, self._warn
+            )
             self._server = self._server or (trtllm.FOLLOWER if rank.place.rank else trtllm.LEADER)
             self._helper = self._helper or python.command("rankguard._servers.stop", "trtllm")
         own = rank.settings.interface or "", "helper" if self._helper else ""
@@ -53,6 +55,8 @@ class Serving(RankPlugin):
         if rank.place.rank == 0:
             task = Command("task", rank.job["command"], rank.environment.outside_world())
             task.cpus = placement.launchers_cpus(rank.place, rank.parent.environ, rank.parent.pid)
+            if rank.settings.server and os.isatty(rank.parent.streams[0]):
+                task.fds[0] = rank.parent.null  # as under TensorRT-LLM's own script
             await rank.spawn(task)
 
     async def obey(self, order: p.Message) -> None:
@@ -78,6 +82,9 @@ class Serving(RankPlugin):
             from rankguard_launcher.features.serving import trtllm
 
             trtllm.remove_temporary_workspace()
+
+    def _warn(self, words: str) -> None:
+        self.rank.send(p.Warn("server", words))
 
     def _attach(self, link: Link, pid: int, role: str) -> None:
         self.rank.activity.attach(link, pid, role, self._hear_server)

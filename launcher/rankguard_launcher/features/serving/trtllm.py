@@ -5,6 +5,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from collections.abc import Callable
 
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.sites.placement import Place
@@ -16,7 +17,9 @@ _WORKSPACE = "FLASHINFER_WORKSPACE_BASE"
 _temporary: list[str] = []
 
 
-def variables(environ: dict[str, str], place: Place, settings: Settings) -> dict[str, str]:
+def variables(
+    environ: dict[str, str], place: Place, settings: Settings, warn: Callable[[str], object]
+) -> dict[str, str]:
     """The variables to add. An inherited key is taken out of `environ`."""
     environ.pop(_KEY, None)
     added = {
@@ -28,7 +31,7 @@ def variables(environ: dict[str, str], place: Place, settings: Settings) -> dict
         added[_KEY] = os.urandom(32).hex()
         if not environ.get(_ADDRESS):
             added[_ADDRESS] = f"ipc://@rankguard-{os.urandom(12).hex()}"
-    return added | _workspace_variables(environ, place)
+    return added | _workspace_variables(environ, place, warn)
 
 
 def remove_temporary_workspace() -> None:
@@ -37,7 +40,9 @@ def remove_temporary_workspace() -> None:
         shutil.rmtree(_temporary.pop(), ignore_errors=True)
 
 
-def _workspace_variables(environ: dict[str, str], place: Place) -> dict[str, str]:
+def _workspace_variables(
+    environ: dict[str, str], place: Place, warn: Callable[[str], object]
+) -> dict[str, str]:
     """Ranks that compile FlashInfer's kernels in one folder overwrite each other's sources."""
     cache = environ.get("TRTLLM_CACHE_DIR")
     root = os.path.join(os.path.expanduser(cache or "~/.cache/tensorrt_llm"), "flashinfer")
@@ -46,10 +51,12 @@ def _workspace_variables(environ: dict[str, str], place: Place) -> dict[str, str
     if environ.get("TRTLLM_FLASHINFER_WORKSPACE_PER_PROCESS") == "0":
         return {_WORKSPACE: root} if cache else {}
     try:
-        if root.startswith("~"):
-            raise FileNotFoundError("this user has no home")
+        if root.startswith("~") or (environ.get("HOME") == "" and (cache or "~").startswith("~")):
+            raise FileNotFoundError(0, "this user has no home")
         folder = _lock_workspace(os.path.abspath(root), place)
-    except OSError:  # read-only, full, or a file system without locks
+    except OSError as error:  # read-only, full, or a file system without locks
+        problem = f"FlashInfer's kernels cannot be kept in {cache or '~/.cache'} ({error.strerror})"
+        warn(f"{problem}, so each run compiles them anew. Set TRTLLM_CACHE_DIR to another folder.")
         folder = tempfile.mkdtemp(prefix=f"trtllm-flashinfer-rank-{place.rank}-")
         _temporary.append(folder)
     return {_WORKSPACE: folder, "TRTLLM_FLASHINFER_WORKSPACE_MANAGED": "1"}

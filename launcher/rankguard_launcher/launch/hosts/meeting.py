@@ -166,7 +166,9 @@ class _Meeting:
         )
         election.is_leaving |= bool(rules.signum or rules.is_orphaned)
         if not election.is_leaving:
-            runtime.say(f"lost touch with {rules.hub_host}; looking for the job's other hosts")
+            was_hub = state.version[1] == self._arrival.id
+            why = "" if was_hub else f"lost touch with {rules.hub_host}; "
+            runtime.say(f"{why}looking for the job's other hosts")
         self._election = election
         while isinstance(outcome := await canvass.run(runtime, election, self._host.secret), Join):
             if sock := await self._dial(outcome.address):

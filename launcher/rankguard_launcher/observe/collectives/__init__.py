@@ -64,8 +64,12 @@ class Collectives(RankPlugin):
             self.total += None not in (status, member.status) and status != member.status
             member.rank, member.counts, member.status = answer["rank"], counts, status
             member.has_left, member.took = not question, answer.get("took", member.took)
+            member.has_p2p = answer.get("has_p2p", False)
             if "dumps" in answer:
-                member.dumps[question], member.peer = answer["dumps"], answer.get("peer")
+                member.dumps[question], member.messages = (
+                    answer["dumps"],
+                    answer.get("messages", []),
+                )
 
     def _report(self) -> None:
         is_read = any(member.counts and not member.link.closed for member in self.members)

@@ -57,27 +57,53 @@ def _entries(data: bytes) -> list[Entry]:
 def facts(member: Member, entries: list[Entry]) -> dict[str, Any]:
     """As rules/hang/collectives.py wants them."""
     counts, by_group = dict(member.counts), defaultdict(list)
-    for entry in entries:
-        if counts.get(entry.group) and not entry.is_p2p:
+    collectives, messages = _sorted_out(entries)
+    for entry in collectives:
+        if counts.get(entry.group):
             by_group[entry.group].append(entry)
-    has_p2p = any(entry.is_p2p for entry in entries)
+    has_p2p = member.has_p2p or bool(messages)
     titles = {name: "the default group" if name == "0" else f"group {name}" for name in counts}
     recent = {}
     for name, own in by_group.items():
-        has_p2p |= counts[name] > own[-1].number  # Gloo counts sends, and does not record them
+        has_p2p |= counts[name] > own[-1].number
         counts[name] = own[-1].number
         titles[name] += f" ({own[-1].title})" if own[-1].title not in _NO_TITLES else ""
         opened = next((at for at, entry in enumerate(own) if not entry.is_over), len(own))
         kept = {*range(opened - 2, opened + _RECENT), *range(len(own) - _RECENT, len(own))}
         recent[name] = [own[at][2:6] for at in sorted(kept) if 0 <= at < len(own)]
+    # Gloo counts sends and receives too, and does not record them.
+    unsure = [name for name in counts if has_p2p and counts[name] and name not in recent]
     is_mute = member.owes(ALL)
+    has_answered = member.has_left or not (is_mute or member.link.closed)
     return {
-        "answered": member.has_left or not (is_mute or member.link.closed),
         "is_mute": is_mute,
+        "has_left": member.has_left,
         "stopped": member.is_stopped(),
         "has_p2p": has_p2p,
-        "peer": None if is_mute else member.peer,
-        "counts": counts,
+        "messages": [] if is_mute else member.messages,
+        "has_queued_messages": not all(entry.is_over for entry in messages),
+        "counts": counts | dict.fromkeys(unsure, 0),
+        "unsure": unsure if has_answered else list(counts),
         "titles": titles,
         "recent": recent,
     }
+
+
+def _sorted_out(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The collectives; and the sends and receives, with one entry for each batch of them.
+
+    Up to PyTorch 2.14, NCCL closes a batch with an entry that has the last collective's number.
+    Only that entry ever retires.
+    """
+    collectives, messages, batch = [], [], list[Entry]()
+    for entry in entries:
+        if entry.name == "coalesced" and (batch or entry.is_p2p):
+            messages.append(entry)
+            batch = []
+        elif entry.is_p2p:
+            batch.append(entry)
+        else:
+            collectives.append(entry)
+            messages += batch
+            batch = []
+    return collectives, messages + batch

@@ -1,5 +1,7 @@
 """A process that is in a process group of PyTorch's."""
 
+from typing import Any
+
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
 
@@ -12,7 +14,8 @@ class Member:
         self.rank: int | None = None  # by PyTorch's count
         self.counts: dict[str, int] = {}  # by group
         self.status: object = None  # what the flight recorders said when the counts stood still
-        self.peer: int | None = None  # the one that it was last seen to send to or receive from
+        self.has_p2p = False  # it has sent or received
+        self.messages: list[Any] = []  # those that it was last seen to wait for
         self.has_left = False  # in order, so that its counts are final
         self.dumps: dict[str, list[str]] = {}  # by question
         self.took = 0.0  # the seconds that the last of those cost it
@@ -30,6 +33,10 @@ class Member:
     def is_stopped(self) -> bool:
         process = self.process and self.process.refreshed()
         return bool(process and process.state == "T")
+
+    def main_thread_writes(self) -> int:
+        io = procfs.read(self.pid, f"task/{self.pid}/io")
+        return int(io.partition("syscw:")[2].partition("\n")[0] or 0)
 
     def owes(self, question: str) -> bool:
         return question in self.unanswered and not self.link.closed

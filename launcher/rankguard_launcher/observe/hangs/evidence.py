@@ -17,13 +17,19 @@ from rankguard_launcher.system.background import Background
 _MUTE_AFTER = 1.5
 _RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
 _SOURCE_WAIT, _DISK_WAIT = 0.2, 1.0
+_STAY = 2.0
 _LOOKS_OUTSIDE_MPI = 12  # that many show that a rank does not wait there
 
 
 async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     """With several members, the command is a launcher, and they are its `inner` ranks."""
     collectives, stacks = of.plugin(Collectives), of.plugin(Stacks).reader
-    loop, members = of.loop, collectives.members
+    loop, members, world = of.loop, collectives.members, of.world
+    of_mpi: Facts = {"uses_mpi": world.uses_mpi, "at_barrier": world.at_barrier}
+    if purpose == p.STRANDED and not world.at_barrier:  # the job may well be healthy
+        of_mpi["in_mpi"] = await _stays_in_mpi(of)
+        if not of_mpi["in_mpi"]:
+            return of_mpi
     started, families = loop.now, stacks.families()
     for member in members:
         member.dumps.pop(ALL, None)
@@ -38,8 +44,9 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     await loop.until(
         lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
     )
-    facts = await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
-    if of.world.uses_mpi and purpose != p.TIMEOUT and innermost(texts["stack"]):
+    facts = of_mpi | await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
+    is_told = has_frames(texts["stack"]) and not innermost(texts["stack"])  # by a native stack
+    if world.uses_mpi and purpose in (p.STALLED, p.WARNING) and not is_told and of.family():
         facts["in_mpi"] = await _waits_in_mpi(of, deadline - _DISK_WAIT)
     if members and (place := innermost(main(texts["stack"]))):
         facts["line"] = await _source(of, *place)
@@ -47,7 +54,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     dumps = {}
     for member in members if not collectives.trouble else ():
         rank = member.rank if inner else of.place.rank
-        dumps[rank], entries = flight.read(member.dumps.pop(ALL, []))
+        dumps[rank], entries = flight.read(member.dumps.pop(ALL, member.dumps.get("", [])))
         own: Facts = {"torch": flight.facts(member, entries)} if member.counts else {}
         if not inner:
             facts |= own
@@ -61,7 +68,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
 async def _of_command(of: Processes, until: float) -> Facts:
     if not (child := of.children.get("rank")):
         return {}
-    await of.loop.until(lambda: child.gave_up, until - of.loop.now)
+    await of.loop.until(lambda: child.gave_up or child.gone, until - of.loop.now)
     unseen = child.output.last_lines_of_both() if child.output and child.output.is_hidden else ""
     return {"gave_up": child.gave_up, "unseen_lines": unseen}
 
@@ -81,7 +88,18 @@ async def _waits_in_mpi(of: Processes, deadline: float) -> bool | None:
         lambda: waits() or waiting.rules.looks > _LOOKS_OUTSIDE_MPI, deadline - loop.now
     )
     waiting.stop()
-    return waits() if is_seen else None
+    return waits() if is_seen and waiting.rules.state != p.UNSEEN else None
+
+
+async def _stays_in_mpi(of: Processes) -> bool:
+    """Every look must find it there, and the first that does not is the last."""
+    if not of.family():
+        return False
+    waiting = WaitWatch(of.parent, of.children["rank"].pid, of.world, None)
+    rules = waiting.rules
+    await of.loop.until(lambda: rules.has_been_elsewhere, _STAY)
+    waiting.stop()
+    return rules.state == p.IN_MPI and not rules.has_been_elsewhere
 
 
 async def _source(of: Processes, file: str, number: str) -> str:

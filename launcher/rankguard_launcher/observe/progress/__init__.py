@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from operator import gt
 
 from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
 from rankguard_launcher.drivers.agent.processes import Processes
@@ -35,6 +36,7 @@ class Progress(RankPlugin):
         self._tells_step = bool(settings.metrics)
         self._saves = _Saves() if settings.learns_stall else None
         self._work = 0, False, 0
+        self._printed: tuple[int, int, list[int]] = 0, 0, []  # collectives, lines and writes
         self._timer = Timer()
         self._pause = SOONEST_LOOK
         timeout = min(settings.stall_timeout, settings.stall_start_timeout or OFF)
@@ -83,8 +85,18 @@ class Progress(RankPlugin):
             if self._saves and self._saves.is_under_way(self.rank.family()):
                 self._send(p.Progress(False, self._work[1]))
             self._report()
+            self._look_at_main_threads()
             return
         self._send(p.Progress(False, self._work[1]))  # what we cannot see is no stall
+
+    def _look_at_main_threads(self) -> None:
+        """While there is no collective. A thread that only logs is no sign of work."""
+        members, lines = self._collectives.members, self._counts[self._of_lines]
+        writes = [member.main_thread_writes() for member in members]
+        before, self._printed = self._printed, (self._collectives.total, lines, writes)
+        is_between = members and before[0] == self._collectives.total and lines > before[1]
+        if is_between and len(writes) == len(before[2]) and all(map(gt, writes, before[2])):
+            self._send(p.Progress(False, self._work[1], p.MAIN_OUTPUT))
 
     def _schedule(self) -> None:
         self._timer.cancel()

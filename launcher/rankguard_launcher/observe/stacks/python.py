@@ -116,7 +116,7 @@ def _paragraph(title: str, frames: list[cpython.Frame], is_whole: bool) -> str:
 
 def _threads(process: Process, hurry_at: float) -> Iterator[str]:
     size = 0
-    for number, (frames, is_whole) in enumerate(cpython.stacks(process.pid)):
+    for number, (frames, is_whole, raised) in enumerate(cpython.stacks(process.pid)):
         if number and (size > _LONGEST or time.monotonic() > hurry_at):
             yield "and more threads"
             return
@@ -128,5 +128,8 @@ def _threads(process: Process, hurry_at: float) -> Iterator[str]:
                 break
         if frames or not (is_whole or number):
             paragraph = _paragraph(f"{'another' if number else 'main'} thread", frames, is_whole)
+            if raised:  # the main thread's is a paragraph of its own, since ranks compare by that
+                title = f"while handling {raised.words.partition(chr(10))[0][:300]}, raised at"
+                paragraph += "\n" * (1 if number else 2) + _paragraph(title, raised.frames, True)
             size += len(paragraph)
             yield paragraph

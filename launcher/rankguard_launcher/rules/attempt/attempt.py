@@ -37,6 +37,7 @@ class Attempt(State):
             self._apply(HUB, kind())
         self.findings.settle()
         blaming.missing_rank(self)
+        blaming.server_that_raised(self)
         orders, self.orders = self.orders, []
         return orders
 

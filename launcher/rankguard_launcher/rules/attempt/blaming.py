@@ -19,6 +19,7 @@ def suspects(attempt: State) -> None:
     hints = attempt.departures.evidence(attempt.now, certain=not attempt.suspects.ends)
     ends = {rank: hint.end for rank, hint in hints.items()} | attempt.suspects.ends
     attempt.suspects = Suspects()
+    _look_for_leaver(attempt, ends)
     for number, hint in hints.items():
         if hint.kind is Kind.COMMAND and not attempt.stop.signum:
             attempt.begin_shutdown(hint.since)  # it has had part of the stop timeout already
@@ -31,6 +32,14 @@ def suspects(attempt: State) -> None:
             attempt.roster.fates[number] = "lost a connection to a failed rank"
         elif not is_of_signal(attempt, ends[number]):
             rank(attempt, number, ends[number])
+
+
+def _look_for_leaver(attempt: State, ends: dict[int, p.Ended]) -> None:
+    """If connections have closed and no rank has failed by itself, one may have finished early."""
+    are_victims = ends and all(end.by_peer for end in ends.values()) and not attempt.findings.causes
+    has_leaver = are_victims and attempt.stall.sources.ungrouped - ends.keys()
+    if has_leaver and attempt.timeouts.note_cut_off(set(ends), attempt.now):
+        attempt.order(p.Diagnose(p.TIMEOUT))
 
 
 def _blame_order(end: p.Ended, hint: Departure | None) -> tuple[bool, ...]:
@@ -65,13 +74,29 @@ def _is_victim_of_a_loss(findings: v.Findings, end: p.Ended) -> bool:
 
 
 def missing_rank(attempt: State) -> None:
-    """If the first cause is a timeout, name the rank that it waited for, or nobody."""
+    """If the first cause is a wait in vain, name the rank that it waited for, or nobody."""
     causes = attempt.findings.causes
     if causes and (found := attempt.timeouts.take(causes[0])):
         message = f"{found.why or 'no rank stands out'}; rank {causes[0].rank} timed out"
         hint = "If it was only slow, raise the timeout of the process group or the store."
+        if not attempt.timeouts.has_timed_out(causes[0].rank):
+            message = f"it left early: {found.why}"
+            hint = "Every rank must make the same calls. Look for batches that differ in number."
         cause = attempt.naming(found, causes[0].replace(message=message, hint=hint))
         attempt.findings.precede(cause if found.rank is not None else cause.replace(detail=""))
+
+
+def server_that_raised(attempt: State) -> None:
+    """Put it in front of a failure that can have followed from it. The exit code stays."""
+    causes = attempt.findings.causes
+    if not (attempt.raised and causes and attempt.is_ending):
+        return
+    (number, event), first = next(iter(attempt.raised.items())), causes[0]
+    attempt.raised.clear()
+    is_abort = first.kind == v.RANK_DIED and (first.code == 1 or "MPI_Abort" in first.message)
+    if is_abort or first.kind in (v.TASK_FAILED, v.STALL, v.DEADLINE, v.STOP_FAILED):
+        cause = attempt.cause(first.kind, first.code, event.how, number, event.detail)
+        attempt.findings.precede(cause)
 
 
 def task(attempt: State) -> None:

@@ -33,7 +33,7 @@ def _fail(attempt: State, rank: int, event: p.Lost) -> None:
     if event.silent:
         hint = "Check that host. If it was only slow, raise --peer-timeout."
     elif launcher.carries_output and rank != HUB:
-        hint = "The launcher may have done that. MPICH's does when it cannot write the output."
+        hint = "Check that host. MPICH's mpiexec also does this when it cannot write the output."
     cause = attempt.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
     if rank == HUB and isinstance(attempt.stage, stages.Running):
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.

@@ -56,7 +56,7 @@ def close(attempt: State, *_: object) -> None:
         return
     tell_task(attempt)
     if not isinstance(attempt.stage, stages.Saving | stages.Reacting):
-        most = inf if attempt.serves_batches else UNINFORMED_WAIT
+        most = inf if attempt.settings.sees_batches else UNINFORMED_WAIT
         attempt.stage = stages.Reacting(attempt.now + min(attempt.settings.shutdown_grace, most))
 
 

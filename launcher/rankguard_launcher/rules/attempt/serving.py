@@ -32,12 +32,16 @@ def task_ended(attempt: State, rank: int, end: p.Ended) -> None:
     if not end.gone:
         if (
             isinstance(attempt.stage, stages.Reacting)
-            and attempt.serves_batches
+            and attempt.settings.sees_batches
             and attempt.task.is_blamed
         ):
             ending.begin(attempt)  # which spares its exit handlers; they have no world to use
         return
-    if not attempt.task.has_connected and (attempt.roster.size or 0) > 1 and attempt.serves_batches:
+    if (
+        not attempt.task.has_connected
+        and (attempt.roster.size or 0) > 1
+        and attempt.settings.sees_batches
+    ):
         attempt.order(p.Say("the task never connected; to run it on every rank, drop --serve"))
     was_reacting = isinstance(attempt.stage, stages.Reacting)
     if attempt.suspects.ends and not was_reacting:
@@ -57,16 +61,16 @@ def _await_roll_call(attempt: State) -> None:
 
 def _drain(attempt: State) -> None:
     attempt.stage = stages.Draining()
-    if attempt.serves_batches:
+    if attempt.settings.sees_batches:
         attempt.order(p.Drain(), 0)
         time_drain(attempt)
-    if attempt.settings.stop_helper or not attempt.serves_batches:
+    if attempt.settings.stop_helper or not attempt.settings.sees_batches:
         _stop_servers(attempt, attempt.stage.until)
 
 
 def time_drain(attempt: State) -> None:
     """Batches have the shutdown grace from when the servers can run them."""
-    is_due = attempt.serves_batches and attempt.roster.all_ready
+    is_due = attempt.settings.sees_batches and attempt.roster.all_ready
     if is_due and isinstance(stage := attempt.stage, stages.Draining | stages.Stopping):
         attempt.stage = stage.replace(
             until=min(stage.until, attempt.now + attempt.settings.shutdown_grace)
@@ -134,3 +138,9 @@ def blame_late_batches(attempt: State, *_: object) -> None:
 def end_for_late_batches(attempt: State, *_: object) -> None:
     blame_late_batches(attempt)
     ending.begin(attempt)
+
+
+def note_raised(attempt: State, rank: int, event: p.ServerRaised) -> None:
+    attempt.raised.pop(rank, None)
+    if event.how:
+        attempt.raised[rank] = event

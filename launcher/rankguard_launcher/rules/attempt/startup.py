@@ -32,7 +32,9 @@ def _start(attempt: State) -> None:
     roster.running = set(roster.members)
     if serve:
         roster.loading, roster.initializing = set(roster.members), set(roster.members)
-    attempt.task.runs, attempt.stall.busy = serve, not serve
+    shows_work = attempt.settings.progress_pattern or attempt.settings.stall_file
+    attempt.task.runs = serve
+    attempt.stall.busy = not serve or bool(shows_work and not attempt.settings.sees_batches)
     attempt.stall.start(attempt.now)
     attempt.orders += roster.starts(attempt.launcher.machine, attempt.launcher.in_front).items()
     if not any(map(attempt.settings.shows, roster.members)):

@@ -87,6 +87,7 @@ class State:
         self.stop = Stop()
         self.stall = StallWatch(settings)
         self.timeouts = Timeouts()
+        self.raised: dict[int, p.ServerRaised] = {}  # by rank, the earliest first
         self.progress_span = ProgressSpan()
         self.cold_because = ""
         self.is_to_be_followed = False  # by a new launch, as far as the run can tell
@@ -99,12 +100,10 @@ class State:
         return isinstance(self.stage, (stages.Ending, stages.Done))
 
     @property
-    def serves_batches(self) -> bool:
-        return self.settings.serve and not (self.settings.leader or self.settings.server)
-
-    @property
     def stalls_at(self) -> float:
         """A batch that waits for the servers to start has the start-up timeout."""
+        if self.settings.serve and not (self.settings.sees_batches or self.task.runs):
+            return inf  # another's server shows no progress while it stops
         return self.stall.deadline if not self.settings.serve or self.roster.all_ready else inf
 
     def begin_shutdown(self, since: float) -> None:

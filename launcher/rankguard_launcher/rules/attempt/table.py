@@ -66,6 +66,7 @@ on(p.Ended,                   {LIVE: serving.task_ended,
 on(p.Ended,                   {STOPPING | ENDING: serving.helper_ended,
                                LIVE - STOPPING: nothing}, role="helper")
 on(p.BatchFailed,             {LIVE: serving.batch_failed, ENDING: nothing})
+on(p.ServerRaised,            {LIVE: serving.note_raised, ENDING: nothing})
 on(p.BatchDrained,            {ALWAYS: serving.batch_drained})
 on(p.BatchSeen,               {ALWAYS: serving.batch_seen})
 on(p.Interrupt,               {STARTED: serving.interrupt, JOINING | ENDING: nothing})

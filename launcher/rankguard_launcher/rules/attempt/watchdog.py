@@ -17,10 +17,14 @@ _REMEDIES = {
 
 def note_progress(attempt: State, rank: int, event: p.Progress) -> None:
     stall, before = attempt.stall, attempt.stall.sources.current
+    if event.source == p.MAIN_OUTPUT:
+        if stall.sources.all_have_printed(rank):
+            stall.restart(attempt.now)
+        return
     if event.source:
         stall.sources.heard[event.source] += 1
         _follow_source(attempt, before)
-    elif rank == 0 and attempt.settings.serve:
+    elif rank == 0 and attempt.settings.sees_batches:
         stall.busy = event.busy
     if event.source in ("", stall.sources.current):
         stall.restart(attempt.now)
@@ -36,6 +40,7 @@ def note_group(attempt: State, rank: int, event: p.ProcessGroup) -> None:
     sources, before = attempt.stall.sources, attempt.stall.sources.current
     sources.size = attempt.roster.size or 1
     (sources.grouped.add if event.on else sources.grouped.discard)(rank)
+    (sources.ungrouped.discard if event.on else sources.ungrouped.add)(rank)
     _follow_source(attempt, before)
 
 
@@ -91,15 +96,19 @@ def diagnosed(attempt: State, _: int, found: p.Diagnosed) -> None:
         suspect = attempt.naming(found, Cause(v.STALL, 0, ""))
         host = f" (on {suspect.host})" if suspect.host and why else ""
         warning = f"{attempt.stall.finding}{why}{host}. The job goes on."
-        attempt.order(p.Say(f"{warning}\n{found.detail}".rstrip()))
+        attempt.order(p.Say("\n".join(filter(None, (warning, found.detail, found.hint)))))
     else:
         attempt.findings.causes[:] = [
-            attempt.naming(found, cause.replace(message=cause.message + why))
+            attempt.naming(found, _explained(cause, why, found.hint))
             if cause.kind == v.STALL and cause.rank is None
             else cause
             for cause in attempt.findings.causes
         ]
         ending.begin(attempt)
+
+
+def _explained(cause: Cause, why: str, hint: str) -> Cause:
+    return cause.replace(message=cause.message + why, hint=f"{cause.hint} {hint}".strip())
 
 
 def warn_once(attempt: State, rank: int, event: p.Warn) -> None:

@@ -13,8 +13,8 @@ from statistics import median
 from rankguard_launcher.model.data import Data
 
 _STRETCH, _STRETCHES_IN_A_LOOK = 0.5, 8  # its seconds, unless a look would then have too few
-_FEWEST_STRETCHES, _SHARE = 16, 0.9
-_LATE, _SLOW = 1.1, 1.2  # in that share of them; and in the median
+_FEWEST_STRETCHES, SHARE = 16, 0.9
+LATE, _SLOW = 1.1, 1.2  # in that share of them; and in the median
 _NOTICEABLE = 0.003  # seconds of waiting at one collective
 _Key = tuple[str, int]  # a group, and the number of a collective in it
 
@@ -41,7 +41,7 @@ class Pace:
         self.slow = {}
         for rank in ranks if len(self._looks) > 1 and len(window) >= _FEWEST_STRETCHES else ():
             ratios = [stretch.get(rank, 1) for stretch in window]
-            is_steady = sum(ratio > _LATE for ratio in ratios) >= _SHARE * len(ratios)
+            is_steady = sum(ratio > LATE for ratio in ratios) >= SHARE * len(ratios)
             if is_steady and median(ratios) >= _SLOW:
                 self.slow[rank] = round(median(ratios), 2)
 

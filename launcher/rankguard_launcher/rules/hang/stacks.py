@@ -33,6 +33,16 @@ def innermost(text: str) -> tuple[str, ...]:
     return tuple(frames[-1][:2]) if frames else ()
 
 
+def handled(stack: str) -> str:
+    """The exception that the main thread is handling, as in a `finally` block."""
+    found = re.search(r"\n\nwhile handling (.*), raised at \(most recent", stack)
+    return found[1] if found else ""
+
+
+def is_between_batches(stack: str) -> bool:
+    return "/rankguard/_servers/server.py" in main(stack)
+
+
 def torch_call(stack: str) -> str:
     """The function of torch.distributed that the main thread waits in, if any."""
     calls: list[str] = []

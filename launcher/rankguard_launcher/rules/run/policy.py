@@ -14,7 +14,7 @@ class Policy:
         self.failed_starts = 0
         self.restarted_at: list[float] = []  # the job's age at each restart that counts
         self._settings = settings
-        self._has_progressed = False
+        self._has_progressed = self._went_by_saves = False
 
     def restarts_used(self, age: float) -> int:
         return sum(at > age - self._settings.restart_window for at in self.restarted_at)
@@ -46,6 +46,7 @@ class Policy:
     def judge_start(self, has_saved: bool | None) -> None:
         """`has_saved` is None if we cannot tell, and then any progress will do."""
         got_somewhere = self._has_progressed if has_saved is None else has_saved
+        self._went_by_saves = has_saved is not None
         self.failed_starts = 0 if got_somewhere else self.failed_starts + 1
 
     def objection(self, attempt: Attempt) -> str:
@@ -54,6 +55,10 @@ class Policy:
             return f"exit code {code} is in --no-restart-on"
         if 0 < settings.max_failed_starts <= (count := self.failed_starts):
             attempts = f"{count} attempts in a row" if count > 1 else "the attempt"
-            what = "new checkpoint" if settings.checkpoint_dir else "progress"
+            what = (
+                f"new checkpoint in {settings.checkpoint_dir}"
+                if self._went_by_saves
+                else "progress"
+            )
             return f"{attempts} made no {what} (--max-failed-starts)"
         return ""

@@ -180,7 +180,7 @@ def _time_the_restart(run: State) -> None:
     until = max(until, run.old_hosts_gone_at) if run.old_hosts_missing else until
     if is_short and run.now < until < inf == stage.until:
         wait = text.duration(until - run.now)
-        run.do(p.Say(f"a host is missing; waiting {wait} for it, or for another"))
+        run.do(p.Say(f"a host is missing; waiting up to {wait} for it, or for another"))
     run.stage = stage.replace(until=until)
 
 
