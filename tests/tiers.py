@@ -6,7 +6,8 @@
 
 A parameter in WAYS only says in which way a job is started, so cases that differ in nothing else
 are repeats. CI keeps one of them, and takes the ways in turn. Every test still meets each of its
-forms of launch. A case with the mark `repeat` runs only in `all`.
+forms of launch. A case with the mark `repeat` runs only in `all`. CI has twenty minutes, so of a
+test with a costly mark it runs only as many cases as MOST_IN_CI says.
 """
 
 import zlib
@@ -22,6 +23,7 @@ MARKS = {
     "slow": "it takes too long for the quick tier, in which another test has its feature",
 }
 WAYS = ("mpi", "n", "form", "proctrack")
+MOST_IN_CI = {"torch": 1, "slurm": 3}
 _NEEDING_FIXTURES = {"labs": "slurm", "built": "tools"}
 
 
@@ -93,6 +95,9 @@ def for_ci(cases):
     for of_one_form in by_form.values():
         if not set(of_one_form) & set(chosen):
             chosen.append(choose(of_one_form))
+    for mark, most in MOST_IN_CI.items():
+        costly = [case for case in chosen if case.get_closest_marker(mark)]
+        chosen = [case for case in chosen if case not in costly[most:]]
     return chosen
 
 

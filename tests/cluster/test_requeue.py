@@ -175,7 +175,6 @@ def test_a_program_that_saves_and_exits_1_on_a_notice_can_be_requeued(box, lab):
     job.finish(linger=15)
 
 
-@pytest.mark.repeat
 def test_the_summary_names_the_time_limit(box, lab):
     job, job_id = lab.submit(box, "exec rankguard --each srun sleep 1000", "--time=1")
     assert lab.await_end(job_id) == "TIMEOUT"

@@ -13,9 +13,10 @@ To add a case, put a healthy program in programs/. It runs on two ranks as task.
     varies  a pattern for output that is not the same from one bare run to the next
     leaves  what it leaves running for ever when bare. We end that, and say so
 
-In CI each program runs in one way, which its name picks. `scripts/test --all` runs it in its first
-way too, and on the oldest and newest Python if it uses Python. With TEST_EXHAUSTIVE=1 it runs in
-every way that suits it. TEST_FLAGS=--trace-mpi gives rankguard that flag in every case.
+In CI half of the programs run, each in one way; their names pick both. `scripts/test --all` runs
+each in that way and in its first, and on the oldest and newest Python if it uses Python. With
+TEST_EXHAUSTIVE=1 it runs in every way that suits it. TEST_FLAGS=--trace-mpi gives rankguard that
+flag in every case.
 """
 
 import os
@@ -105,8 +106,9 @@ def cases():
         program = Program(path)
         ways = program.ways()
         in_ci = ways[zlib.crc32(path.stem.encode()) % len(ways)]
+        is_left_out = zlib.crc32(path.name.encode()) >> 8 & 1
         for way in ways:
-            marks = [pytest.mark.repeat] * (way != in_ci or path.stem in REPEATS)
+            marks = [pytest.mark.repeat] * (way != in_ci or path.stem in REPEATS or is_left_out)
             yield pytest.param(program, way, id=f"{path.stem}-{way}", marks=marks)
 
 

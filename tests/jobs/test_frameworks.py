@@ -56,8 +56,8 @@ def test_the_default_store_outlives_rank_0(box, leave):
 @pytest.mark.torch
 def test_a_peer_in_a_collective_still_learns_that_rank_0_has_left(box):
     source = f"{TORCH}\n        dist.init_process_group('gloo'), total(), me() and total()"
-    job = box.run(source, "--each", *LONG).expect(1, "task-failed", rank=1)
-    assert "by peer" in job.err
+    job = box.run(source, "--each", *LONG).expect(1, "task-failed", rank=0)
+    assert "by peer" in job.record["later_causes"][0]["message"]
 
 
 @pytest.mark.torch

@@ -119,7 +119,6 @@ def test_a_rank_with_one_batch_fewer_is_named_and_not_its_victim(box):
 
 
 @pytest.mark.torch
-@pytest.mark.repeat
 def test_a_connection_of_the_programs_own_is_not_blamed_on_a_rank_that_has_finished(box):
     source = """
     join(), meet(), dist.destroy_process_group()

@@ -54,7 +54,8 @@ def test_it_ends_truly_though_the_hub_is_killed(box, form):
     job = box.start(source, "--each", "--metrics", "job.prom", "--term-grace", "0.1", form=form)
     box.marked("up1"), until(lambda: box.metric("step") == 4)
     guard = job.process.pid if form == "local" else box.marked("up0")["parent"]
-    psutil.Process(guard).children()[0].send_signal(signal.SIGKILL)
+    (hub,) = [one for one in psutil.Process(guard).children() if "RANK" not in one.environ()]
+    hub.send_signal(signal.SIGKILL)
     assert job.finish(linger=10).record["cause"]["kind"] == "node-lost"
     assert (state(box.metrics()), box.metric("step"), box.metric("exit_code")) == ("failed", 4, 122)
 

@@ -57,7 +57,7 @@ def end(job):
 @pytest.mark.alone
 def test_a_stall_names_the_c_rank_that_is_outside_mpi(mpi):
     job = mpi.run(None, *WATCH, n=3, command=[solver(mpi), "hang"]).expect(123, "stall", rank=2)
-    assert "the others wait in MPI_Barrier" in job.record["cause"]["message"]
+    assert "ranks 0-1 wait in MPI_Barrier" in job.record["cause"]["message"]
     assert "rankguard:     wait_for_licence (solver.c:8)" in job.said
 
 

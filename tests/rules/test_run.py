@@ -307,3 +307,11 @@ def test_a_hub_that_hears_no_other_host_blames_its_own(form, heard, who):
     failure = p.Failed("node-lost", 122, why, "", "Check this host's network.")
     losses = [(rank, LOSS) for rank in range(who + 1, 3)]
     assert silence(running(form), [heard, 0, 5])[1] == [(who, failure), *losses]
+
+
+def test_a_hub_that_is_cut_off_once_the_work_has_succeeded_does_not_fail_the_job():
+    run = running()
+    step(run, 1, from_all(ended(0)))
+    while stage(run) == "Attempting":
+        step(run, run.deadline)
+    assert run.attempt.verdict().code == 0

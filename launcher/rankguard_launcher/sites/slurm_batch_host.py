@@ -4,6 +4,7 @@ With --no-kill, Slurm keeps a job RUNNING on idle nodes though its batch host is
 does not show who is cut off, so nothing is done until Slurm says that the batch host is down.
 """
 
+import itertools
 import os
 import re
 from functools import partial
@@ -13,6 +14,7 @@ from rankguard_launcher.system import background, short_command
 from rankguard_launcher.system.runtime import Runtime
 
 _LOOK_EVERY, _FILE_WAIT, _SLACK = 5.0, 5.0, 60.0
+_LOOKS_FOR_A_STEP = 6
 _OUR_STEP = "rankguard-check"
 _USUAL_TIMEOUT = 300  # Slurm's own default for SlurmdTimeout
 
@@ -59,12 +61,15 @@ async def _is_down(runtime: Runtime, node: str) -> bool:
         return False
     timeout = re.search(r"SlurmdTimeout *= *(\d+)", settings)
     until = runtime.loop.now + 2 * (int(timeout[1]) if timeout else _USUAL_TIMEOUT) + _SLACK
-    while runtime.loop.now < until and not runtime.ending():
-        # Slurm takes a node that is down, or has rebooted, out of the job.
+    for look in itertools.count(1):
         details = await slurm.ask(runtime, "scontrol", "show", "job", slurm.job_id() or "") or ""
-        nodes = re.findall(r"(?m)^ *NodeList=(\S+)", details)
-        if node not in slurm.expand(",".join(nodes)):
-            return bool(nodes)
+        if "JobState=RUNNING" not in details or runtime.ending() or runtime.loop.now > until:
+            break
+        # Slurm takes a node that is down, or has rebooted, out of the job.
+        if node not in slurm.expand(",".join(re.findall(r"(?m)^ *NodeList=(\S+)", details))):
+            return True
+        if look % _LOOKS_FOR_A_STEP == 0 and await _runs_a_step(runtime, node):
+            break  # it was this node that was cut off
         await runtime.loop.sleep(_LOOK_EVERY)
     return False
 

@@ -120,6 +120,13 @@ class Child:
             with self._runtime.loop.only_watching():
                 if stack := crash.explain(output):
                     before = output.rpartition("Fatal Python error")[0] or stack
+                    both = (
+                        self.output.last_lines_of_both()
+                        if self.output and self.output.is_native
+                        else ""
+                    )
+                    printed = [one for one in both.split("\n") if one.startswith(text.FROM_STDOUT)]
+                    stack = "\n".join([*printed[-2:], stack])
                     return end.replace(detail=stack, by_peer=is_caused_by_peer(end.code, before))
         if self.output and (self.output.is_native or end.code - 128 in _CRASHES):
             return end.replace(detail=self.output.last_lines_of_both())

@@ -18,7 +18,7 @@ def _of_open_mpi(output: str) -> str:
     frames = re.findall(r"(?m)^(?:\[\S+\] )?\[ ?\d+\] (.*)", report)
     if not (earlier and frames):
         return ""
-    facts = re.findall(r"(?m)^\[\S+\] (Signal: .*|Failing at .*)", report)
+    facts = re.findall(r"(?m)^\[\S+\] (Failing at .*)", report)
     shown = [f"  {frame}" for frame in frames[:_MOST_FRAMES]] + ["  ..."] * bool(
         frames[_MOST_FRAMES:]
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rankguard._wire import memfd
 
-UNUSED, MISFIT, RUNNING, FINALIZING = range(4)
+UNUSED, MISFIT, RUNNING, FINALIZING, FINISHED = range(5)
 _ROLES = ("unknown", "sends", "receives", "joins")
 _HEAD, _OPERATION = struct.Struct("6i6q"), struct.Struct("iiIiq")
 _NAME, _COMM, _TALLY = struct.Struct("32s"), struct.Struct("Iiiiq16i"), struct.Struct("QIi")
@@ -50,7 +50,7 @@ class Memory:
     def times(self) -> tuple[float, float]:
         """The seconds from MPI_Init to now or to MPI_Finalize, and those of them in MPI."""
         head = self.head
-        end = head.entered_at if head.state == FINALIZING else time.monotonic_ns()
+        end = head.entered_at if head.state >= FINALIZING else time.monotonic_ns()
         inside = head.time_inside + (end - head.entered_at if head.call else 0)
         return (end - head.began_at) / 1e9, inside / 1e9
 
@@ -64,7 +64,7 @@ class Memory:
             "operations": [(_ROLES[role], names[call], *more) for role, call, *more in operations],
             "waits_for_any": bool(head.waits_for_any),
             "is_active": head.state == RUNNING and head.left_at > lately,
-            "polls": head.polled_at > lately or head.other_threads > 0,
+            "polls": head.state == RUNNING and (head.polled_at > lately or head.other_threads > 0),
             "comms": [_comm(row, names) for row in self._rows(_COMM) if row[0]],
             "tallies": None if head.has_lost_count else list(map(_tally, self._used_tallies())),
         }

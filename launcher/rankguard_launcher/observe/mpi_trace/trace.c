@@ -109,7 +109,7 @@ static const Call calls[] = {{""}, CALLS(AS_ROW)};
 /* The shared memory. memory.py has the same layout. */
 
 enum { NAMES = 128, NAME_SIZE = 32, OPERATIONS = 64, COMMS = 256, RECENT = 8, TALLIES = 4096 };
-enum State { UNUSED, MISFIT, RUNNING, FINALIZING };
+enum State { UNUSED, MISFIT, RUNNING, FINALIZING, FINISHED };
 enum Role { UNKNOWN, SENDS, RECEIVES, JOINS };
 enum { ANY = -1, TAG_CLASSES = 64 };
 
@@ -414,7 +414,9 @@ static int follow(const Use *use, Function next) {
         last->entered_at = now(CLOCK_MONOTONIC);
         last->state = FINALIZING;
         trace = NULL;
-        break;
+        int result = call_with(next, use->arguments);
+        last->state = FINISHED;
+        return result;
     }
     default:
         break;
