@@ -152,6 +152,39 @@ def test_an_exception_explains_a_deadlock_but_outranks_no_other_culprit():
     assert found(rank({"0": 6}, "0", "barrier"), retries)[0] == 1
 
 
+def test_an_exception_blames_nobody_while_the_others_may_wait_for_each_other():
+    def waiting(stack):
+        return {"running": True, "stopped": False, "beats": 0, "stack": stack, "in_mpi": True}
+
+    handling = waiting(f"{OWN}1\n\nwhile handling OSError, raised at (most recent call last):")
+    assert found(handling, waiting(OWN), waiting(OWN))[0] == 0
+    assert found(handling, waiting(OWN), waiting(f"{OWN}2"))[0] is None
+
+
+def traced(place, call, operation=None, entered=0, tallies=()):
+    """One of three ranks, with --trace-mpi."""
+    recent = [(entered, call, -1)] * entered
+    trace = {"call": call, "operations": [operation] if operation else [], "tallies": tallies}
+    trace |= dict.fromkeys(("waits_for_any", "is_active", "polls"), False)
+    trace["comms"] = [(1, place, 3, "", entered, recent)]
+    return {"running": True, "stopped": False, "beats": 0, "stack": OWN, "mpi": trace}
+
+
+def test_a_message_that_is_early_does_not_close_a_cycle():
+    def receives(place, peer, tag, **more):
+        return traced(place, "MPI_Recv", ("receives", "MPI_Recv", 1, peer, tag), **more)
+
+    early = receives(0, 2, 8, tallies=[("sends", 1, 2, 7, 1)])
+    result = diagnose(dict(enumerate([early, receives(1, 2, 9), receives(2, -1, 4)])))
+    assert (result.rank, result.cycle) == (None, []) and "rank 0 sent tag 7" in result.why
+
+
+def test_a_collective_of_one_rank_alone_is_blamed_on_it_once_the_others_finalize():
+    alone = traced(0, "MPI_Allreduce", ("joins", "MPI_Allreduce", 1, -1, 1), entered=1)
+    blamed, why = found(alone, traced(1, "MPI_Finalize"), traced(2, "MPI_Finalize"))
+    assert blamed == 0 and "called MPI_Allreduce where ranks 1-2 called MPI_Finalize" in why
+
+
 def dumped(*entries):
     """A rank whose NCCL recorder has these. Each is a name, a number, and whether it is over."""
     member = SimpleNamespace(counts={"0": 1}, has_p2p=False, has_left=False, messages=[])

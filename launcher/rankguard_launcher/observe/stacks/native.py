@@ -71,6 +71,8 @@ def _lines(frames: list[Frame]) -> str:
     """A rank that waits in MPI spins, so its frames in there differ from look to look."""
     lines = []
     for frame in reversed(frames):
+        if frame.function.startswith(("__libc_start", "_start")) and not lines:
+            continue
         library = os.path.basename(frame.library)
         where = os.path.basename(frame.source) or library
         lines.append(f"  {frame.function[:200] or '?'} ({where or '?'})")

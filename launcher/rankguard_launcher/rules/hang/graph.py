@@ -26,6 +26,7 @@ class Graph:
         self.states: dict[int, str] = {}  # of ranks that do not wait, such as "holds the GIL"
         self.faults: dict[int, str] = {}  # proof that a rank is at fault, such as "is stopped"
         self.raised: dict[int, str] = {}  # the exception that a rank is handling
+        self.places: dict[int, str] = {}  # its main thread's stack
         self.left: set[int] = set()  # they have done all that they ever will for the others
         self.unseen: set[int] = set()  # we could not tell whether they wait
         self.may_wait: set[int] = set()  # they do not seem to, but could in a way that is hidden
@@ -49,7 +50,9 @@ def read(graph: Graph) -> Finding:
         return _one_of(graph, suspects)
     # An exception alone proves nothing, since a program may do its work in an `except` block.
     raised = graph.raised.keys() & (cycle or graph.waits)
-    if len(raised) == 1 and not (suspects - graph.left or graph.unseen):
+    others = {graph.places.get(rank) for rank in graph.waits.keys() - raised}
+    is_awaited = cycle or len(others) <= 1  # ranks in several places may wait for each other
+    if len(raised) == 1 and is_awaited and not (suspects - graph.left or graph.unseen):
         return Finding(min(raised))
     return Finding(cycle=cycle)
 

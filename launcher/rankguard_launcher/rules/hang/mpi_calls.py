@@ -33,8 +33,13 @@ def add_waits(graph: Graph, facts: Facts) -> None:
     if not traces or graph.unseen:  # ranks still move, so what each waits for may be past
         graph.unseen |= living.keys()
         return
-    world = _World(traces, all(trace["call"] for trace in living.values()))
+    world = _World(traces)
     for group in world.groups.values():
+        last = max(group.entered.values())
+        absent = group.behind(last)
+        is_alone = len(group.entered) - len(absent) == 1 < len(absent)
+        if is_alone and all(traces[rank]["call"] == FINALIZE for rank in absent):
+            group.calls[last] |= dict.fromkeys(absent, FINALIZE)  # as after `if (rank == 0)`
         group.add_mismatch(graph, 0)
     for rank, trace in living.items():
         if trace["call"] and trace["call"] != FINALIZE:
@@ -48,8 +53,8 @@ def add_waits(graph: Graph, facts: Facts) -> None:
 
 
 class _World:
-    def __init__(self, traces: Mapping[int, Any], are_all_in_mpi: bool) -> None:
-        self._traces, self._are_all_in_mpi = traces, are_all_in_mpi
+    def __init__(self, traces: Mapping[int, Any]) -> None:
+        self._traces = traces
         self.groups: dict[int, Group] = {}
         self.disputes: list[tuple[int, int]] = []
         self._members: dict[int, dict[int, int]] = defaultdict(dict)  # by their ranks in it
@@ -110,8 +115,7 @@ class _World:
             return Wait(what, on, self._everyone[comm])
         sender, other_tag = found
         self.disputes.append((sender, rank))
-        # While a rank is outside MPI, that message may only be early.
-        on = on or (frozenset([sender]) if self._are_all_in_mpi else NOBODY)
+        # That message may only be early, so it does not say whom a receive from any rank awaits.
         return Wait(what, on, self._everyone[comm], note=f"rank {sender} sent tag {other_tag}")
 
     def _is_unfinished(self, rank: int, operation: _Operation) -> bool:

@@ -59,7 +59,7 @@ def add_states(graph: Graph, facts: Facts) -> None:
             graph.states[rank] = "waits for its data loader"
         elif torch.get("is_mute"):
             graph.states[rank] = "holds the GIL"
-        raised = stacks.handled(stack)
+        graph.places[rank], raised = stacks.main(stack), stacks.handled(stack)
         if raised and not (is_caused_by_peer(1, raised) or is_timeout(raised)):
             graph.raised[rank] = raised
 
