@@ -38,8 +38,8 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     families |= {inner.get(one, "stack"): family for one in members if (family := one.family())}
     texts = await stacks.of_python(families, deadline)
     if purpose != p.TIMEOUT and not has_frames(texts["stack"]):
-        family = families["stack"]
-        texts["stack"] = await stacks.with_native(family, texts["stack"], purpose, deadline)
+        family, until = families["stack"], deadline - _DISK_WAIT  # the rest must not come late
+        texts["stack"] = await stacks.with_native(family, texts["stack"], purpose, until)
     awaited = [member for member in members if not member.is_stopped()]
     await loop.until(
         lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
