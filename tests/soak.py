@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -209,6 +210,8 @@ def soak_requeue(seed, rng, build, form):
                 rng.choice(targets(job, "guard")).send_signal(signal.SIGUSR1)
             assert lab.await_end(number) == "PENDING", "it was not requeued"
             if loses_host:
+                for stale in lab.dir.glob("spool/node1/*pmix*"):  # the next step has the same id
+                    shutil.rmtree(stale) if stale.is_dir() else stale.unlink()
                 lab.do("heal", "node1"), lab.clear_shared_memory()
             time.sleep(2)  # a node refuses a job in the second in which it revoked its credential
             lab.do("run", "scontrol", "update", f"JobId={number}", "StartTime=now")

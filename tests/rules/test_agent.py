@@ -2,6 +2,7 @@
 
 from math import inf
 
+from rankguard_launcher.drivers.agent import program
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.agent import Reports
 
@@ -24,3 +25,7 @@ def test_a_failure_waits_for_nothing_and_keeps_its_place():
     for rank, event in said:
         agent.hear(10, rank, event, 8)
     assert agent.deadline == 10 and agent.take() == [(event, [rank]) for rank, event in said]
+
+
+def test_a_rank_whose_parent_dies_as_it_starts_is_lost_and_no_set_up_error():
+    assert program.cannot_run("python", ProcessLookupError()).kind == "node-lost"

@@ -25,7 +25,7 @@ def settle(reading: Reading, place: Place, other_launcher: str) -> Place:
         raise Refusal(f"a served job needs MPI, so use -n, srun or mpirun in place of {flag}")
     settings.nproc_per_node = settings.nproc_per_node or 1
     settings.nnodes = fewest, most = settings.nnodes or [place.size] * 2
-    if (settings.node_rank or 0) >= most:
+    if (settings.node_rank or 0) >= most and not settings.spare:
         raise Refusal(f"--node-rank must be below {most}, the most hosts that --nnodes allows")
     if settings.spare and (most == 1 or not settings.rdzv_endpoint):
         raise Refusal("--spare needs --rdzv-endpoint, and a job with --nnodes 2 or more")

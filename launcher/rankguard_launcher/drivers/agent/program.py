@@ -27,6 +27,8 @@ def _find(name: str, folders: list[str]) -> str:
 
 
 def cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
+    if isinstance(error, ProcessLookupError):  # no fault of the command's, so a restart may help
+        return p.Failed(v.NODE_LOST, codes.LOST, "rankguard itself was killed as the rank started")
     number = getattr(error, "errno", errno.ENOENT)
     if number == errno.ENOENT and not os.path.exists(program):
         return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}")
