@@ -225,7 +225,7 @@ def slow_in_mpi(work, starved=(0, 0, 0, 0), looks=14):
             times, step = [work(number, step) for number in range(4)], step + 1
             outside, now = list(map(add, outside, times)), now + max(times)
         shares = zip(outside, starved, strict=True)
-        samples = [Sample(now, now - own, step, now * (1 - s), now * s, 999) for own, s in shares]
+        samples = [Sample(now, now - own, step, own * (1 - s), 999) for own, s in shares]
         named |= pace.look(dict(enumerate(samples)))
     return named
 

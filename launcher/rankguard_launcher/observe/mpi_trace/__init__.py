@@ -6,7 +6,7 @@ from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
 from rankguard_launcher.drivers.agent.processes import Processes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.observe.mpi_trace.memory import MISFIT, RUNNING, UNUSED, Memory
-from rankguard_launcher.system import python, short_command
+from rankguard_launcher.system import procfs, python, short_command
 
 _BUILD_WAIT = 60.0
 _answers: list[short_command.Answer | None] = []  # of this host's one build; None while it runs
@@ -62,10 +62,10 @@ class MpiTrace(RankPlugin):
             return {"mpi_percent": round(100 * inside / total)}
         if purpose != p.MPI_PACE or head.state != RUNNING:
             return {}
-        family = self.rank.family()
-        busy, starved = sum(one.seconds() for one in family), sum(one.starved() for one in family)
+        awake = sum(map(int, procfs.read(head.thread, "schedstat").split()[:2])) / 1e9
+        own = head.processor_outside / 1e9 + total - (awake or total)
         since_poll = time.monotonic() - head.polled_at / 1e9
-        return {"sample": [total, inside, head.calls, busy, starved, since_poll]}
+        return {"sample": [total, inside, head.calls, own, since_poll]}
 
     def exited(self) -> None:
         rank = self.rank

@@ -10,7 +10,7 @@ from rankguard._wire import memfd
 
 UNUSED, MISFIT, RUNNING, FINALIZING, FINISHED = range(5)
 _ROLES = ("unknown", "sends", "receives", "joins")
-_HEAD, _OPERATION = struct.Struct("6i6q"), struct.Struct("iiIiq")
+_HEAD, _OPERATION = struct.Struct("6i8q"), struct.Struct("iiIiq")
 _NAME, _COMM, _TALLY = struct.Struct("32s"), struct.Struct("Iiiiq16i"), struct.Struct("QIi")
 _TABLES = {_OPERATION: 64, _NAME: 128, _COMM: 256, _TALLY: 4096}  # in this order, after the head
 _RECENT = 8
@@ -31,6 +31,8 @@ class Head(NamedTuple):
     entered_at: int
     left_at: int
     polled_at: int
+    processor_outside: int
+    thread: int
 
 
 class Memory:

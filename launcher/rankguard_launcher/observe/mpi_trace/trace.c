@@ -19,6 +19,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -137,6 +138,7 @@ typedef struct {
 typedef struct {
     int32_t state, call, operation_count, waits_for_any, other_threads, has_lost_count;
     int64_t calls, time_inside, began_at, entered_at, left_at, polled_at; /* in nanoseconds */
+    int64_t processor_outside, thread;
     Operation operations[OPERATIONS];
     char names[NAMES][NAME_SIZE];
     Comm comms[COMMS];
@@ -156,7 +158,7 @@ typedef struct {
     Operation operation;
 } Request;
 
-enum { REQUESTS = 4096 };
+enum { REQUESTS = 4096, LONG_STRETCH = 100000 /* nanoseconds */ };
 static Request requests[REQUESTS];
 static Word comm_handles[COMMS], null_request, null_comm;
 static unsigned char comm_guesses[256];
@@ -345,6 +347,15 @@ static int call_with(Function function, const Word *a) {
     return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]);
 }
 
+/* The processor time since this was last asked. It costs a system call, so we ask only after a long
+ * stretch inside MPI or outside, and count the short stretches since then with that one. */
+static int64_t processor_time(void) {
+    static int64_t last;
+    int64_t before = last;
+    last = now(CLOCK_THREAD_CPUTIME_ID);
+    return last - before;
+}
+
 /* Only the thread that called MPI_Init is followed. The others are counted. */
 static int block(const Use *use, Function next, int operation_count) {
     if (!is_main_thread) {
@@ -356,11 +367,13 @@ static int block(const Use *use, Function next, int operation_count) {
     trace->operation_count = operation_count;
     trace->waits_for_any = use->call->kind == WAIT_ANY;
     trace->entered_at = now(CLOCK_MONOTONIC);
+    if (trace->entered_at - trace->left_at > LONG_STRETCH) trace->processor_outside += processor_time();
     __atomic_store_n(&trace->call, use->number, __ATOMIC_RELEASE);
     int result = call_with(next, use->arguments);
     trace->left_at = now(CLOCK_MONOTONIC);
     __atomic_store_n(&trace->call, call_none, __ATOMIC_RELEASE);
     trace->time_inside += trace->left_at - trace->entered_at;
+    if (trace->left_at - trace->entered_at > LONG_STRETCH) processor_time();
     trace->calls++;
     return result;
 }
@@ -470,6 +483,7 @@ static void attach(void) {
             REAL(PMPI_Comm_group)(world, &world_group);
             add_comm(world, 0, call_none);
             shared->began_at = now(CLOCK_MONOTONIC);
+            shared->thread = syscall(SYS_gettid);
             shared->state = RUNNING;
             return;
         }

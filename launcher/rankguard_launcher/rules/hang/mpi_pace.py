@@ -23,8 +23,7 @@ class Sample(NamedTuple):
     total: float
     inside: float
     calls: float
-    busy: float  # on a processor
-    starved: float  # in line for one
+    own: float  # asleep, or on a processor outside MPI; so not in line for a processor
     since_poll: float
 
 
@@ -55,16 +54,16 @@ def _slow_in(looks: list[Look]) -> dict[int, float]:
 
 
 def _ratios(before: Look, after: Look) -> dict[int, float]:
-    """A rank must be slow by the clock, and also without its time in line for a processor."""
+    """Of the ranks that are late by the clock, how much more work of its own each has."""
     outside, own = {}, {}
     for rank, new in after.items():
         spent = Sample(*(b - a for a, b in zip(before[rank], new, strict=True)))
         # The time in which a rank polls is not counted as MPI's, though the rank may be waiting.
         if spent.calls > 0 and spent.total > 0 and new.since_poll > spent.total:
             outside[rank] = max(1 - spent.inside / spent.total, 1e-6)
-            own[rank] = outside[rank] * (spent.busy + 0.05) / (spent.busy + spent.starved + 0.05)
+            own[rank] = min(max(spent.own / spent.total, 1e-6), outside[rank])
     if len(outside) < max(2, len(after) / 2):
         return {}
     usual_outside, usual_own = median_low(outside.values()), median_low(own.values())
     late = (rank for rank in outside if outside[rank] > usual_outside + _NOTICEABLE)
-    return {rank: min(outside[rank] / usual_outside, own[rank] / usual_own) for rank in late}
+    return {rank: own[rank] / usual_own for rank in late}
