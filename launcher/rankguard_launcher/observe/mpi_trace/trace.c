@@ -81,7 +81,8 @@ typedef struct {
 #define OTHER_CALLS(X) \
     X(Init, init, .kind = INIT) X(Init_thread, init_thread, .kind = INIT) \
     X(Finalize, finalize, .kind = FINALIZE) TWINS(X, Barrier, barrier, 1) \
-    X(Probe, probe, .kind = WORK, PROBE, .only_looks = true) X(Mprobe, mprobe, .kind = WORK, PROBE) \
+    X(Probe, probe, .kind = WORK, PROBE, .only_looks = true) \
+    X(Mprobe, mprobe, .kind = WORK, PROBE) \
     X(Iprobe, iprobe, .kind = POLL) X(Improbe, improbe, .kind = POLL, PROBE, .found = 4) \
     X(Start, start, .kind = START, .request = 1) \
     X(Startall, startall, .kind = START, .count = 1, .request = 2) \
@@ -151,7 +152,8 @@ static Trace *trace;
 /* What only this process needs. */
 
 typedef uintptr_t Word;
-typedef int (*Function)(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
+#define WORDS Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word
+typedef int (*Function)(WORDS);
 typedef struct {
     Word handle;
     bool is_persistent;
@@ -169,7 +171,8 @@ static MPI_Request (*request_of_fortran)(MPI_Fint);
 static __thread __attribute__((tls_model("initial-exec"))) bool is_inside, is_main_thread;
 
 #define ADD(place, amount) __atomic_add_fetch(&(place), amount, __ATOMIC_RELAXED)
-#define HANDLE(handle) (sizeof(MPI_Comm) == sizeof(int) ? (Word)(unsigned)(Word)(handle) : (Word)(handle))
+#define HANDLE(handle) \
+    (sizeof(MPI_Comm) == sizeof(int) ? (Word)(unsigned)(Word)(handle) : (Word)(handle))
 
 static int64_t now(clockid_t clock) {
     struct timespec time;
@@ -188,7 +191,9 @@ typedef struct {
 
 static int copy_name(struct dl_phdr_info *library, size_t size, void *data) {
     Search *search = data;
-    return search->skip-- == 0 && snprintf(search->name, sizeof search->name, "%s", library->dlpi_name) >= 0;
+    if (search->skip--) return false;
+    snprintf(search->name, sizeof search->name, "%s", library->dlpi_name);
+    return true;
 }
 
 /* Python loads MPI in a scope of its own, where RTLD_NEXT does not look. */
@@ -283,13 +288,15 @@ static Word comm_behind(const Use *use, int at) {
 static Word request_at(const Use *use, int index) {
     void *array = (void *)argument(use, use->call->request);
     if (!array) return 0;
-    if (!use->is_fortran || sizeof(MPI_Comm) == sizeof(int)) return HANDLE(((MPI_Request *)array)[index]);
+    if (!use->is_fortran || sizeof(MPI_Comm) == sizeof(int))
+        return HANDLE(((MPI_Request *)array)[index]);
     return HANDLE(request_of_fortran(((MPI_Fint *)array)[index]));
 }
 
 static Request *entry_of(Word request) { return &requests[hash(request) % REQUESTS]; }
 
-static int add_message(const Use *use, Comm *comm, int role, int peer_at, int tag_at, Operation *to) {
+static int add_message(const Use *use, Comm *comm, int role, int peer_at, int tag_at,
+                       Operation *to) {
     if (!peer_at) return 0;
     int peer = integer(use, peer_at), tag = integer(use, tag_at);
     if (peer == MPI_PROC_NULL) return 0;
@@ -300,7 +307,8 @@ static int add_message(const Use *use, Comm *comm, int role, int peer_at, int ta
 /* Returns how many operations the call has: two for a Sendrecv, and none for MPI_PROC_NULL. */
 static int describe(const Use *use, Operation *operations) {
     const Call *call = use->call;
-    Comm *comm = comm_of(use->is_fortran ? comm_behind(use, call->comm) : HANDLE(argument(use, call->comm)));
+    Word handle = use->is_fortran ? comm_behind(use, call->comm) : argument(use, call->comm);
+    Comm *comm = comm_of(HANDLE(handle));
     operations[0] = (Operation){UNKNOWN, use->number};
     if (!comm) return 1;
     if (call->is_collective) {
@@ -344,7 +352,8 @@ static void start_requests(const Use *use) {
 }
 
 static int call_with(Function function, const Word *a) {
-    return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12]);
+    return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9],
+                    a[10], a[11], a[12]);
 }
 
 /* The processor time since this was last asked. It costs a system call, so we ask only after a long
@@ -367,7 +376,8 @@ static int block(const Use *use, Function next, int operation_count) {
     trace->operation_count = operation_count;
     trace->waits_for_any = use->call->kind == WAIT_ANY;
     trace->entered_at = now(CLOCK_MONOTONIC);
-    if (trace->entered_at - trace->left_at > LONG_STRETCH) trace->processor_outside += processor_time();
+    if (trace->entered_at - trace->left_at > LONG_STRETCH)
+        trace->processor_outside += processor_time();
     __atomic_store_n(&trace->call, use->number, __ATOMIC_RELEASE);
     int result = call_with(next, use->arguments);
     trace->left_at = now(CLOCK_MONOTONIC);
@@ -389,7 +399,8 @@ static int work(const Use *use, Function next, Operation *operations) {
     if (call->request)
         *entry_of(request_at(use, 0)) = (Request){request_at(use, 0), call->kind == PLAN, first};
     Word made = call->new_comm && first.role == JOINS ? comm_behind(use, call->new_comm) : 0;
-    if (made && made != null_comm) add_comm((MPI_Comm)made, (uint64_t)first.comm << 32 ^ first.tag, use->number);
+    if (made && made != null_comm)
+        add_comm((MPI_Comm)made, (uint64_t)first.comm << 32 ^ first.tag, use->number);
     return result;
 }
 
@@ -407,7 +418,8 @@ static int follow(const Use *use, Function next) {
         int result = call_with(next, use->arguments);
         trace->polled_at = now(CLOCK_MONOTONIC_COARSE);
         bool may_have_taken = use->call->found && (use->is_fortran || !result);
-        if (may_have_taken && *(int *)argument(use, use->call->found) && describe(use, own)) tally(own[0]);
+        if (may_have_taken && *(int *)argument(use, use->call->found) && describe(use, own))
+            tally(own[0]);
         return result;
     }
     case START:
@@ -418,7 +430,8 @@ static int follow(const Use *use, Function next) {
         break;
     case FREE_COMM: {
         Comm *comm = comm_of(comm_behind(use, use->call->comm));
-        if (comm) comm_handles[comm - trace->comms] = 0; /* its entry stays until the slot is needed */
+        /* Its entry stays until the slot is needed. */
+        if (comm) comm_handles[comm - trace->comms] = 0;
         break;
     }
     case FINALIZE: {
@@ -449,10 +462,12 @@ static bool find_constants(MPI_Comm *world) {
     comm_of_fortran = find("PMPI_Comm_f2c"), request_of_fortran = find("PMPI_Request_f2c");
     return *world && null_comm && null_request && comm_of_fortran && request_of_fortran;
 #elif defined(MPICH) && !defined(MPI_ABI)
-    *world = MPI_COMM_WORLD, null_comm = HANDLE(MPI_COMM_NULL), null_request = HANDLE(MPI_REQUEST_NULL);
+    *world = MPI_COMM_WORLD;
+    null_comm = HANDLE(MPI_COMM_NULL), null_request = HANDLE(MPI_REQUEST_NULL);
     Dl_info library;
     void *function = find("PMPI_Comm_group");
-    if (!function || !dladdr(function, &library) || strstr(library.dli_fname, "libmpi_abi")) return false;
+    if (!function || !dladdr(function, &library) || strstr(library.dli_fname, "libmpi_abi"))
+        return false;
     return !find("ompi_mpi_comm_world") && find("MPIR_Dup_fn");
 #else
 #error "this MPI is of neither MPICH's family nor Open MPI's"
@@ -468,7 +483,8 @@ static void attach(void) {
     if (fd < 0) return;
     /* The lock lasts as long as the mapping, and keeps out any MPI program that the rank starts. */
     bool is_free = !flock(fd, LOCK_EX | LOCK_NB) && lseek(fd, 0, SEEK_END) == sizeof(Trace);
-    Trace *shared = is_free ? mmap(NULL, sizeof(Trace), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0) : MAP_FAILED;
+    Trace *shared = MAP_FAILED;
+    if (is_free) shared = mmap(NULL, sizeof(Trace), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
     if (shared == MAP_FAILED) return;
     MPI_Comm world;
@@ -478,7 +494,8 @@ static void attach(void) {
         REAL(PMPI_Comm_rank)(world, &own_rank), REAL(PMPI_Comm_size)(world, &own_size);
         if (own_rank == rank && own_size == size) {
             memset(shared, 0, sizeof(Trace)); /* a script may have run another program before */
-            for (int number = 0; number < CALL_COUNT; number++) strcpy(shared->names[number], calls[number].name);
+            for (int number = 0; number < CALL_COUNT; number++)
+                strcpy(shared->names[number], calls[number].name);
             trace = shared, is_main_thread = true;
             REAL(PMPI_Comm_group)(world, &world_group);
             add_comm(world, 0, call_none);
@@ -491,7 +508,8 @@ static void attach(void) {
     munmap(shared, sizeof(Trace));
 }
 
-static int pass(int number, bool is_fortran, const char *symbol, Function *next, const Word *arguments) {
+static int pass(int number, bool is_fortran, const char *symbol, Function *next,
+                const Word *arguments) {
     /* A library that is older than our header has no _c forms, and programs test for them. */
     if (!*next && !(*next = find(symbol)) && !is_fortran) *next = find(calls[number].name);
     if (!*next) return MPI_ERR_OTHER;
@@ -506,11 +524,12 @@ static int pass(int number, bool is_fortran, const char *symbol, Function *next,
 
 /* No call has more than 13 arguments. Words past a call's last are passed on, and never used. */
 #define DEFINE(symbol, Name, is_fortran) \
-    int our_##symbol(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) __asm__(#symbol); \
-    int our_##symbol(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, \
-                     Word k, Word l, Word m) { \
+    int our_##symbol(WORDS) __asm__(#symbol); \
+    int our_##symbol(Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, \
+                     Word j, Word k, Word l, Word m) { \
         static Function next; \
-        return pass(call_##Name, is_fortran, #symbol, &next, (Word[]){a, b, c, d, e, f, g, h, i, j, k, l, m}); \
+        return pass(call_##Name, is_fortran, #symbol, &next, \
+                    (Word[]){a, b, c, d, e, f, g, h, i, j, k, l, m}); \
     }
 #define IN_EACH_LANGUAGE(Name, lower, ...) \
     DEFINE(MPI_##Name, Name, false) DEFINE(mpi_##lower##_, Name, true) \

@@ -26,20 +26,21 @@ def add_waits_in_mpi(graph: Graph, facts: Facts) -> None:
             graph.add(rank, Wait(call, is_meeting=bool(re.match(_COLLECTIVE, call))))
         elif known.get("in_mpi", False) is None and rank not in graph.waits:
             graph.unseen.add(rank)
-    if not any(wait.what.upper().startswith("MPI") for wait in graph.waits.values()):
-        for rank in finalizing:
-            graph.add(rank, Wait(FINALIZE, is_meeting=True))
-    elif any(calls.values()) or any("mpi" in known for known in facts.values()):
-        graph.left |= finalizing
-        graph.states |= dict.fromkeys(finalizing, f"is in {FINALIZE}")
-    if finalizing or any(wait.what.upper().startswith("MPI") for wait in graph.waits.values()):
+    do_others_wait = any(wait.what.upper().startswith("MPI") for wait in graph.waits.values())
+    if do_others_wait or finalizing:
         graph.states = dict.fromkeys(calls, "is outside MPI") | graph.states
+    for rank in finalizing:
+        if do_others_wait:
+            graph.left.add(rank)
+            graph.states[rank] = f"is in {FINALIZE}"
+        else:
+            graph.add(rank, Wait(FINALIZE, is_meeting=True))
 
 
 def add_batches(graph: Graph, facts: Facts) -> None:
     """A built-in server that is back in its own code has done its part of the batch."""
     done = [r for r, known in facts.items() if stacks.is_between_batches(known.get("stack", ""))]
-    if len(done) < len(facts) and not graph.waits:
+    if 0 < len(done) < len(facts) and not graph.waits:
         graph.states |= dict.fromkeys(graph.ranks - {*done}, "is still in its batch")
         for rank in done:
             graph.add(rank, Wait(""))
