@@ -69,7 +69,7 @@ async def stacks(runtime: Parent, family: list[Process], purpose: str, deadline:
 
 def _lines(frames: list[Frame]) -> str:
     """A rank that waits in MPI spins, so its frames in there differ from look to look."""
-    lines = []
+    lines: list[str] = []
     for frame in reversed(frames):
         if frame.function.startswith(("__libc_start", "_start")) and not lines:
             continue
