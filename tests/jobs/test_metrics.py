@@ -53,8 +53,12 @@ def test_it_ends_truly_though_the_hub_is_killed(box, form):
     source = "rankguard.should_stop(4), mark(f'up{me()}'), hang()"
     job = box.start(source, "--each", "--metrics", "job.prom", "--term-grace", "0.1", form=form)
     box.marked("up1"), until(lambda: box.metric("step") == 4)
-    guard = job.process.pid if form == "local" else box.marked("up0")["parent"]
-    (hub,) = [one for one in psutil.Process(guard).children() if "RANK" not in one.environ()]
+    # Inside a launcher, the hub is a child of whichever thin parent came first.
+    pids = (
+        [job.process.pid] if form == "local" else [box.marked(f"up{r}")["parent"] for r in (0, 1)]
+    )
+    children = [child for pid in pids for child in psutil.Process(pid).children()]
+    (hub,) = [child for child in children if "RANK" not in child.environ()]
     hub.send_signal(signal.SIGKILL)
     assert job.finish(linger=10).record["cause"]["kind"] == "node-lost"
     assert (state(box.metrics()), box.metric("step"), box.metric("exit_code")) == ("failed", 4, 122)

@@ -32,12 +32,14 @@ def stall(box, command, flags=TRACED, rank=None, n=4):
     return job.record["cause"]
 
 
+@pytest.mark.alone  # the debugger has a few seconds
 def test_a_wrong_tag_is_a_deadlock_with_both_calls_and_their_lines(mpi, built):
     cause = stall(mpi, [built(mpi.build, "stuck.c"), "tag"])
     assert WRONG_TAG in cause["message"] and mpi.jobs[0].record["deadlock"] == [0, 2]
     assert cause["detail"].count("main (stuck.c:") == 2 and "--trace-mpi" not in cause["hint"]
 
 
+@pytest.mark.alone  # the debugger has a few seconds
 def test_without_the_flag_nobody_is_blamed_and_each_group_of_stacks_is_shown(mpi, built):
     cause = stall(mpi, [built(mpi.build, "stuck.c"), "tag"], WATCH)
     assert "rank 0 waits in MPI_Recv; ranks 1-3 wait in MPI_Barrier" in cause["message"]
@@ -90,6 +92,7 @@ def test_no_wrong_rank_is_named_in_a_random_program(box, seed):
     assert random_programs.outcome(program, job.record) != "wrong", (program, job.err)
 
 
+@pytest.mark.alone  # the debugger has a few seconds
 def test_a_rank_that_finalizes_while_its_peer_waits_gets_a_warning(mpi, built):
     job = mpi.start(None, command=[built(mpi.build, "stuck.c"), "early"], env=AS_TYPED)
     until(lambda: "main (stuck.c" in job.err, "the warning")

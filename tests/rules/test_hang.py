@@ -179,6 +179,11 @@ def test_a_message_that_is_early_does_not_close_a_cycle():
     assert (result.rank, result.cycle) == (None, []) and "rank 0 sent tag 7" in result.why
 
 
+def test_a_traced_rank_is_blamed_though_there_was_no_time_to_look_at_it():
+    waits = [traced(place, "MPI_Recv", ("receives", "MPI_Recv", 1, 2, 0)) for place in (0, 1)]
+    assert found(*waits, traced(2, "") | {"in_mpi": None})[0] == 2
+
+
 def test_a_collective_of_one_rank_alone_is_blamed_on_it_once_the_others_finalize():
     alone = traced(0, "MPI_Allreduce", ("joins", "MPI_Allreduce", 1, -1, 1), entered=1)
     blamed, why = found(alone, traced(1, "MPI_Finalize"), traced(2, "MPI_Finalize"))

@@ -18,6 +18,7 @@ _MUTE_AFTER = 1.5
 _RAISING_WAIT = 0.5  # ranks time out together, and this one may be about to say so
 _SOURCE_WAIT, _DISK_WAIT = 0.2, 1.0
 _STAY = 2.0
+_KILL_WAIT = 0.5  # for a debugger that is late, so that the other evidence is not late too
 _LOOKS_OUTSIDE_MPI = 12  # that many show that a rank does not wait there
 
 
@@ -38,7 +39,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     families |= {inner.get(one, "stack"): family for one in members if (family := one.family())}
     texts = await stacks.of_python(families, deadline)
     if purpose != p.TIMEOUT and not has_frames(texts["stack"]):
-        family, until = families["stack"], deadline - _DISK_WAIT  # the rest must not come late
+        family, until = families["stack"], deadline - _KILL_WAIT
         texts["stack"] = await stacks.with_native(family, texts["stack"], purpose, until)
     awaited = [member for member in members if not member.is_stopped()]
     await loop.until(

@@ -24,7 +24,7 @@ def add_waits_in_mpi(graph: Graph, facts: Facts) -> None:
             finalizing.add(rank)
         elif call:
             graph.add(rank, Wait(call, is_meeting=bool(re.match(_COLLECTIVE, call))))
-        elif known.get("in_mpi", False) is None and rank not in graph.waits:
+        elif known.get("in_mpi", False) is None and rank not in graph.waits and "mpi" not in known:
             graph.unseen.add(rank)
     do_others_wait = any(wait.what.upper().startswith("MPI") for wait in graph.waits.values())
     if do_others_wait or finalizing:
