@@ -140,6 +140,13 @@ def test_status_and_report_show_each_ranks_time_in_mpi(box):
     assert waiter > worker and "TIME IN MPI" in box.call("rankguard", "report").out
 
 
+@pytest.mark.tools
+def test_the_jobs_own_encoding_does_not_garble_the_tracers_path(box):
+    env = {"PYTHONIOENCODING": "utf-16-le"}
+    job = box.run(None, "--each", "--trace-mpi", command=["printenv", "LD_PRELOAD"], env=env)
+    assert job.expect(0).out.endswith(".so\n") and not job.err
+
+
 @pytest.mark.parametrize(
     ("mpicc", "why"),
     [("false", "false: it exited with 1"), ("/usr/bin/mpicc.openmpi", "uses another MPI")],

@@ -1,5 +1,6 @@
 """--trace-mpi: trace.c is preloaded into the rank, and says which MPI call the rank is in."""
 
+import os
 import time
 
 from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
@@ -25,11 +26,11 @@ class MpiTrace(RankPlugin):
         if not _answers:
             _answers.append(None)
             argv = python.command(f"{__name__}.build", *rank.job["command"])
-            environ = dict(rank.parent.environ)
+            environ = {**rank.parent.environ, "PYTHONIOENCODING": "utf-8"}
             _answers[0] = await short_command.run(rank.parent, argv, environ, _BUILD_WAIT, 1)
         await rank.loop.until(lambda: _answers[0], _BUILD_WAIT)
         status, output = _answers[0] or (None, "")
-        if status != 0:
+        if status != 0 or not os.path.isfile(output):
             self._warn(output or "building it took too long")
             return
         self._memory = rank.kept["mpi_trace"] = rank.kept.get("mpi_trace") or Memory()
