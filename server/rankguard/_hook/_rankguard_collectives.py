@@ -122,7 +122,8 @@ class _Witness:
                 frame = sys._current_frames().get(self._thread)
                 answer["messages"] = messages.awaited(frame, self._c10d) if messages else []
             elif not question:  # the program has left the group, perhaps for a peer's failure
-                answer["dumps"] = self._read((_GENERIC,), True) if answer["has_p2p"] else []
+                may_matter = answer["has_p2p"] or hasattr(sys, "last_value")  # it has raised
+                answer["dumps"] = self._read((_GENERIC,), True) if may_matter else []
             elif question == b"p":
                 # Not NCCL's: that queries CUDA events, which would break a graph's capture.
                 started = time.thread_time()
