@@ -112,8 +112,8 @@ def slow_rank(build, work, rank):
         while not job.record["slow_ranks"] and time.monotonic() < began + 40:
             time.sleep(0.5)
         seconds = time.monotonic() - began
-        job.process.terminate(), job.process.wait()
-        return seconds, [slow["rank"] for slow in job.record["slow_ranks"]]
+        job.process.terminate()
+        return seconds, [slow["rank"] for slow in job.finish().record["slow_ranks"]]
 
 
 def slow_ranks(options):

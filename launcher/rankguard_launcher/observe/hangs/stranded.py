@@ -53,11 +53,7 @@ class Stranded(HubPlugin):
         with self.hub.loop.only_watching():
             graph = blame.graph_of(facts)
             is_whole = len(facts) == self.hub.run.attempt.roster.size and not graph.unseen
-            if (
-                is_whole
-                and graph.left
-                and graph.waits
-                and graph.ranks <= {*graph.waits, *graph.left}
-            ):
+            is_anyone_at_work = graph.ranks - graph.waits.keys() - graph.left
+            if is_whole and graph.left and graph.waits and not is_anyone_at_work:
                 return blame.diagnose(facts)
         return None

@@ -67,11 +67,9 @@ class _World:
                 title = f"a communicator from {made_by}" if made_by else "MPI_COMM_WORLD"
                 group = self.groups.setdefault(id, Group(title))
                 group.entered[rank] = entered
-                self._members[id][place], self._places[id, rank], self._sizes[id] = (
-                    rank,
-                    place,
-                    size,
-                )
+                self._members[id][place] = rank
+                self._places[id, rank] = place
+                self._sizes[id] = size
                 for number, call, root in recent:
                     group.calls[number][rank] = call + f" with root {root}" * (root != ANY)
             for role, comm, peer, last_tag, count in trace["tallies"] or ():
