@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness", "lab", "recipes")
 
+import fake_gpus  # noqa: E402
 from harness import BUILDS, Sandbox  # noqa: E402
 from lab import Labs  # noqa: E402
 
@@ -40,6 +41,20 @@ def mpi(request, box):
     """A sandbox for each MPI build in turn."""
     box.build = request.param
     return box
+
+
+@pytest.fixture(scope="session")
+def nvml(tmp_path_factory):
+    fake_gpus.build(folder := tmp_path_factory.mktemp("nvml"))
+    return folder
+
+
+@pytest.fixture
+def gpus(box, nvml):
+    """Four, which every job of the test sees."""
+    fake = fake_gpus.Gpus(box.dir / "gpus", nvml)
+    box.variables |= fake.env
+    return fake
 
 
 @pytest.fixture(scope="session")

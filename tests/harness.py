@@ -56,6 +56,7 @@ class Sandbox:
 
     def __init__(self, folder, build="mpich"):
         self.dir, self.build, self.jobs = Path(folder), build, []
+        self.variables = {}  # for every job
         (self.dir / "tmp").mkdir()
         self.shared_memory = shm.for_one_test()
         self.shm = self.shared_memory.path  # None if it is the machine's own
@@ -85,6 +86,7 @@ class Sandbox:
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "MLFLOW_DISABLE_TELEMETRY": "true",
+            **self.variables,
         }
 
     def write(self, source, name="task.py"):

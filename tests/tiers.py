@@ -12,6 +12,7 @@ test with a costly mark it runs only as many cases as MOST_IN_CI says.
 
 import zlib
 from collections import Counter, defaultdict
+from importlib import metadata
 
 import pytest
 
@@ -22,9 +23,14 @@ MARKS = {
     "tools": "it needs a compiler, a debugger, Open MPI or another Python",
     "slow": "it takes too long for the quick tier, in which another test has its feature",
 }
+_OTHER_MARKS = {
+    "repeat": "only --tier all runs this case",
+    "new_torch": "it needs PyTorch 2.15 or later, so scripts/compat runs it",
+    "recorder": "it needs Gloo's flight recorder, which PyTorch has from 2.8",
+}
 WAYS = ("mpi", "n", "form", "proctrack")
 MOST_IN_CI = {"torch": 1, "slurm": 3}
-_NEEDING_FIXTURES = {"labs": "slurm", "built": "tools"}
+_NEEDING_FIXTURES = {"labs": "slurm", "built": "tools", "nvml": "tools"}
 
 
 def pytest_addoption(parser):
@@ -33,14 +39,14 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    for name, meaning in (MARKS | {"repeat": "only --tier all runs this case"}).items():
+    for name, meaning in (MARKS | _OTHER_MARKS).items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     tests, chosen = defaultdict(list), set()
-    for case in items:
+    for case in filter(_fits_pytorch, items):
         tests[case.nodeid.partition("[")[0]].append(case)
         for fixture in _NEEDING_FIXTURES.keys() & case.fixturenames:
             case.add_marker(_NEEDING_FIXTURES[fixture])
@@ -51,6 +57,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [case for case in items if case in chosen]
     # Mixed, so that tests that compute run beside tests that wait. Those that run alone come last.
     items.sort(key=lambda case: (bool(case.get_closest_marker("alone")), _checksum(case)))
+
+
+def _fits_pytorch(case):
+    for mark, oldest in ("new_torch", 15), ("recorder", 8):
+        if case.get_closest_marker(mark):
+            versions = [one.version for one in metadata.distributions(name="torch")]
+            return any(int(version.split(".")[1]) >= oldest for version in versions)
+    return True
 
 
 def quick(cases):

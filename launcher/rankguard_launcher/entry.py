@@ -10,6 +10,8 @@ import sys
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--as-task"]:  # see sites/containers.py
+        _become_thin_parent()
     _prepare()
     from rankguard_launcher.commands import cli
 
@@ -60,6 +62,20 @@ def check_host() -> None:
     from rankguard_launcher.launch import host_check
 
     host_check.main()
+
+
+def helper() -> None:
+    """The argument is the name of a module of ours, whose `main` this runs."""
+    _prepare()
+    __import__(sys.argv[1], fromlist=["main"]).main()
+
+
+def _become_thin_parent() -> None:
+    _undo_locale_coercion()
+    from rankguard_launcher.system import python
+
+    argv = python.thin_parent("main", "0")
+    os.execv(argv[0], argv)
 
 
 def _prepare() -> None:

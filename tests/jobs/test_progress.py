@@ -1,7 +1,6 @@
 """A program's output as its progress, and the evidence that TERM and a crash leave."""
 
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -126,33 +125,13 @@ def test_faulthandler_stays_the_programs_own_and_children_crash_in_silence(box):
     assert "Fatal" not in job.err and "Segmentation fault" in (box.dir / "mine").read_text()
 
 
-@pytest.mark.tools
-def test_status_watch_shows_rates_and_gpus_until_the_job_ends(box):
-    """A library of NVML's name and calls stands in for a GPU."""
-    library = """
-        #include <unistd.h>
-        #include <stdio.h>
-        struct user { unsigned pid; unsigned long long memory; unsigned ids[2]; };
-        int nvmlInitWithFlags(int flags) { return 0; }
-        int nvmlShutdown(void) { return 0; }
-        int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
-        int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { return 0; }
-        int nvmlDeviceGetUtilizationRates(void *device, unsigned *rates) { *rates = 87; return 0; }
-        int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *n, struct user *users) {
-            if (!users) return *n = 1, 7;
-            FILE *file = fopen("gpu-user", "r");
-            fscanf(file, "%u", &users->pid), fclose(file);
-            return users->memory = 300 << 20, *n = 1, 0;
-        }
-        """
-    compiler = ["gcc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", box.write(library, "nvml.c")]
-    subprocess.run(compiler, cwd=box.dir, check=True)
+def test_status_watch_shows_rates_and_gpus_until_the_job_ends(box, gpus):
     source = """
-        if me(): open("gpu-user", "w").write(str(os.getpid())), mark("up")
+        if me(): open("gpus/1.users", "w").write(f"{os.getpid()} {300 << 20}"), mark("up")
         step = 0
         while not os.path.exists("go"): rankguard.should_stop(step := step + 1), time.sleep(0.1)
         """
-    job = box.start(source, "--each", env={"LD_LIBRARY_PATH": str(box.dir)})
+    job = box.start(source, "--each")
     box.marked("up")
     watch = box.spawn(["rankguard", "status", "--watch"])
 

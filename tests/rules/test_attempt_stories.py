@@ -137,7 +137,7 @@ def test_a_roll_call_comes_before_any_term():
         job.step(1, [(1, ended(7, detail="words"))]) == to_all(p.RollCall()) and job.deadline == 1.5
     )
     assert job.step(1, [(0, p.RollCallAnswer()), (0, ended(9)), (1, p.RollCallAnswer())]) == []
-    assert job.step(1.5) == to_all(p.Terminate(119.5))
+    assert job.step(1.5) == to_all(p.Terminate(119.5, has_failed=True))
     assert job.verdict().causes == (
         p.Cause("task-failed", 7, "exited with 7", 1, "host1", "words"),
     )
@@ -156,7 +156,9 @@ def test_an_echo_waits_for_the_real_failure():
 def test_an_echo_with_no_cause_is_the_cause():
     job = running(serve=False)
     job.step(1, [(0, ended(1, by_peer=True))])
-    assert job.step(2) == to_all(p.RollCall()) and job.step(2, PRESENT) == to_all(p.Terminate(119))
+    assert job.step(2) == to_all(p.RollCall()) and job.step(2, PRESENT) == to_all(
+        p.Terminate(119, has_failed=True)
+    )
     assert causes(job) == [("task-failed", 1, 0, "exited with 1")]
 
 
@@ -178,7 +180,9 @@ def test_mpi_abort_with_0_is_a_success():
 def test_stragglers():
     job = running(serve=False, straggler_timeout=10)
     job.step(1, [(0, ended(0))]), job.step(5, [(2, p.NoticeHeeded())])
-    assert job.deadline == 11 and job.step(11) == to_all(p.Terminate(120, stalled=True))
+    assert job.deadline == 11 and job.step(11) == to_all(
+        p.Terminate(120, stalled=True, has_failed=True)
+    )
     assert causes(job) == [("stall", 123, 1, "ranks 1-2 still ran 10 s after another had finished")]
     assert "--straggler-timeout" in first(job).hint and job.verdict().fates[0] == ("exited 0", [0])
     job = running(serve=False, straggler_timeout=10)
@@ -204,7 +208,7 @@ def test_a_failing_rank_is_held_until_it_is_known_to_be_first():
     assert job.step(1.5) == to_all(p.Release())
     said = p.Say("ranks 1-2 failed, and has yet to exit; waiting up to 2 min (--stop-timeout)")
     assert job.deadline == 11 and job.step(11) == to_all(said) and job.deadline == 121
-    assert job.step(20, [(0, ended(137)), *PRESENT])[-1] == (HUB, p.Terminate(101))
+    assert job.step(20, [(0, ended(137)), *PRESENT])[-1] == (HUB, p.Terminate(101, has_failed=True))
     assert [cause.rank for cause in job.verdict().causes] == [1, 0, 2] and first(
         job
     ).detail == "trace"
@@ -313,10 +317,12 @@ def test_all_are_on_their_way_out_once_a_failed_rank_has_finalized():
     job = running(serve=False)
     assert job.step(1, [(1, ended(7, finalized=True)), *PRESENT])[1] == (
         HUB,
-        p.Terminate(120, True),
+        p.Terminate(120, True, has_failed=True),
     )
     job = running(serve=False)
-    assert job.step(1, [(1, ended(0, finalized=True)), (0, PROBE)]) == to_all(p.Terminate(120))
+    assert job.step(1, [(1, ended(0, finalized=True)), (0, PROBE)]) == to_all(
+        p.Terminate(120, has_failed=True)
+    )
 
 
 # A served job
@@ -336,7 +342,7 @@ def test_the_task_drains_and_the_servers_stop():
 def test_batches_have_their_grace_from_when_the_servers_are_ready():
     job = starting()
     job.step(1, [(0, p.Connected()), (0, ended(0, "task"))]), job.step(10, from_all(p.Ready()))
-    assert job.deadline == 70 and job.step(70) == to_all(p.Terminate(51))
+    assert job.deadline == 70 and job.step(70) == to_all(p.Terminate(51, has_failed=True))
     assert causes(job) == [("deadline", 124, None, "the task's batches still ran after 60 s")]
 
 
@@ -372,7 +378,7 @@ def test_a_helper_of_the_users_runs_beside_the_drain():
 def test_who_held_up_the_shutdown(make, events, holdout):
     job = make()
     job.step(1, events)
-    assert job.deadline == 121 and job.step(130) == to_all(p.Terminate(0))
+    assert job.deadline == 121 and job.step(130) == to_all(p.Terminate(0, has_failed=True))
     assert causes(job)[-1] == ("deadline", 124, None, f"{holdout} after 2 min")
 
 
@@ -391,7 +397,9 @@ def test_the_task_has_time_to_react_to_a_ranks_death(settings, until):
 def test_the_tasks_status_after_a_ranks_death(status, code, count, gone):
     job = running()
     job.step(1, [(0, p.Connected()), (1, ended(137)), *PRESENT])
-    assert job.step(2, [(0, ended(status, "task", gone=gone))]) == to_all(p.Terminate(119))
+    assert job.step(2, [(0, ended(status, "task", gone=gone))]) == to_all(
+        p.Terminate(119, has_failed=True)
+    )
     assert (job.verdict().code, len(kinds(job))) == (code, count)
     assert causes(job)[1:] in ([], [("task-failed", 7, 0, "the task exited with 7")])
 
@@ -431,7 +439,7 @@ def test_a_batchs_error_that_ends_the_task_is_the_cause():
 def test_a_batch_that_fails_after_a_failed_task_ends_the_job_at_once():
     job = running()
     job.step(1, [(0, ended(3, "task"))])
-    assert job.step(2, [(1, BATCH)])[1] == (HUB, p.Terminate(119))
+    assert job.step(2, [(1, BATCH)])[1] == (HUB, p.Terminate(119, has_failed=True))
     assert kinds(job) == ["task-failed", "batch-failed"]
 
 
@@ -485,7 +493,7 @@ def test_stop_with_kill(make):
 
 def test_a_signal_after_a_failure_starts_no_save():
     job = running(serve=False)
-    assert job.step(1, [(1, ended(7)), (0, TERM)])[1:] == to_all(p.Terminate(120))
+    assert job.step(1, [(1, ended(7)), (0, TERM)])[1:] == to_all(p.Terminate(120, has_failed=True))
     assert kinds(job) == ["task-failed"]
     job = running()
     job.step(1, [(0, ended(0, "task")), (0, TERM), (0, TERM), *from_all(p.StepFrozen(1, True))])
@@ -554,7 +562,10 @@ def test_only_a_notice_that_was_heeded_is_a_cause():
 def test_a_lost_supervisor(silent):
     job = running()
     orders = job.step(1, [(2, p.Lost("gone", silent))])
-    assert orders == [(0, p.LoseWorld("rank 2 (host2): gone")), (HUB, p.Terminate(120))]
+    assert orders == [
+        (0, p.LoseWorld("rank 2 (host2): gone")),
+        (HUB, p.Terminate(120, has_failed=True)),
+    ]
     job.step(1, [(0, ended(1, "task")), *from_all(p.CleanedUp([]), 2)])
     assert (
         job.is_done and causes(job) == [("node-lost", 122, 2, "gone")] and job.verdict().code == 122
@@ -571,7 +582,7 @@ def test_the_loss_of_the_launcher_waits_for_a_signal_that_explains_it(grace, due
     assert (
         job.step(1, loss) == []
         and job.deadline == due
-        and job.step(due) == to_all(p.Terminate(120))
+        and job.step(due) == to_all(p.Terminate(120, has_failed=True))
     )
     assert causes(job) == [("node-lost", 122, None, "srun exited with 9 while the job ran")]
     job = running()
@@ -596,7 +607,7 @@ def test_a_stall_is_diagnosed_before_the_job_ends():
     job = running(serve=False, stall_timeout=10)
     assert job.deadline == 10.4 and job.step(10.4) == to_all(p.Diagnose()) and job.deadline == 15.9
     assert job.step(11, to_all(p.Diagnosed(2, "why", "stack"))) == to_all(
-        p.Terminate(120, stalled=True)
+        p.Terminate(120, stalled=True, has_failed=True)
     )
     hint = "If it was only slow, raise --stall-timeout or print more often."
     assert first(job) == p.Cause(

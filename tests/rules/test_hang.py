@@ -192,11 +192,11 @@ def test_a_collective_of_one_rank_alone_is_blamed_on_it_once_the_others_finalize
 
 def dumped(*entries):
     """A rank whose NCCL recorder has these. Each is a name, a number, and whether it is over."""
-    member = SimpleNamespace(counts={"0": 1}, has_p2p=False, has_left=False, messages=[])
-    member.owes, member.is_stopped = lambda _: False, lambda: False
+    member = SimpleNamespace(counts={"0": 1}, sent=0, has_left=False, messages=[])
+    member.owes, member.is_stopped = lambda *_: False, lambda: False
     member.link = SimpleNamespace(closed=False)
     rows = [
-        flight.Entry("0", "", number, name, "[8]", is_over, "->" in name or "<-" in name, 0)
+        flight.Entry("0", "", number, name, "[8]", is_over, "->" in name or "<-" in name, 0, 9)
         for name, number, is_over in entries
     ]
     return rank({}) | {"torch": flight.facts(member, rows)}

@@ -89,7 +89,7 @@ def test_with_nowhere_to_go_a_silent_host_ends_the_job_at_once():
 @pytest.mark.parametrize(("problem", "then"), [("", "Attempting"), ("still ill", "Recording")])
 def test_but_one_that_can_be_reached_has_a_second_chance(problem, then):
     story = Story(pool=3)
-    assert story.fail(1, PROBE)[-1] == s.CheckHost("host1")
+    assert story.fail(1, PROBE)[-1] == s.CheckHost("host1", is_spare=False)
     story.vetted(problem)
     assert stage(story.run) == then and not story.run.hosts.has_changed
 
@@ -324,3 +324,44 @@ def test_auto_compares_a_restart_with_the_first_start(first_start, limit):
         story.tell((0, p.Progress(True, True, p.HEARTBEATS)))
     story.fail(), story.join()
     assert 0 <= story.run.attempt.stalls_at - story.now - limit <= 5  # for the last look
+
+
+FELL = p.HardwareEvent("GPU 3", "fell off the bus (Xid 79)", "fault", 79)
+
+
+def test_a_host_whose_gpu_has_failed_is_left_at_once_whichever_rank_failed_first():
+    story = Story(pool=4)
+    story.tell((2, FELL))
+    assert story.fail(0)[-1] == s.CheckHost("host3")
+    story.vetted(), story.wait()
+    assert story.hosts == ["host0", "host1", "host3"]
+
+
+@pytest.mark.parametrize(("steps", "is_blamed"), [(4, True), (5, False)])
+def test_a_fault_that_the_job_has_outlived_explains_nothing(steps, is_blamed):
+    story = Story(pool=4)
+    story.tell((2, FELL))
+    for story.now in range(61, 61 + steps):
+        story.tell(*from_all(p.Progress(True, True, p.OUTPUT)))
+    attempt = story.run.attempt
+    assert isinstance(story.fail(0)[-1], s.CheckHost) == is_blamed
+    assert ("Xid 79" in attempt.verdict().causes[0].message) == is_blamed
+
+
+@pytest.mark.parametrize("pool", [0, 3, 4])
+def test_a_host_with_a_process_that_never_dies_gets_no_second_chance(pool):
+    story = Story(pool=pool)
+    story.tell((0, ended(7)), *from_all(p.RollCallAnswer()))
+    acts = story.fail(2, p.CleanedUp([], stuck=("pid 9",), unusable="pid 9 had not exited"))
+    if pool == 4:
+        assert acts[-1] == s.CheckHost("host3")
+    else:
+        why = "host2 cannot be used (pid 9 had not exited); there is no spare host"
+        assert given_up(acts) == why
+
+
+def test_a_hardware_fault_is_requeued_away_from_its_node():
+    story = Story(max_restarts=0, requeue=1)
+    story.run.attempt.roster.members[2] = member(2, 3, node="node2")[1]
+    story.tell((2, FELL)), story.fail(0)
+    assert story.tell(*to_all(s.Recorded())) == [s.Requeue(True, ("node2",))]

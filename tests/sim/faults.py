@@ -74,6 +74,10 @@ def handled_item(world, victim):
     return first.hear(p.BatchDrained(name)), first.hear(p.BatchSeen(name))
 
 
+def idle_gpu_fails(_, victim):
+    victim.hear(p.HardwareEvent("GPU 7", "fell off the bus", "fault"))
+
+
 def flaky_probe(_, victim):
     return bool(victim.programs.by_role) and victim.programs.probe(1, 0, None, 0)
 
@@ -88,6 +92,17 @@ def notice(world, victim):
 def death(world, victim):
     program = _working(world, victim)
     return bool(program) and victim.programs.end(program, world.rng.choice([1, 7, 137]))
+
+
+def slow_death(world, victim):
+    """The kernel takes this long to free a process of the victim's, once it is ended."""
+    victim.programs.death_takes = world.rng.choice([3, 30, inf])
+    return death(world, victim)
+
+
+def gpu_fault(world, victim):
+    victim.hear(p.HardwareEvent("GPU 0", "fell off the bus", "fault"))
+    return death(world, victim)
 
 
 def exception(world, victim):
@@ -212,8 +227,8 @@ def two_interrupts(world, _):
 
 
 HARMLESS = (brief_freeze, brief_cut, stumble, handled_batch, handled_item, interrupt, notice)
-HARMLESS += (flaky_probe,)
-OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe, renew)
+HARMLESS += (flaky_probe, idle_gpu_fails)
+OF_PROGRAMS = (death, exception, hang, failed_batch, failed_probe, renew, slow_death, gpu_fault)
 AGAINST_US = (kill_guard, kill_agent, kill_agent, kill_hub, kill_launcher)
 LONG = (long_freeze, long_cut, split, host_dies)
 SIGNALS = (host_is_preempted, term, term_to_all, stop_command, two_interrupts)

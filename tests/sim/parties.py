@@ -221,6 +221,7 @@ class Supervisor:
             self.agent.report(self.number, p.Lost("it has hung up", alone=True))
         elif isinstance(order, p.RestartInPlace):
             check(not self.programs.alive, "a rank restarted in place beside its old process")
+            check(self.programs.gone_at <= self.kernel.now, "its GPU was not free")
             self.programs.say, self.programs = lambda _: None, Programs(self)
         else:
             self.programs.obey(order)

@@ -25,10 +25,11 @@ class Program:
 class Shown:
     """A program, as /proc would show it. One that saves or works writes all the time."""
 
-    parent, state, exiting = 0, "S", False
+    parent, state = 0, "S"
 
     def __init__(self, program, pid, now):
         self.program, self.pid, self.key = program, pid, pid
+        self.exiting = program.state == "dying"
         self._bytes = int(now * 2e6) * (program.state in ("saving", "works"))
 
     def input_pipe(self):
@@ -53,6 +54,7 @@ class Programs:
         self.by_role, self.say = {}, supervisor.hear
         self.proceeds, self.signum = 0, 0
         self.waiting, self.ending, self.timers = None, None, {}
+        self.death_takes, self.gone_at = 0, -inf  # of a process that holds the GPU
         self.probes = Probe(self.settings, 0)
         self.is_ending = self.is_clean = self.must_drain = False
 
@@ -85,7 +87,11 @@ class Programs:
 
     def shown(self, now):
         everyone = enumerate(self.by_role.values(), 1)
-        return [Shown(one, pid, now) for pid, one in everyone if one.state != "gone"]
+        shown = [Shown(one, pid, now) for pid, one in everyone if one.state != "gone"]
+        if self.kernel.now < self.gone_at:
+            (dying := Program("dying")).state = "dying"
+            shown.append(Shown(dying, 99, now))
+        return shown
 
     def probe(self, *statuses):
         for status in statuses:
@@ -189,6 +195,7 @@ class Programs:
             self._end(now, now + self.settings.stop_timeout)
 
     def _end(self, now, deadline, leftovers=None):
+        self.gone_at = self.kernel.now + self.death_takes
         running = [one for one in self.shown(now) if one.program.role != "leftover"]
         saves = Saves(now, now + self.settings.checkpoint_timeout * (not self.settings.serve))
         self.ending = Ending(now, self.settings.term_grace, deadline, running, leftovers, saves)
@@ -199,17 +206,20 @@ class Programs:
         everything, ending = self.shown(now), self.ending
         leaving = [one.pid for one in everything if one.program.state == "leaving"]
         for process, signum in ending.look(now, everything, leaving):
-            if signum in (signal.SIGTERM, signal.SIGKILL):
+            if signum in (signal.SIGTERM, signal.SIGKILL) and not process.exiting:
                 self._signal(process.program, signum)
-        needs = SETTLE * ending.saves.go_on(now)
-        if ending.spares_some and (self.asked_at == -inf or (needs and now >= self.asked_at + 1)):
+        needs, is_late = SETTLE * bool(ending.dying or ending.saves.go_on(now)), ending.dying
+        if (ending.spares_some or is_late) and (
+            self.asked_at == -inf or (needs and now >= self.asked_at + 1)
+        ):
             self.asked_at = now
             self.say(p.NeedsTime(needs))
-        if self.alive:
+        if self.alive or (self.kernel.now < self.gone_at and not ending.gives_up):
             self.later(LOOK_EVERY if now > self.ended_at + 0.1 else 0.06, self._look)
         elif not self.is_clean:
             self.is_clean = True
-            self.say(p.CleanedUp([]))
+            stuck = ("a process",) * (self.kernel.now < self.gone_at)
+            self.say(p.CleanedUp([], stuck=stuck, unusable="".join(stuck)))
 
     def _signal(self, program, signum):
         self.world.promises.program_is_ended(self, program, f"our {signum.name}")
@@ -231,7 +241,7 @@ class Programs:
     # Orders
 
     def on_Start(self, _):
-        self.world.promises.rank_starts(self.attempt)
+        self.world.promises.rank_starts(self.attempt, self.supervisor.host)
         each = not self.settings.serve
         for role in ["rank"] if each or self.supervisor.number else ["rank", "task"]:
             self.by_role[role] = Program(role)

@@ -6,6 +6,7 @@ import faults as f
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.protocol import HUB
+from rankguard_launcher.rules.ending.ending import DEATH_WAIT
 from rankguard_launcher.rules.run import stages
 
 NETWORK = 0.5
@@ -48,8 +49,11 @@ class Promises:
             has_spare = run.spares - {*attempt.names} and len(run.present) > 2
             self.had_spare = has_spare and self.kernel.now > run.last_came_at + NETWORK
 
-    def rank_starts(self, attempt):
+    def rank_starts(self, attempt, host):
         for other in self.world.attempts:
+            if other is not attempt and {*other.faults} <= {f.slow_death, *f.HARMLESS}:
+                here = (old.programs for old in other.supervisors.values() if old.host == host)
+                check(all(old.gone_at <= self.kernel.now for old in here), "its GPU was not free")
             # Nothing can end the rank of a frozen supervisor on a host that is cut off.
             if other is not attempt and f.long_freeze not in other.faults:
                 is_running = any(old.programs.alive for old in other.supervisors.values())
@@ -95,6 +99,7 @@ class Promises:
                     self._judge_silence(hub.run, attempt, verdict)
                 case stages.Requeue():
                     is_of_hosts = hub.verdict.causes[0].kind in ("node-lost", "probe-failed")
+                    is_of_hosts |= "hardware fault" in hub.verdict.causes[0].message
                     is_cut_short = hub.verdict.status == "KILLED" or hub.run.is_told_to_stop
                     may_requeue = (is_cut_short or is_of_hosts) and not hub.is_stopped_by_user
                     check(may_requeue, "it was requeued, though not cut short by others")
@@ -204,6 +209,7 @@ class Promises:
             notice_ends = attempt.hub.run.attempt.stop.noticed_at + settings.checkpoint_timeout
             is_orphaned = count(f.kill_guard) or count(f.kill_launcher)
             bound += max(attempt.failed_at, notice_ends if is_orphaned else 0)
+        bound += (DEATH_WAIT + 1) * bool(count(f.slow_death))
         bound += f.BRIEFLY * (count(f.brief_freeze) + count(f.brief_cut))
         bound += 2 * settings.peer_timeout * sum(map(count, f.LONG))
         if count(f.hang):  # a notice lengthens the stall timeout

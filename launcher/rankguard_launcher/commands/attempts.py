@@ -7,7 +7,7 @@ from typing import Any
 
 from rankguard_launcher.commands import display
 from rankguard_launcher.commands.jobs import Record
-from rankguard_launcher.model import text
+from rankguard_launcher.model import hardware, text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.sinks.summary import headline
@@ -34,6 +34,7 @@ def show(record: Record) -> None:
             "hosts": textwrap.shorten(", ".join(attempt.get("hosts", [])), 200),
             "excluded": ", ".join(attempt.get("excluded", [])),
             "start": "warm" if attempt.get("warm") else _cold(attempt),
+            "hardware": attempt.get("gpus_are_well") and hardware.NO_FAULT,
             "moved aside": ", ".join(attempt.get("moved_aside", [])),
             "time lost": is_timed and attempt["cause"] and text.duration(_lost(record, number - 1)),
         }
@@ -68,6 +69,8 @@ def show_briefly(record: Record, view: dict[str, Any]) -> None:
         display.show(current(record))
         for number, attempt in list(enumerate(attempts, 1))[-_CAUSES_SHOWN:]:
             display.show(f"  attempt {number}: {headline_of(attempt['cause'])}")
+    for event in record.get("hardware", [])[-_CAUSES_SHOWN:]:
+        display.show(f"hardware: {event['device']} on {event['host']} {event['what']}")
     for host, why in view.get("excluded", {}).items():
         display.show(f"  excluded: {host} {why}")
     if spares := view.get("spares"):
@@ -98,27 +101,38 @@ def _lost(record: Record, index: int) -> float:
 
 
 def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
-    """The hosts that have been a first cause, the worst first."""
+    """The hosts that have been a first cause or had a hardware fault, the worst first."""
+    faults: dict[str, Counter[str]] = defaultdict(Counter)
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     used: Counter[str] = Counter()
     latest: dict[str, str] = {}
     for record in records:
+        faulty = set()  # the attempts in which hardware failed, whichever rank then failed first
+        for event in record.get("hardware", []):
+            if event["kind"] in (hardware.FAULT, hardware.PASSING):
+                host, what = event["host"], f"{event['device']} {event['what']}"
+                faults[host][what] += 1
+                latest[host] = max(latest.get(host, ""), event["at"])
+                faulty.add((event["attempt"], host))
         struck = defaultdict(set)  # an error that has followed its rank is no host's fault
         for cause in filter(None, (attempt["cause"] for attempt in record.get("attempts", []))):
             struck[_error(cause)].add(cause["host"])
-        for attempt in record.get("attempts", []):
+        for number, attempt in enumerate(record.get("attempts", []), 1):
             cause = attempt["cause"] or {}
             host = cause.get("host") if cause.get("kind") not in (v.SIGNAL, v.NOTICE) else None
+            if (number, host) not in faulty and hardware.says_fault(cause.get("message", "")):
+                host = None
             used.update({*attempt.get("hosts", []), *filter(None, [host])})
             if host and not (_error(cause) and len(struck[_error(cause)]) > 1):
                 kinds[host][cause["kind"]] += 1
                 latest[host] = max(latest.get(host, ""), attempt["finished_at"])
-    rows = [
-        {"host": host, "first_causes": counts.total(), "attempts": used[host]}
-        | {"kinds": dict(counts.most_common()), "latest": latest[host]}
-        for host, counts in sorted(kinds.items())
+    hosts = sorted({*kinds, *faults}, key=lambda h: (-faults[h].total(), -kinds[h].total(), h))
+    return [
+        {"host": host, "first_causes": kinds[host].total(), "attempts": used[host]}
+        | {"kinds": dict(kinds[host].most_common()), "latest": latest[host]}
+        | {"hardware": dict(faults[host].most_common())}
+        for host in hosts
     ]
-    return sorted(rows, key=lambda row: -kinds[str(row["host"])].total())
 
 
 def _error(cause: Record) -> object:
@@ -134,3 +148,6 @@ def show_hosts(rows: list[dict[str, Any]]) -> None:
         kinds = ", ".join(f"{count} {kind}" for kind, count in row["kinds"].items())
         table.append((row["host"], row["first_causes"], row["attempts"], row["latest"], kinds))
     display.table(table)
+    for row in rows:
+        for what, count in row["hardware"].items():
+            display.show(f"hardware fault on {row['host']}: {what}, {text.count(count, 'time')}")

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rankguard_launcher.commands import adapters, options
-from rankguard_launcher.model import masking, text
+from rankguard_launcher.model import hardware, masking, text
 from rankguard_launcher.model.settings import OFF
+from rankguard_launcher.observe.hardware import check, infiniband
 from rankguard_launcher.sinks import store
 from rankguard_launcher.sites import mpi, placement
 from rankguard_launcher.system import python
@@ -31,6 +32,13 @@ def examine(reading: options.Reading, place: placement.Place) -> Iterator[Findin
     library = mpi.library()
     yield from _mpi(library, place)
     yield _state_dir(reading.settings.state_dir)
+    yield from _gpus()
+    for name, port in infiniband.read().items():
+        state = f"{name} is {port.state}, and its link is {port.physical_state}"
+        if port.is_up:
+            yield Finding("ok", "network", state)
+        else:
+            yield Finding("warning", "network", state, "Ignore this if the port is not in use.")
     for name, problem in adapters.examine():
         if problem:
             fix = "Install a newer rankguard, or an older version of that library."
@@ -57,6 +65,8 @@ def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
             value = text.endpoint(*value)
         elif value in (None, OFF) or value is False:
             value = "off"
+        elif value is True:
+            value = "on"
         elif option.metavar == "TIME":
             value = text.duration(value)
         spelled = shlex.join(value) if isinstance(value, list) else str(value)
@@ -87,6 +97,26 @@ def _mpi(library: mpi.Library | None, place: placement.Place) -> Iterator[Findin
         if name.startswith("Intel"):
             needed += ", with I_MPI_PMI_LIBRARY set to the path of Slurm's libpmi2.so"
         yield Finding("ok", "PMI", f"not under a launcher; under Slurm, use srun --mpi={needed}")
+
+
+def _gpus() -> Iterator[Finding]:
+    fix = "Keep jobs off this host, and tell its administrators."
+    try:
+        found = check.read_now()
+    except TimeoutError:
+        yield Finding("problem", "GPU", check.SILENT, fix)
+        return
+    if isinstance(found, str):
+        yield Finding("warning", "GPU", f"NVML is installed, but says: {found}", "Run nvidia-smi.")
+        return
+    for gpu in found:
+        if problems := [event.what for event in gpu.conditions()]:
+            yield Finding("problem", "GPU", f"GPU {gpu.number} {', and '.join(problems)}", fix)
+        elif throttled := hardware.of_throttling(gpu.throttling):
+            advice = "Jobs will be slow here. Tell the host's administrators."
+            yield Finding("warning", "GPU", f"GPU {gpu.number} {throttled}", advice)
+        else:
+            yield Finding("ok", "GPU", f"GPU {gpu.number}, {gpu.name}, {gpu.uuid}")
 
 
 def _state_dir(folder: str | None) -> Finding:

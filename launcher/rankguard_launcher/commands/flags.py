@@ -27,6 +27,7 @@ def setting_flags() -> list[click.Parameter]:
         default = getattr(Settings, option.name)
         if option.metavar == "TIME" and default:
             default = "off" if default == OFF else f"{default}s"
+        default = "on" if default is True else default
         help = option.help + (f"  [{default}]" if default else "")
         if option.metavar:
             flags.append(click.Option([option.flag], metavar=option.metavar, help=help))

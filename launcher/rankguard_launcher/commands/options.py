@@ -15,6 +15,7 @@ from rankguard_launcher.model.text import Refusal
 
 MAX_LOCAL_RANKS = 4096
 _AUTO = "auto"
+_DRIVER_WAIT = 60
 _NUMBER = r"(\d+\.?\d*|\.\d+)"
 _UNITS = rf"(?:{_NUMBER}h)?(?:{_NUMBER}m)?(?:{_NUMBER}s)?"
 _CLOCKS = {  # Slurm's spellings, and what each field is worth
@@ -115,9 +116,12 @@ def _nodes(text: str) -> list[int]:
 def _ranks(text: str) -> int:
     if text.lower() not in ("auto", "cpu", "gpu"):
         return _integer(1, MAX_LOCAL_RANKS)(text)
-    from rankguard_launcher.system import gpus
+    from rankguard_launcher.system import gpus, patience
 
-    devices = 0 if text.lower() == "cpu" else len(gpus.visible())
+    try:
+        devices = 0 if text.lower() == "cpu" else patience.Call(gpus.count).result(_DRIVER_WAIT)
+    except TimeoutError:
+        raise ValueError(f"NVIDIA's driver has not answered in {_DRIVER_WAIT} s") from None
     if text.lower() == "gpu" and not devices:
         raise ValueError("NVIDIA's driver shows no GPU here, so give a number")
     return devices or len(os.sched_getaffinity(0))
@@ -190,6 +194,7 @@ BY_TASK = {
     Option("progress_pattern", "REGEX", _pattern, None, "Only lines that match are progress."),
     Option("trace_mpi", "", _switch, False, "Record whom each rank waits for in MPI."),
     _timeout("straggler_timeout", "Time for the rest once one rank has exited 0."),
+    Option("watch_hardware", "on|off", _switch, False, "Watch GPUs and InfiniBand ports."),
     Option("probe", "CMD", str, None, "A health check: a shell command, run on each host."),
     _timeout("probe_interval", "Time between probes, and for each to answer."),
     Option("probe_retries", "N", _integer(1), 1, "Failed probes in a row that fail the job."),

@@ -36,12 +36,15 @@ def show(view: dict[str, Any]) -> None:
         show_ranks(view["ranks"], {entry["rank"] for entry in slow})
     for entry in slow[:_HOSTS_SHOWN]:
         display.show(f"slow: {slow_rank(entry)}")
+    throttled = {(one["host"], one["throttled"]) for one in view["ranks"] if "throttled" in one}
+    for host, words in sorted(throttled)[:_HOSTS_SHOWN]:
+        display.show(f"on {host}, {words}")
 
 
 def slow_rank(entry: dict[str, Any]) -> str:
-    return (
-        f"rank {entry['rank']} on {entry['host']} takes {entry['ratio']} times as long as the rest"
-    )
+    who = f"rank {entry['rank']} on {entry['host']}"
+    why = f". The likely reason: {entry['reason']}" if "reason" in entry else ""
+    return f"{who} takes {entry['ratio']} times as long as the rest{why}"
 
 
 def _state(rank: Rank, slow: Collection[int]) -> str:

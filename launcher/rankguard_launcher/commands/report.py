@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from rankguard_launcher.commands import attempts, display, jobs
 from rankguard_launcher.commands.ranks import slow_rank
-from rankguard_launcher.model import text
+from rankguard_launcher.model import hardware, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store, trace
 from rankguard_launcher.sinks.timeline import epoch_of
@@ -46,6 +46,7 @@ def report(record: jobs.Record, status: str) -> None:
             display.show(f"then {attempts.headline_of(later)}")
         if cause.get("hint"):
             display.show(cause["hint"])
+    _hardware(record)
     _time_in_mpi(record.get("time_in_mpi", []))
     _timeline(record)
 
@@ -62,6 +63,16 @@ def show_trace(state_dir: str, record: jobs.Record, as_json: bool) -> None:
         return
     for line in trace.lines(document):
         display.show(line)
+
+
+def _hardware(record: jobs.Record) -> None:
+    if events := record.get("hardware"):
+        names = "at", "attempt", "host", "device", "what"
+        rows = [[event[name] for name in names] for event in events[-_STRETCHES:]]
+        display.show()
+        display.table([("AT", "ATTEMPT", "HOST", "DEVICE", "WHAT IT REPORTED"), *rows])
+    elif [attempt.get("gpus_are_well") for attempt in record.get("attempts", [])] == [True]:
+        display.show(hardware.NO_FAULT)
 
 
 def _time_in_mpi(shares: list[float | None]) -> None:

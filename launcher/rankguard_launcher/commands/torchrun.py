@@ -42,6 +42,7 @@ FLAGS: dict[str, tuple[Any, str]] = {
     "redirects": ("0", "streams that go to files: 1, 2 or 3 for both; or 0:1,1:2 by local rank"),
     "tee": ("0", "streams that go to files and to the console"),
     "local-ranks-filter": ("", "the local ranks that the console shows"),
+    "log-line-prefix-template": ("", "what --tee puts before each line, such as '${rank}: '"),
     "duplicate-stdout-filters": ("", "words whose lines --tee copies to one more file"),
     "duplicate-stderr-filters": ("", "the same for standard error"),
     "node-rank": ("0", "this host's number, if static"),
@@ -52,10 +53,12 @@ FLAGS: dict[str, tuple[Any, str]] = {
     "numa-binding": ("", ", ".join(_BINDINGS)),
     "signals-to-handle": ("SIGTERM,SIGINT,SIGHUP,SIGQUIT", "no effect: all are handled"),
     "shutdown-timeout": ("", "seconds from TERM to KILL [30]"),
+    "exit-barrier-timeout": ("", "no effect: the job ends when every rank has"),
+    "print-completion": ("", "print the completion script for bash, zsh or tcsh, with shtab"),
     "virtual-local-rank": (False, "each rank sees one GPU, and LOCAL_RANK=0"),
 }
 _LETTERS = {"module": "-m", "redirects": "-r", "tee": "-t"}
-_NO_VARIABLE = ("logs-specs", "numa-binding")
+_NO_VARIABLE = ("logs-specs", "numa-binding", "print-completion")
 _CHOICES = {
     "rdzv_backend": ("static", "c10d"),
     "start_method": ("spawn", "fork", "forkserver"),
@@ -82,10 +85,25 @@ def main() -> None:
         placement.forget_outer_job(os.environ)
         ours, arguments = _split(sys.argv[1:])
         given = _parser().parse_args(ours)
+        if given.print_completion:
+            _print_completion(given.print_completion)
+        if given.script is None:
+            raise Refusal("the script to run is missing\nSee rankguard-torchrun --help.")
         given.arguments = arguments
         start.start(_read(given), None, _command(given))
     except Refusal as refusal:
         cli.refuse(refusal)
+
+
+def _print_completion(shell: str) -> NoReturn:
+    try:
+        import shtab
+    except ImportError:
+        raise Refusal("--print-completion needs the package shtab: pip install shtab", 1) from None
+    if shell not in shtab.SUPPORTED_SHELLS:
+        raise Refusal(f"--print-completion {shell}: expected {', '.join(shtab.SUPPORTED_SHELLS)}")
+    print(shtab.complete(_parser(), shell=shell))
+    sys.exit(0)
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
@@ -125,7 +143,7 @@ def _parser() -> _Parser:
             parser.add_argument(*spellings, action="store_true", default=is_on, help=help)
         else:
             raise Refusal(f"bad value {preset!r} for PET_{under.upper()}: expected 0 or 1")
-    parser.add_argument("script", metavar="SCRIPT")
+    parser.add_argument("script", metavar="SCRIPT", nargs="?")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENTS", default=[])
     return parser
 
@@ -195,6 +213,7 @@ def _of_ranks(given: argparse.Namespace, run_id: str) -> dict[str, Any]:
         "reads_output": any(streams.values()),
         "run_id": run_id,
         "role": given.role,
+        "prefix": given.log_line_prefix_template,
         "is_virtual": given.virtual_local_rank,
         "address": given.local_addr,
         "folder": None if base == os.devnull else folder,

@@ -7,11 +7,10 @@ To add a tracker: write a HubPlugin in features/NAME/, as features/wandb/ does, 
 _OF_HUB, its field to model/settings.py and its flag to commands/options.py. It makes its run in
 `prepare`, tells the ranks of it in `variables`, and writes the job's ending in `end`.
 
-A GPU health check that is a command needs no code: --probe runs it. One of our own would be a
-RankPlugin in features/, as features/probe/ is, which also shows how to run once for each host. It
-starts its check in `started`, and stops it in `ending`. To fail the host it sends
-`Failed(PROBE_FAILED, ...)`, and the hub's rules then end the attempt and keep the next one off that
-host. If it is only to explain failures, it belongs in observe/, and answers surveys in `facts`.
+A GPU health check that is a command needs no code: --probe runs it. One that may fail a host is a
+RankPlugin in features/, as features/probe/ is. It starts its check in `started`, stops it in
+`ending`, and sends `Failed(PROBE_FAILED, ...)`. The hub's rules then end the attempt and keep the
+next one off that host. One that only explains failures belongs in observe/, as hardware/ does.
 """
 
 from collections.abc import Callable
@@ -38,6 +37,8 @@ _OF_RANK: _Rows = {
     "features.each.TorchVariables":   lambda job: not job.is_passive,
     "features.each.MasterAddress":    lambda job: job.may_restart,
     "features.torchrun.Torchrun":     lambda job: job.torchrun,
+    "observe.hardware.Hardware":      lambda job: True,
+    "features.free_gpus.FreeGpus":    lambda job: job.may_restart or job.hold,
     "features.binding.Binding":       lambda job: job.bind,
     "features.warm.plugin.Warm":      lambda job: job.warm and job.max_restarts and not job.serve,
     "features.probe.Probe":           lambda job: job.probe and job.probe_interval < OFF,

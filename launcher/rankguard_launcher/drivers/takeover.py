@@ -39,7 +39,7 @@ async def _as_guard(notes: Notes, signum: int, runtime: Main) -> int:
     runtime.children.signal_all(signal.SIGSTOP)
     files = shm.files_of(runtime.children.everything())
     runtime.children.signal_all(signal.SIGKILL)
-    await ending.sweep(runtime, False, 0, files)
+    await ending.sweep(runtime, p.Sweep(False, 0), files)
     if not (job := notes.get("job")):
         return codes.LOST
     message = f"rankguard itself was killed by {text.signal_name(signum)}"
@@ -109,7 +109,7 @@ async def _as_parent(notes: Notes, barriers: list[list[int]], runtime: Main) -> 
     graces_end = time.monotonic() + grace
     if grace:
         runtime.loop.start(kill_if_told_to())
-    await ending.sweep(runtime, False, grace, files)
+    await ending.sweep(runtime, p.Sweep(False, grace), files)
     code = int(notes.get("code", codes.LOST))
     if notes.get("cause"):
         code = await without_hub.finish(runtime, notes["job"], p.Cause(*notes["cause"]), code)

@@ -69,14 +69,15 @@ class Front(Hub):
             if not self._running:
                 self.post(stages.LauncherGone())
 
-    async def check_host(self, host: str, is_called_off: Callable[[], object]) -> str:
+    async def check_host(self, order: stages.CheckHost, is_called_off: Callable[[], object]) -> str:
         from rankguard_launcher.launch import host_check
 
         assert self._line
-        return await host_check.run(self.runtime, self.settings, self._line, host, is_called_off)
+        check = order, dict(self.run.hosts.plan)[self.run.hosts.bad[0]], is_called_off
+        return await host_check.run(self.runtime, self.settings, self._line, *check)
 
-    async def sweep(self, is_whole: bool, grace: float) -> list[str]:
-        return await ending.sweep(self.runtime, is_whole, grace)
+    async def sweep(self, order: p.Sweep) -> list[str]:
+        return await ending.sweep(self.runtime, order)
 
     def dismissed(self) -> None:
         self.loop.start(self._watch_launcher())

@@ -26,11 +26,11 @@ COLLECTIVES, OUTPUT, MAIN_OUTPUT = "collectives", "output", "the main thread's o
 # holds up a job that is ending, that may go on, in which a collective has timed out, or in which
 # a rank has long been in MPI_Finalize.
 STATUS, STACKS, NATIVE, PACE, BEFORE_TERM = "status", "stacks", "native", "pace", "before TERM"
-MPI_PACE = "MPI's pace"
+MPI_PACE, THROTTLING = "MPI's pace", "throttling"
 OF_HANGS = STALLED, WARNING, TIMEOUT, STRANDED = "stalled", "warning", "timeout", "stranded"
 # The seconds that a supervisor may take over each.
 SURVEY_TIME: dict[str, float] = {STATUS: 0.7, STACKS: 0.7, NATIVE: 20, PACE: 2, BEFORE_TERM: 1}
-SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2, STRANDED: 7, MPI_PACE: 1}
+SURVEY_TIME |= {STALLED: 5, WARNING: 5, TIMEOUT: 2, STRANDED: 7, MPI_PACE: 1, THROTTLING: 2}
 
 
 class Cause(Data):
@@ -293,12 +293,29 @@ class NeedsTime(Event):
 
 
 class CleanedUp(Event):
-    left: list[str]  # processes that KILL could not end
+    left: list[str]  # processes that KILL has not reached, so they may still run
     output_lost: bool = False
     in_doubt: tuple[str, ...] = ()  # files in /dev/shm that may be the job's
     ports: tuple[int, ...] = ()  # rank 0's `free_port` and `next_port`, if an attempt follows
     ended: tuple[str, ...] = ()  # processes that the command had left running, and that we ended
     cut: tuple[str, ...] = ()  # processes that we ended in the middle of their work
+    stuck: tuple[str, ...] = ()  # processes that were killed, and that the kernel has yet to free
+    unusable: str = ""  # why no attempt may follow on this host
+
+
+class HardwareEvent(Event):
+    """What a GPU or a network port has reported. model/hardware.py has the kinds and the words."""
+
+    device: str  # such as "GPU 3"
+    what: str  # such as "fell off the bus (Xid 79)"
+    kind: str
+    xid: int | None = None
+    uuid: str = ""
+    host: str = ""  # the hub adds this
+
+
+class GpusAnswered(Event):
+    """After a failure: this rank's GPUs have reported all that they have to."""
 
 
 class Snapshot(Event):
@@ -465,6 +482,8 @@ class Terminate(Order):
     finalized: bool = False  # the MPI world has ended in order, so all ranks are on their way out
     stalled: bool = False  # perhaps on its output, for whose reader we then do not wait again
     has_succeeded: bool = False  # and is not served, so it is waited for as its launcher would
+    has_failed: bool = False
+    may_restart: bool = False  # another attempt may follow, and need this one's devices
 
 
 class ShortenGrace(Message):
@@ -544,12 +563,21 @@ class Sweep(Message):
 
     is_whole: bool  # every supervisor has cleaned up after its rank
     grace: float  # from TERM to KILL
+    awaits_deaths: bool = True  # False if a supervisor has waited for them in vain already
 
 
 class HostSwept(Message):
     """That is done."""
 
     left: tuple[str, ...] = ()  # what KILL did not end
+
+
+class CheckSpare(Message):
+    """The host is about to take another's place. It answers with SpareChecked."""
+
+
+class SpareChecked(Message):
+    problem: str
 
 
 class JobOver(Message):

@@ -45,6 +45,7 @@ class Settings:
     stall_file: str | None = None
     progress_pattern: str | None = None
     straggler_timeout: float = OFF
+    watch_hardware: bool = True
     probe: str | None = None
     probe_interval: float = 30
     probe_retries: int = 3

@@ -5,12 +5,16 @@ import signal
 
 _OF_A_PEER = (
     r"(?i)connection (was )?(reset|closed|aborted) by|ConnectionResetError|Broken ?Pipe|"
-    r"remote process exited|DistNetworkError|process_vm_(read|write)v|peer (has )?died"
+    r"remote process exited|ncclRemoteError|DistNetworkError|process_vm_(read|write)v|"
+    r"peer (has )?died"
 )
+OVERDUE = "a collective had outlasted its timeout"  # our own words, from its flight recorder
 _TIMEOUT = (
     r"Timed out waiting \d+ms for|Application timeout caused pair closure|"  # Gloo
     r"failed to pass monitoredBarrier|RuntimeError: Operation timed out!|"
-    r"Watchdog caught collective operation timeout|"  # NCCL
+    rf"{OVERDUE}|Watchdog caught collective operation timeout|"  # NCCL, up to PyTorch 2.14
+    r"Operation timed out after \d+ ?ms\b|(NCCL|collective) operation timed out|"  # and later
+    r"watchdog detected operation timeout|"
     r"Dist\w+Error: .*([Tt]imed out|[Tt]imeout)|"  # stores
     r"RuntimeError: (Socket Timeout|Wait timeout)"
 )

@@ -2,8 +2,9 @@
 
 import re
 
+from rankguard_launcher.model import hardware, text
 from rankguard_launcher.model.data import Data
-from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.protocol import Cause, HardwareEvent
 
 TASK_FAILED, BATCH_FAILED, RANK_DIED = "task-failed", "batch-failed", "rank-died"
 STOP_FAILED, NODE_LOST, PROBE_FAILED = "stop-failed", "node-lost", "probe-failed"
@@ -11,6 +12,7 @@ STALL, DEADLINE, SETUP_FAILED = "stall", "deadline", "setup-failed"
 SIGNAL, NOTICE, OUTPUT_FAILED = "signal", "notice", "output-failed"
 
 OF_HOSTS = (NODE_LOST, PROBE_FAILED)  # these are no fault of the program's
+_NEVER_HARDWARE = (SIGNAL, NOTICE, SETUP_FAILED, OUTPUT_FAILED)
 MAX_CAUSES = 100
 _PRIORITY = {PROBE_FAILED: 0, STALL: 1, STOP_FAILED: 2}
 Fates = tuple[tuple[str, list[int]], ...]  # what became of which ranks
@@ -24,6 +26,7 @@ class Verdict(Data):
     left: tuple[str, ...] = ()
     in_doubt: tuple[str, ...] = ()  # files that were not removed
     ended: tuple[str, ...] = ()  # processes that a command had left running, and that we ended
+    gpus_are_well: bool = False  # all were asked after a failure, and none reported anything
 
     @property
     def status(self) -> str:
@@ -39,7 +42,10 @@ class Findings:
         self.causes: list[Cause] = []
         self.omitted = 0
         self.own_status = 0  # the task's, or that of the rank that stands in for it
-        self.left: list[str] = []  # processes that KILL did not end
+        self.left: list[str] = []  # processes that may still run
+        self.stuck: list[str] = []  # processes that were killed, and have yet to exit
+        self.hardware: dict[tuple[int, str, str], HardwareEvent] = {}  # by rank, device and words
+        self.all_gpus_answered = False
         self.in_doubt: dict[str | None, tuple[str, ...]] = {}  # files that stay, by host
         self.ended: list[str] = []
         self._settled = 0
@@ -60,6 +66,12 @@ class Findings:
     def has(self, *kinds: str) -> bool:
         return any(cause.kind in kinds for cause in self.causes)
 
+    @property
+    def ranks_with_faults(self) -> list[int]:
+        """One or more for each host whose hardware has failed."""
+        events = self.hardware.items()
+        return [rank for (rank, _, _), event in events if event.kind == hardware.FAULT]
+
     def settle(self) -> None:
         fresh = self.causes[self._settled :]
         self.causes[self._settled :] = sorted(fresh, key=lambda c: _PRIORITY.get(c.kind, 3))
@@ -70,8 +82,20 @@ class Findings:
         causes = tuple(self.causes or filter(None, [early]))
         code = self.own_status or (causes[0].code if causes else 0)
         files = [f"{path} on {host}" for host, paths in self.in_doubt.items() for path in paths]
-        lists = tuple(self.left), tuple(files), tuple(self.ended)
-        return Verdict(code, causes, self.omitted, fates, *lists)
+        lists = (*self.left, *self.stuck), tuple(files), tuple(self.ended)
+        may_be_hardware = bool(causes) and causes[0].kind not in _NEVER_HARDWARE
+        if may_be_hardware and self.hardware:
+            causes = self._with_hardware(causes[0]), *causes[1:]
+        gpus_are_well = may_be_hardware and self.all_gpus_answered and not self.hardware
+        return Verdict(code, causes, self.omitted, fates, *lists, gpus_are_well)
+
+    def _with_hardware(self, cause: Cause) -> Cause:
+        events = self.hardware.values()
+        cause = cause.replace(message=f"{cause.message}. {hardware.explain(events)}")
+        if hosts := sorted({event.host for event in events if event.kind == hardware.FAULT}):
+            hint = f"Keep the next job off {text.some(hosts)}, and tell the administrators."
+            return cause.replace(hint=hint)
+        return cause
 
 
 def of_lost_hub(cause: Cause, code: int = 0) -> Verdict:

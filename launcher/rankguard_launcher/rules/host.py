@@ -263,7 +263,7 @@ class Host:
 
     def sweep_last(self, _: TimeUp) -> None:
         self.stage = Sweeping()
-        self.do(p.Sweep(not self.ranks_run, _SWEEP_GRACE))
+        self.do(p.Sweep(not self.ranks_run, _SWEEP_GRACE, awaits_deaths=not self._last_word))
 
     def finish(self, _: p.HostSwept) -> None:
         self.stage = self._outcome()
@@ -314,6 +314,7 @@ from_hub(p.VerdictSoFar,   Host.allow_save)
 from_hub(p.RestartInPlace, Host.allow_no_save)
 from_hub(p.Paused,         Host.do)
 from_hub(p.Sweep,          Host.sweep)
+from_hub(p.CheckSpare,     Host.do)
 from_hub(p.JobOver,        Host.leave)
 from_hub(p.JobMoved,       Host.leave)
 from_hub(p.JobState,       Host.note_state)
@@ -326,6 +327,7 @@ from_here(p.Relay,         {LIVE: Host.relay})
 from_here(p.Paused,        {LIVE: Host.pause})
 from_here(p.Lost,          {LIVE: Host.kill_with_guard})
 from_here(p.RanksExited,   {LIVE: Host.note_exit})
+from_here(p.SpareChecked,  {LIVE: Host.report})
 from_here(AllGone,         {LIVE: Host.note_all_gone})
 from_here(p.HostSwept,     {CONNECTED | ALONE: Host.report_sweep, SWEEPING: Host.finish})
 from_here(TimeUp,          {CONNECTED: Host.give_up_hub,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rankguard_launcher.model import masking
-from rankguard_launcher.model.protocol import Cause
+from rankguard_launcher.model.protocol import Cause, HardwareEvent
 from rankguard_launcher.model.settings import Settings
 from rankguard_launcher.model.verdict import Verdict
 from rankguard_launcher.sinks import pruning, store
@@ -23,7 +23,7 @@ from rankguard_launcher.system.runtime import Runtime
 _PHASE_DELAY = 1.0  # changes of phase are written at most this often
 _WRITE_WAIT = 5.0
 _PRUNE_WAIT = 0.5  # at the job's end. What is left then is for the next job
-_OCCASIONS_KEPT = 3
+_OCCASIONS_KEPT, _HARDWARE_KEPT = 3, 500
 _OF_A_HUB = ("host", "status", "exit_code", "finished_at", "phases", "phases_omitted", "seconds")
 
 
@@ -85,6 +85,7 @@ class Record:
             "attempt": 1,
             "excluded": [],
             "slow_ranks": [],
+            "hardware": [],
             "log_dir": settings.log_dir and os.path.join(settings.log_dir, self.id),
         }
         if earlier:
@@ -147,6 +148,14 @@ class Record:
             self.fields["slow_ranks"] = [by_rank[rank] for rank in sorted(by_rank)]
             self.write()
 
+    def note_hardware(self, event: HardwareEvent) -> None:
+        """An event that repeats within an attempt is kept once."""
+        entry, known = vars(event) | {"attempt": self.fields["attempt"]}, self.fields["hardware"]
+        if not any(entry.items() <= other.items() for other in known):
+            entry["at"] = timestamp(self.now())
+            self.fields["hardware"] = [*known, entry][-_HARDWARE_KEPT:]
+            self.write()
+
     def keep(self, suffix: str, text: Callable[[], str]) -> None:
         """A file beside the record, which a job can do without. Its text is made off the loop."""
 
@@ -199,6 +208,7 @@ class Record:
             "exit_code": verdict.code,
             "cause": describe(verdict.causes[0]) if verdict.causes else None,
         }
+        attempt |= {"gpus_are_well": True} if verdict.gpus_are_well else {}
         self.fields["attempts"] = [*attempts[: number - 1], attempt]
 
     def restart(self, number: int, excluded: list[str]) -> None:

@@ -63,6 +63,10 @@ _ATTEMPT = _fields(
     **dict.fromkeys(("first_progress_at", "last_progress_at", "saved_at"), _or_null(_time)),
     cold_because=_or_null(_text),
 )
+_HARDWARE = _fields(
+    {**dict.fromkeys(("host", "device", "what", "kind"), _text), "attempt": _whole, "at": _time},
+    xid=_or_null(_whole),
+)
 _PHASE = _fields({"name": _text, "started_at": _time, "finished_at": _or_null(_time)})
 _NEEDED = {"status": _text, "started_at": _time, "phases": _list_of(_PHASE), "seconds": _seconds}
 # An heir that cannot read the hub's record writes one without most of these.
@@ -74,7 +78,10 @@ _OPTIONAL = {
     **dict.fromkeys(("later_causes_omitted", "phases_omitted", "attempt"), _whole),
     **dict.fromkeys(("command", "left_running", "excluded"), _list_of(_text)),
     **dict.fromkeys(("log_dir", "flight_recorder", "no_restart"), _or_null(_text)),
-    "slow_ranks": _list_of(_fields({"rank": _whole, "host": _text, "ratio": _number})),
+    "slow_ranks": _list_of(
+        _fields({"rank": _whole, "host": _text, "ratio": _number}, reason=_text)
+    ),
+    "hardware": _list_of(_HARDWARE),
     "time_in_mpi": _list_of(_or_null(_number)),
     "adapter_problems": lambda value: isinstance(value, dict) and all(map(_text, value.values())),
     "finished_at": _or_null(_time),

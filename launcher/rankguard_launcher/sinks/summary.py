@@ -1,6 +1,6 @@
 """The few lines with which a job that did not finish ends."""
 
-from rankguard_launcher.model import text
+from rankguard_launcher.model import hardware, text
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import Cause
 
@@ -33,8 +33,9 @@ def summary(verdict: v.Verdict, record: str | None = None) -> str:
         named = {cause.rank for cause in verdict.causes[: 1 + _MAX_LATER]}
         others = [(fate, [r for r in ranks if r not in named]) for fate, ranks in verdict.fates]
         if verdict.status == "FAILED":
-            if fates := "; ".join(f"{text.ranks(ranks)} {fate}" for fate, ranks in others if ranks):
-                lines.append(fates)
+            facts = [f"{text.ranks(ranks)} {fate}" for fate, ranks in others if ranks]
+            if facts := facts + [hardware.NO_FAULT] * verdict.gpus_are_well:
+                lines.append("; ".join(facts))
             if hint := first.hint or _hint(first):
                 lines.append(hint)
     if verdict.in_doubt and verdict.causes:

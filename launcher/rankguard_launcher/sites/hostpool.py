@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from rankguard._wire import memfd
-from rankguard_launcher.sites import launchline, launchoptions, slurm
+from rankguard_launcher.sites import gpu_binding, launchline, launchoptions, slurm
 from rankguard_launcher.sites.launchline import CommandLine, Option
 
 Plan = Mapping[str, int]  # hosts, each with its number of ranks
@@ -53,10 +53,11 @@ def confined(
     return line, variables | slurm.as_if_allocated(list(plan))
 
 
-def for_one_command(line: CommandLine) -> CommandLine:
-    """Without the options that are meant for a whole world, or for its output."""
+def for_one_command(line: CommandLine, ranks: int) -> CommandLine:
+    """Without the options that are meant for a world or its output. It has those ranks' GPUs."""
     if launchline.is_srun(line.launcher):
-        return line._replace(options=[Option("", ["--quiet"]), Option("", ["--mpi=none"])])
+        words = "--quiet", "--mpi=none", *gpu_binding.for_all_gpus(os.environ, ranks)
+        return line._replace(options=[Option("", [word]) for word in words])
     return _changed(line, _LOGS)
 
 

@@ -76,7 +76,10 @@ def given(line: launchline.CommandLine, command: list[str] | None = None) -> Lau
         argv += _admitting_ticket(option)
     environ = placement.without_world(os.environ, "openmpi", "pmi")
     if launchline.is_srun(name):
-        argv += command or _parent()
+        from rankguard_launcher.sites import containers
+
+        is_contained = containers.is_asked_for(line, environ)
+        argv += command or (containers.thin_parent() if is_contained else _parent())
         return Launch(name, argv, environ, may_queue="SLURM_JOB_ID" not in environ, line=line)
     has_policy = any(option.name in _HYDRA_POLICIES for option in line.options)
     if environ.get("HYDRA_ENV", "all") != "all" and not has_policy and _is_hydra(line):

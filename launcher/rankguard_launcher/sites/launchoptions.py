@@ -7,12 +7,16 @@ def _arities(*groups: str) -> dict[str, int]:
 
 
 # An option whose value is optional takes it only after "=", so it counts as taking none.
+# The last lines of each group are those of the plugin pyxis.
 SRUN = _arities(
     """bcast compress consolidate-segments contiguous debugger-test disable-status exact exclusive
     external-launcher help hold immediate interactive kill-on-bad-exit label multi-prog nice
     no-allocate no-kill oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty
     quiet quit-on-interrupt reboot resv-ports send-libs spread-job spread-segments stepmgr test-only
-    unbuffered usage use-min-nodes verbose version wait-for-children whole x11""",
+    unbuffered usage use-min-nodes verbose version wait-for-children whole x11
+    container-entrypoint container-entrypoint-log container-mount-home container-readonly
+    container-remap-root container-writable no-container-entrypoint no-container-mount-home
+    no-container-remap-root""",
     """accel-bind account acctg-freq bb bbf bcast-exclude begin chdir cluster cluster-constraint
     clusters comment constraint container container-id core-spec cores-per-socket cpu-bind cpu_bind
     cpu-freq cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution epilog error
@@ -23,7 +27,9 @@ SRUN = _arities(
     open-mode output pack-group partition power prefer priority profile prolog qos relative
     reservation segment signal slurmd-debug sockets-per-node switches task-epilog task-prolog
     tasks-per-node thread-spec threads threads-per-core time time-min tmp tres-bind tres-per-task
-    uid wait wckey""",
+    uid wait wckey
+    container-env container-image container-mounts container-name container-save
+    container-workdir""",
 )
 _SRUN_SWITCHES, _SRUN_OPTIONAL, _SRUN_VALUED = "EHOQVXZhlsuv", "IKk", "ABCDFGJLMNSTWbcdeimnopqrtwx"
 

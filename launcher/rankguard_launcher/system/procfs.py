@@ -13,6 +13,7 @@ SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh", "csh", "tcsh", "fish", "bus
 ANCESTORS: dict[int, socket.socket] = {}
 _PF_EXITING = 0x4
 _ANCESTOR_WAIT = 0.5
+_UNKNOWN_START = -1
 
 
 class Process(NamedTuple):
@@ -33,15 +34,23 @@ class Process(NamedTuple):
 
     @property
     def exiting(self) -> bool:
-        return bool(self.flags & _PF_EXITING) or self.has("ShdPnd", signal.SIGKILL)
+        """Any signal that is fatal leaves each thread with a KILL of its own, in SigPnd."""
+        is_killed = any(self.has(mask, signal.SIGKILL) for mask in ("ShdPnd", "SigPnd"))
+        return bool(self.flags & _PF_EXITING) or is_killed
 
     def refreshed(self) -> "Process | None":
-        now = find(self.pid)
-        return now if now and now.started == self.started else None
+        now = find(self.pid) or find_child(self.parent, self.pid)
+        return now if now and now.started in (self.started, _UNKNOWN_START) else None
 
     def is_alive(self) -> bool:
         now = self.refreshed()
-        return bool(now and (now.state != "Z" or len(entries(now.pid, "task")) > 1))
+        return bool(now and now.state != "Z")
+
+    def status_at_exit(self) -> int:
+        """Of one that is exiting: its exit status, or minus its signal. 0 if that is not known."""
+        field = read(self.pid, "stat").rpartition(")")[2].split()[49:50]
+        status = sum(map(int, field))
+        return -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
     def seconds(self) -> float:
         """Of processor time."""
@@ -172,7 +181,22 @@ def find(pid: int) -> Process | None:
         return None
     fields = tail.split()
     numbers = (int(fields[index]) for index in (1, 2, 6, 19))
-    return Process(pid, head.partition("(")[2], fields[0], *numbers)
+    # The main thread may be a zombie while other threads still hold memory and devices.
+    state = "S" if fields[0] == "Z" and int(fields[17]) > 1 else fields[0]
+    return Process(pid, head.partition("(")[2], state, *numbers)
+
+
+def find_child(parent: int, pid: int) -> Process | None:
+    """Also one that /proc hides from us."""
+    return next((child for child in _listed_children(parent) if child.pid == pid), None)
+
+
+def _hidden(parent: int, pid: int) -> Process | None:
+    """Where /proc is mounted with hidepid, a process that is not dumpable has no entry."""
+    try:
+        return Process(pid, "hidden", "S", parent, os.getpgid(pid), 0, _UNKNOWN_START)
+    except OSError:
+        return None
 
 
 def is_python(pid: int) -> bool:
@@ -192,7 +216,8 @@ def children_finder() -> Callable[[int], list[Process]]:
 
 def _listed_children(pid: int) -> list[Process]:
     listed = " ".join(read(pid, f"task/{tid}/children") for tid in entries(pid, "task")).split()
-    return [child for child in map(find, map(int, listed)) if child and child.parent == pid]
+    children = (find(child) or _hidden(pid, child) for child in map(int, listed))
+    return [child for child in children if child and child.parent == pid]
 
 
 def with_descendants(roots: Iterable[Process]) -> list[Process]:

@@ -3,6 +3,10 @@
 While there is a default group, one thread sleeps on one connection, and answers when it is asked.
 It needs the GIL, so its silence is evidence too. All that it reads is private to PyTorch: what is
 not as we expect is reported as trouble, and the supervisor does without.
+
+Up to PyTorch 2.14, NCCL has a flight recorder of its own, whose entries hold CUDA events. To dump
+them queries those, which would break a graph's capture. So that is done only in a job that is being
+ended. Every other recorder is plain memory, and is safe to read at any time.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -17,7 +21,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_GENERIC, _NCCL = "_dump_fr_trace", "_dump_nccl_trace"  # PyTorch's two flight recorders
 _STOP_WAIT = 2.0
 _witness: "_Witness | None" = None
 
@@ -71,6 +74,8 @@ class _Witness:
         self._dumps = sys.modules["json"].dumps
         self._thread = _thread.get_ident()  # the one that has made the group
         self._counts: dict[str, int] = {}
+        self._backends: set[str] = set()
+        self._moved_at = 0.0  # when the counts were last seen to have changed
         self._running = _thread.allocate_lock()
         self._running.acquire()
         line.settimeout(None)
@@ -106,36 +111,63 @@ class _Witness:
             self._running.release()
 
     def _answer(self, question: bytes) -> "dict[str, Any]":
-        """To `c` the counts; to `p` also the recent past, for the pace; to `a` all there is."""
+        """To `c` the counts; to `p` also the recent past, for the pace; to `w` whom it waits for;
+        and to `a` all there is, since the job is being ended."""
         answer: dict[str, Any] = {"rank": self._rank, "to": question.decode()}
         try:
             groups = {group.group_name: group for group in list(self._c10d._world.pg_map)}
             counts = {name: int(groups[name]._get_sequence_number_for_group()) for name in groups}
         except Exception as error:
             return dict(answer, trouble=repr(error))
-        is_still, self._counts = counts == self._counts, counts
+        before, self._counts = self._counts, counts
+        self._moved_at = self._moved_at if counts == before else time.time()
         messages = sys.modules.get("_rankguard_messages")
-        answer["counts"], answer["has_p2p"] = counts, bool(messages and messages.latest)
+        answer["counts"], answer["sent"] = counts, messages.count if messages else 0
         try:
-            if question == b"a":
-                answer["dumps"] = self._read((_GENERIC, _NCCL), True)
+            if counts.keys() != before.keys():
+                self._backends |= _backends_of(groups.values())
+            if question in (b"a", b"w"):
+                answer["dumps"] = self._dump()
+                answer["dumps"] += self._dump_old_nccl(True) if question == b"a" else []
                 frame = sys._current_frames().get(self._thread)
                 answer["messages"] = messages.awaited(frame, self._c10d) if messages else []
             elif not question:  # the program has left the group, perhaps for a peer's failure
-                may_matter = answer["has_p2p"] or hasattr(sys, "last_value")  # it has raised
-                answer["dumps"] = self._read((_GENERIC,), True) if may_matter else []
+                may_matter = answer["sent"] or hasattr(sys, "last_value")  # it has raised
+                answer["dumps"] = self._dump() if may_matter else []
             elif question == b"p":
-                # Not NCCL's: that queries CUDA events, which would break a graph's capture.
                 started = time.thread_time()
-                answer["dumps"] = self._read((_GENERIC,), True)
+                answer["dumps"] = self._dump()
                 answer["took"] = time.thread_time() - started
-            elif is_still:  # NCCL's counts leave sends out, and this does not
-                answer["status"] = self._read((_GENERIC, _NCCL), False)
+            elif counts == before:  # NCCL's counts leave sends out, and this does not
+                answer["open"], answer["moved_at"] = self._dump(only_open=True), self._moved_at
+                answer["status"] = self._dump_old_nccl(False)
         except Exception:  # the counts will do
             pass
         return answer
 
-    def _read(self, recorders: "tuple[str, ...]", entries: bool) -> "list[str]":
+    def _dump(self, only_open: bool = False) -> "list[str]":
         """With no frames: to name those, PyTorch would import its compiler."""
-        dumps = [getattr(self._native, name) for name in recorders if hasattr(self._native, name)]
-        return [dump(entries, False, False).hex() for dump in dumps]
+        dump = getattr(self._native, "_dump_fr_trace", None)
+        if not dump:
+            return []
+        if "backend" not in (dump.__doc__ or "").partition("\n")[0]:
+            return [dump(True, False, only_open).hex()]
+        return [dump(True, False, only_open, name).hex() for name in sorted(self._backends)]
+
+    def _dump_old_nccl(self, entries: bool) -> "list[str]":
+        if "nccl" not in self._backends:
+            return []
+        if entries:
+            # Or this thread's first call into CUDA would make a context on device 0.
+            native = sys.modules["torch"]._C
+            devices = range(native._cuda_getDeviceCount())
+            used = list(filter(native._cuda_hasPrimaryContext, devices))
+            if not used:
+                return []
+            native._cuda_setDevice(used[-1])
+        return [self._native._dump_nccl_trace(entries, False, False).hex()]
+
+
+def _backends_of(groups: "Any") -> "set[str]":
+    """By their own names: what a program asks for as "nccl" is "nccl2" from PyTorch 2.15."""
+    return {group._get_backend(one).name() for group in groups for one in group._device_types}

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 latest = _collections.deque(maxlen=256)  # each with weak references to its Work and its group
+count = 0  # of them all. NCCL's own count leaves them out
 
 
 def install() -> None:
@@ -22,6 +23,8 @@ def install() -> None:
     real_send, real_recv, real_any = group_type.send, group_type.recv, group_type.recv_anysource
 
     def note(work: "Any", group: "Any", call: str, peer: "Any", tag: "Any") -> "Any":
+        global count
+        count += 1
         try:  # noqa: SIM105
             latest.append((_weakref.ref(work), _weakref.ref(group), call, peer, tag))
         except TypeError:  # a batch of NCCL's has no Work for each

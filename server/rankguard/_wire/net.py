@@ -49,8 +49,12 @@ def at_endpoint(ips: list[str], port: int) -> Address:
 
 
 def network_namespace() -> str:
-    with open("/proc/sys/kernel/random/boot_id") as boot:
-        return f"{boot.read().strip()}/{os.stat('/proc/self/ns/net').st_ino}"
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            kernel = boot.read().strip()
+    except OSError:  # gVisor has none, and gives each pod a kernel of its own
+        kernel = socket.gethostname()
+    return f"{kernel}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
 def interfaces() -> list[tuple[str, str]]:

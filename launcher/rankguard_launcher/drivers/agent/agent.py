@@ -43,6 +43,7 @@ class Agent:
         self._listener = socket.socket(fileno=listener)
         self._parents: list[Parent] = []
         self._by_rank: dict[int, Supervisor] = {}
+        self._of_plugins: dict[str, Any] = {}
         self._hub: Link | None = None
         self.refusal: Refusal | None = None
         self._reports, self._alarm = Reports(), Alarm(self.loop, self._send_reports)
@@ -150,7 +151,7 @@ class Agent:
             place = place or placement.launched(parent.environ, details["size"])
         except Refusal as refusal:
             place, self.refusal = placement.Place(), self.refusal or refusal
-        self.supervisors.append(supervisor := Supervisor(parent, place))
+        self.supervisors.append(supervisor := Supervisor(parent, place, self._of_plugins))
         parent.listen(partial(self._keep_for_later, parent))
         if self.refusal:
             return

@@ -10,7 +10,7 @@ from rankguard_launcher.drivers.agent.delivery import Recipients
 from rankguard_launcher.drivers.agent.output import Output
 from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import Ended
-from rankguard_launcher.model.symptoms import is_caused_by_peer, is_timeout
+from rankguard_launcher.model.symptoms import OVERDUE, is_caused_by_peer, is_timeout
 from rankguard_launcher.system import guard, procfs
 from rankguard_launcher.system.procfs import Process
 from rankguard_launcher.system.runtime import Runtime
@@ -44,6 +44,7 @@ class Child:
         self.ours = False  # we have begun to end it
         self.failure: Ended | None = None  # announced while it still ran
         self.gave_up = ""  # its last words, if they are of waiting for a peer in vain
+        self.is_overdue = False  # by PyTorch's own record, a collective has outlasted its timeout
         self._last_words = deque([LastWords()], _WORDS_KEPT)
         self._runtime, self._report = runtime, report
         self._signalled: list[Process] = []
@@ -57,7 +58,7 @@ class Child:
         """Its sockets may be closed already, though its exit has yet to be reported."""
         if self.gone or self.failure:
             return False
-        process = procfs.find(self.pid)
+        process = procfs.find(self.pid) or procfs.find_child(self._runtime.children.pid, self.pid)
         return self.status is not None or not process or process.exiting
 
     @property
@@ -81,8 +82,21 @@ class Child:
         self._last_words.append(words)
         self._note_symptoms(words.code, words.traceback)
 
+    def announce_exit(self, status: int, for_memory: bool) -> None:
+        """It has begun to exit with this status."""
+        self.failure = self._describe(status, for_memory).replace(gone=False)
+        self._report(self.failure)
+
     def exited(self, status: int, for_memory: bool, **of_world: bool) -> None:
         self.status = status
+        self._end = self._describe(status, for_memory).replace(**of_world)
+        if self._end.code - 128 in guard.ENDING and not (self.ours or self._signum):
+            # Slurm may be signalling every process, and have come to this one before us.
+            self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
+            self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
+        self.check()
+
+    def _describe(self, status: int, for_memory: bool) -> Ended:
         how = _how(status) + (": out of memory, by its cgroup's count" if for_memory else "")
         code = 128 - status if status < 0 else status
         words, output = self._words_behind(code), self.last_lines()
@@ -92,7 +106,9 @@ class Child:
         if inner := re.search(_ROOT_CAUSE, words.traceback):
             end = self._of_inner_rank(end, *map(int, inner.groups()))
         # NCCL's watchdog says that it has timed out long before it aborts.
-        symptoms = self.last_lines(1000) if code == 128 + signal.SIGABRT else end.detail
+        symptoms = end.detail
+        if code == 128 + signal.SIGABRT:
+            symptoms = self.last_lines(1000) + f"\n{OVERDUE}" * self.is_overdue
         self._note_symptoms(code, symptoms)
         end = end.replace(
             by_peer=is_caused_by_peer(code, end.detail),
@@ -100,12 +116,7 @@ class Child:
         )
         if code and not words.traceback and not inner:
             end = self._with_last_words(end)
-        self._end = end.replace(batch=words.batch, **of_world)
-        if code - 128 in guard.ENDING and not (self.ours or self._signum):
-            # Slurm may be signalling every process, and have come to this one before us.
-            self._held_until = self._runtime.loop.now + SAME_SIGNAL_WAIT
-            self._runtime.loop.later(SAME_SIGNAL_WAIT, self.check)
-        self.check()
+        return end.replace(batch=words.batch)
 
     def _note_symptoms(self, code: int, words: str) -> None:
         is_victim = code and (is_timeout(words) or is_caused_by_peer(code, words))

@@ -31,6 +31,9 @@ class RankPlugin:
         """For the rank's own process. Raises OSError."""
         return {}
 
+    async def starting(self) -> None:
+        """The rank's own process is about to be prepared, and waits for this."""
+
     def prepare(self, command: Command) -> None:
         """Change the rank's own process before it starts. Raises OSError."""
 
@@ -49,6 +52,10 @@ class RankPlugin:
 
     def ending(self) -> None:
         """The rank's processes are about to be ended."""
+
+    async def ended(self, order: p.Terminate) -> str:
+        """They are gone. Returns why no other attempt may start on this host, if so."""
+        return ""
 
     def close(self) -> None:
         """Another attempt follows, in place."""

@@ -33,6 +33,7 @@ from rankguard_launcher.system.parent_link import Parent
 
 P = TypeVar("P", bound=RankPlugin)
 
+_SLOW_DEATH = 0.2  # well within the time that the hub waits for the answer to a roll call
 _SEARCH_FOLDER = ("openmpi", "slurm")  # these look for a program in the working folder too
 
 
@@ -47,9 +48,11 @@ class Processes:
         send: Callable[[p.Message], object],
         shares_output: bool,
         kept: dict[str, Any],
+        shared: dict[str, Any],
     ) -> None:
         self.parent, self.place, self.job, self.send = parent, place, job, send
         self.kept = kept  # by plugins, from one attempt to the next
+        self.shared = shared  # likewise, and by all the ranks of this agent
         self.loop, self.settings = parent.loop, Settings(**job["settings"])
         self.children: dict[str, Child] = {}  # by role
         logs = job["logs"] and os.path.join(job["logs"], f"attempt-{job['attempt']}")
@@ -125,6 +128,7 @@ class Processes:
                 self._roll_calls.add(for_hint)
                 self._hear_everything()
                 self.parent.children.reap()
+                self.loop.later(_SLOW_DEATH, self._announce_slow_death)
             case p.Survey():
                 self._surveys.answer(order)
             case p.Paused(paused):
@@ -167,7 +171,7 @@ class Processes:
         facts: Facts = {}
         for plugin in self._plugins.values():
             facts |= await plugin.facts(purpose, deadline)
-        if purpose not in (p.BEFORE_TERM, p.PACE, p.MPI_PACE):
+        if purpose not in (p.BEFORE_TERM, p.PACE, p.MPI_PACE, p.THROTTLING):
             rank = self.children.get("rank")
             facts |= self.activity.facts() | {"running": bool(rank and not rank.gone)}
             facts["stopped"] = any(process.state == "T" for process in self.family())
@@ -177,6 +181,7 @@ class Processes:
 
     async def _start(self, start: p.Start) -> None:
         self.start, environment = start, self.environment
+        await self._tell_plugins(lambda plugin: plugin.starting())
         try:
             environment.of_rank = self.variables(self.job["attempt"], start)
             command = Command("rank", self.job["command"], environment.in_world())
@@ -283,6 +288,15 @@ class Processes:
         if self.output and child.has_failed:
             self.output.reveal()
 
+    def _announce_slow_death(self) -> None:
+        """A process can take many seconds to free its GPU, while its peers fail of its absence."""
+        rank = self.children.get("rank")
+        process = procfs.find(rank.pid) if rank and self._roll_calls and rank.is_dying else None
+        if rank and process and rank.status is None and (status := process.status_at_exit()):
+            self._call_plugins(lambda plugin: plugin.exited())
+            rank.announce_exit(status, status == -signal.SIGKILL and self._oom_kills.rose())
+            self._check_children()
+
     def _check_children(self) -> None:
         for child in self.children.values():
             child.check()
@@ -325,7 +339,16 @@ class Processes:
         self._hear_everything()
         self.hook.stop_holding()
         parts = self.children, self.world, self.hook, self.output
-        self._teardown = Teardown(self.parent, self.settings, *parts, self.send)
-        self._teardown.start(order, is_under_srun=self.place.launcher == "slurm")
+        after_processes = partial(self._tell_plugins_of_end, order)
+        self._teardown = Teardown(self.parent, self.settings, *parts, self.send, after_processes)
         self._call_plugins(lambda plugin: plugin.ending())
+        self._teardown.start(order, is_under_srun=self.place.launcher == "slurm")
         return self._teardown
+
+    async def _tell_plugins_of_end(self, order: p.Terminate) -> str:
+        async def tell(plugin: RankPlugin) -> None:
+            objections.append(await plugin.ended(order))
+
+        objections: list[str] = []
+        await self._tell_plugins(tell)
+        return max(objections)

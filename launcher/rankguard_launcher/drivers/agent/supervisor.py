@@ -24,7 +24,8 @@ from rankguard_launcher.system.ports import Port
 
 
 class Supervisor:
-    def __init__(self, parent: Parent, place: placement.Place) -> None:
+    def __init__(self, parent: Parent, place: placement.Place, shared: dict[str, Any]) -> None:
+        self._shared = shared  # by the plugins of all the agent's ranks
         self.parent, self.place, self._loop = parent, place, parent.loop
         # The command and settings of a rank that was given a command line.
         self.own: dict[str, Any] | None = parent.details.get("own")
@@ -196,4 +197,5 @@ class Supervisor:
                 self.post(event)
 
         attempt, kept = job["attempt"], self._processes.close() if self._processes else {}
-        self._processes = Processes(self.parent, self.place, job, send, self._shares_output, kept)
+        parts = self.parent, self.place, job, send, self._shares_output
+        self._processes = Processes(*parts, kept, self._shared)

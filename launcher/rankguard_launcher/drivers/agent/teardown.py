@@ -1,7 +1,7 @@
 """A rank's end, from the hub's order to the word that nothing is left: processes, then output."""
 
 import signal
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from math import inf
 
 from rankguard_launcher.drivers.agent.child import Child
@@ -11,8 +11,9 @@ from rankguard_launcher.drivers.agent.waiting import WaitWatch
 from rankguard_launcher.drivers.agent.world import World
 from rankguard_launcher.drivers.ending import Ender
 from rankguard_launcher.model import protocol as p
+from rankguard_launcher.model import text
 from rankguard_launcher.model.settings import SHORT_GRACE, Settings
-from rankguard_launcher.rules.ending.ending import Ending
+from rankguard_launcher.rules.ending.ending import DEATH_WAIT, Ending
 from rankguard_launcher.rules.ending.leftovers import SETTLE, AfterFailure, Outcome
 from rankguard_launcher.rules.ending.saves import Saves
 from rankguard_launcher.rules.waiting import STUCK_FOR
@@ -23,6 +24,7 @@ from rankguard_launcher.system.procfs import Process
 
 _SHORTEST_READER_WAIT = 0.5
 _ASK_EVERY = 1.0
+_SAY_DYING_AFTER, _ASK_FOR_PLUGINS_AFTER = 5.0, 0.1
 
 
 class Teardown:
@@ -35,13 +37,16 @@ class Teardown:
         hook: HookReports,
         output: Output | None,
         send: Callable[[p.Message], object],
+        after_processes: Callable[[], Awaitable[str]],
     ) -> None:
+        """`after_processes` is the plugins' turn. It gives the reason if the host is unusable."""
+        self._after_processes = after_processes
         self._runtime, self._settings, self._children = runtime, settings, children
         self._world, self._hook, self._send = world, hook, send
         self._output, self._loop = output, runtime.loop
         self._ending: Ender | None = None
         self._waiting: WaitWatch | None = None
-        self._asked_at = -inf
+        self._asked_at, self._says_dying_at = -inf, inf
         self._is_read = self._has_cut = False
 
     def start(self, order: p.Terminate, is_under_srun: bool) -> None:
@@ -110,7 +115,7 @@ class Teardown:
         rules = Ending(now, settings.term_grace, deadline, *parts, runtime.input_name)
         self._ending = ending = Ender(runtime, rules)
         ending.leaving, ending.send_term = self._leaving, self._send_term
-        ending.on_spare = self._ask_for_time
+        ending.on_delay = self._note_delay
         self._watch_timer = self._loop.later(SHORT_GRACE - STUCK_FOR, self._kill_once_stuck)
         ending.look()
         self._loop.start(self._finish(ending))
@@ -158,12 +163,32 @@ class Teardown:
     def _is_stuck(self) -> bool:
         return bool(self._waiting and self._loop.now >= self._waiting.rules.stuck_at)
 
-    def _ask_for_time(self) -> None:
+    def _note_delay(self) -> None:
+        now, dying = self._loop.now, self._ending.rules.dying if self._ending else []
+        self._ask_for_time(is_open_ended=bool(dying))
+        if dying and now >= self._says_dying_at > -inf:
+            self._says_dying_at = -inf
+            who, most = text.some([*map(str, dying)]), text.duration(DEATH_WAIT)
+            self._send(p.Warn("dying", f"{who} was killed. Waiting up to {most} for it to exit"))
+        elif dying:
+            self._says_dying_at = min(self._says_dying_at, now + _SAY_DYING_AFTER)
+
+    def _ask_for_time(self, is_open_ended: bool = False) -> None:
         now = self._loop.now
-        needs = SETTLE if self._saves.go_on(now) else 0
+        needs = SETTLE if is_open_ended or self._saves.go_on(now) else 0
         if self._asked_at == -inf or (needs and now >= self._asked_at + _ASK_EVERY):
             self._asked_at = now
             self._send(p.NeedsTime(needs))
+
+    async def _let_plugins_finish(self) -> str:
+        async def finish() -> None:
+            answers.append(await self._after_processes())
+
+        answers: list[str] = []
+        self._loop.start(finish())
+        while not await self._loop.until(lambda: answers, _ASK_FOR_PLUGINS_AFTER):
+            self._ask_for_time(is_open_ended=True)
+        return answers[0]
 
     async def _finish(self, ender: Ender) -> None:
         """The reader's time and the shared memory's run side by side, within the hub's wait."""
@@ -175,7 +200,11 @@ class Teardown:
         self._world.rank_is_gone()
         flush = self._output.flush if self._output else self._runtime.stderr.when_idle
         flush(self._note_read)
-        patience = 0 if left else shm.LINGER
+        stuck, waited = tuple(map(str, ending.dying)), text.duration(ending.death_wait)
+        unusable = await self._let_plugins_finish()
+        if stuck:
+            unusable = f"{text.some(stuck)} had not exited {waited} after SIGKILL"
+        patience = 0 if left or stuck else shm.LINGER
         in_doubt = await self._world.remove_shared_memory(patience, self._ask_for_time)
         if not self._is_read:
             self._ask_for_time()
@@ -190,7 +219,7 @@ class Teardown:
         cut = ending.strays if self._has_cut else ending.cut
         names = {"ended": tuple(map(str, ending.strays)), "cut": tuple(map(str, cut))}
         clean = p.CleanedUp(left, not self._is_read, tuple(in_doubt))
-        self._send(clean.replace(**names))
+        self._send(clean.replace(**names, stuck=stuck, unusable=unusable))
 
     def _note_read(self) -> None:
         self._is_read = True

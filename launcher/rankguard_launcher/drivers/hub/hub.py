@@ -39,7 +39,8 @@ _BETWEEN: dict[type, str] = {  # as `status` says it
     stages.Delaying: "waiting to restart",
 }
 _NOT_FOR_RULES = (p.Snapshot, p.WorldHeld, p.AdapterFailed, p.LongAtBarrier, p.TimeInMpi)
-_ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, p.Progress, p.Phases, p.Joined, p.ProcessGroup)
+_ALSO_FOR_RULES = (p.Progress, p.Phases, p.Joined, p.ProcessGroup, p.HardwareEvent)
+_ALSO_FOR_OTHERS = (*_NOT_FOR_RULES, *_ALSO_FOR_RULES)
 
 
 class Hub:
@@ -91,10 +92,10 @@ class Hub:
     def dismissed(self) -> None:
         """The ranks have the exit code."""
 
-    async def sweep(self, is_whole: bool, grace: float) -> list[str]:
+    async def sweep(self, order: p.Sweep) -> list[str]:
         raise NotImplementedError
 
-    async def check_host(self, host: str, is_called_off: Callable[[], object]) -> str:
+    async def check_host(self, order: stages.CheckHost, is_called_off: Callable[[], object]) -> str:
         raise NotImplementedError
 
     async def serve(self) -> int:
@@ -154,6 +155,8 @@ class Hub:
             self.inquiries.hear(rank, event)
         elif isinstance(event, p.AdapterFailed):
             self.record.note_adapter_failure(event.library, event.why)
+        elif isinstance(event, p.HardwareEvent):
+            self.record.note_hardware(event.replace(host=self.run.attempt.roster.host(rank) or ""))
         elif isinstance(event, p.Phases):
             self.record.timeline.set_phases(self.record.now(), rank, event.names)
             self.record.write_soon()
@@ -198,16 +201,16 @@ class Hub:
                 self.loop.start(self._ask_time_left())
             case stages.RecordCauses(verdict):
                 self.record.note(verdict)
-            case stages.Sweep(is_whole, grace):
+            case stages.Sweep():
                 self.links.hang_up_on_all()
-                self.loop.start(self._sweep(is_whole, grace))
+                self.loop.start(self._sweep(order))
             case stages.EndAttempt(verdict, attempt):
                 self._end_attempt(verdict, attempt)
                 self.record.write()
                 for cause in verdict.causes[:1]:
                     self.runtime.say(summary.headline(cause))
-            case stages.CheckHost(host):
-                self.loop.start(self._run_command(self._check_host(host)))
+            case stages.CheckHost():
+                self.loop.start(self._run_command(self._check_host(order)))
             case stages.CheckSaves():
                 self.loop.start(self._run_command(self._check_saves()))
             case stages.RunHook(verdict):
@@ -218,8 +221,8 @@ class Hub:
                 self.record.fields["no_restart"] = why
             case stages.Record(verdict):
                 self.loop.start(self._record(verdict))
-            case stages.Requeue(left_early):
-                self.loop.start(self._requeue(left_early))
+            case stages.Requeue(left_early, bad_hosts):
+                self.loop.start(self._requeue(left_early, list(bad_hosts)))
             case stages.RequeueNow():
                 self._is_hurried = True
             case _:
@@ -325,16 +328,16 @@ class Hub:
         name, job = self.record.fields["scheduler"], self.record.fields["scheduler_job"]
         self.post(stages.TimeLeft(await scheduler.time_left(self.runtime, name, job)))
 
-    async def _sweep(self, is_whole: bool, grace: float) -> None:
-        self.post(stages.Swept(await self.sweep(is_whole, grace)))
+    async def _sweep(self, order: p.Sweep) -> None:
+        self.post(stages.Swept(await self.sweep(order)))
 
     async def _run_command(self, command: Awaitable[p.Message]) -> None:
         self._runs_command, self._is_cancelled = True, False
         self.post(await command)
         self._runs_command = False
 
-    async def _check_host(self, host: str) -> p.Message:
-        return stages.HostChecked(await self.check_host(host, lambda: self._is_cancelled))
+    async def _check_host(self, order: stages.CheckHost) -> p.Message:
+        return stages.HostChecked(await self.check_host(order, lambda: self._is_cancelled))
 
     async def _check_saves(self) -> p.Message:
         answers = [await plugin.check_saves() for plugin in self.plugins.values()]
@@ -384,7 +387,7 @@ class Hub:
         self._end_attempt(verdict := verdict.replace(causes=(first, *later)), self.run.summary())
         return verdict
 
-    async def _requeue(self, left_early: bool) -> None:
+    async def _requeue(self, left_early: bool, bad_hosts: list[str]) -> None:
         from rankguard_launcher.drivers.hub import neighbours
 
         async def await_others() -> bool:
@@ -394,7 +397,7 @@ class Hub:
                 self.runtime, folder or "", job, timeout, lambda: self._is_hurried
             )
 
-        most, bad_hosts = self.settings.requeue, list(self.run.hosts.excluded)
+        most = self.settings.requeue
         await scheduler.requeue(self.runtime, most, left_early, await_others, bad_hosts)
         await self.runtime.stderr.finish(_SUMMARY_WAIT)
         self.post(stages.RequeueSettled())

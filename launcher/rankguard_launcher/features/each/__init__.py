@@ -4,10 +4,17 @@ import socket
 
 from rankguard._wire import net
 from rankguard_launcher.drivers.agent.plugin import RankPlugin
-from rankguard_launcher.model.protocol import Start
+from rankguard_launcher.model.protocol import Start, Warn
+from rankguard_launcher.sites import gpu_binding
 
 
 class TorchVariables(RankPlugin):
+    async def starting(self) -> None:
+        rank = self.rank
+        problem = gpu_binding.local_rank_problem(rank.parent.environ, rank.start.local_rank)
+        if problem and rank.settings.each and rank.job["attempt"] == 1:
+            rank.send(Warn("LOCAL_RANK", problem))
+
     def variables(self, attempt: int, start: Start) -> dict[str, str]:
         place, settings, given = self.rank.place, self.rank.settings, self.rank.parent.environ
         values = {

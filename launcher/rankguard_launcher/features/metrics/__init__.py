@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ _HELP = {
     "step": "The highest step that this attempt has given to should_stop().",
     "progress_age_seconds": "Time since this attempt's latest progress, or its start.",
     "restarts_total": "Attempts after the first.",
+    "hardware_events_total": "What GPUs and InfiniBand ports have reported, once for each attempt.",
     "exit_code": "The job's exit code, with its first cause.",
     "updated_timestamp_seconds": "When this file was written.",
 }
@@ -132,6 +134,11 @@ def _render(record: dict[str, Any], restarts: int, step: int | None, age: float 
     add("step", ({}, step))
     add("progress_age_seconds", ({}, age if status == "RUNNING" else None))
     add("restarts_total", ({}, restarts))
+    names = "host", "device", "kind", "xid"
+    events = Counter(tuple(map(event.get, names)) for event in record.get("hardware", ()))
+    add(
+        "hardware_events_total", *((dict(zip(names, k, strict=True)), n) for k, n in events.items())
+    )
     add("exit_code", (why, record["exit_code"]))
     add("updated_timestamp_seconds", ({}, round(time.time(), 3)))
     return "\n".join(lines) + "\n"

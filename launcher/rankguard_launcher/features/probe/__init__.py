@@ -1,4 +1,8 @@
-"""--probe: a health check, which the first rank of each host runs. rules/probe.py judges it."""
+"""--probe: a health check, which the first rank of each host runs. rules/probe.py judges it.
+
+Where Slurm gives each task its own GPUs, no one task can see them all. Then the probe runs once for
+each set of GPUs.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -6,7 +10,7 @@ from rankguard_launcher.drivers.agent.plugin import RankPlugin
 from rankguard_launcher.model.protocol import Failed
 from rankguard_launcher.model.settings import HOOK_VARIABLE, Settings
 from rankguard_launcher.rules import probe
-from rankguard_launcher.sites import placement
+from rankguard_launcher.sites import gpu_binding, placement
 from rankguard_launcher.system import short_command
 from rankguard_launcher.system.runtime import Runtime
 
@@ -15,8 +19,11 @@ class Probe(RankPlugin):
     _is_over = False
 
     async def started(self) -> None:
-        if self.rank.start.local_rank == 0:
-            self.rank.loop.start(self._keep_probing())
+        rank, environ = self.rank, self.rank.parent.environ
+        first = rank.shared.setdefault(f"probe {gpu_binding.gpus_of(environ)}", rank.place.rank)
+        is_own = gpu_binding.is_bound(environ) and first == rank.place.rank
+        if rank.start.local_rank == 0 or is_own:
+            rank.loop.start(self._keep_probing())
 
     def ending(self) -> None:
         self._is_over = True

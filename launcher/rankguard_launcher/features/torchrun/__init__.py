@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 from string import Template
 
 from rankguard_launcher.drivers.agent.output import Route
@@ -9,6 +10,7 @@ from rankguard_launcher.drivers.agent.plugin import Command, RankPlugin
 from rankguard_launcher.drivers.agent.processes import Processes
 from rankguard_launcher.model.protocol import Start
 
+_OF_AMD = "HIP_VISIBLE_DEVICES"
 _NAMES = {1: "stdout", 2: "stderr"}
 
 
@@ -34,7 +36,9 @@ class Torchrun(RankPlugin):
         values["ROLE_NAME"] = given["role"]
         values["TORCHELASTIC_ERROR_FILE"] = folder and os.path.join(folder, "error.json")
         if given["is_virtual"]:
-            values |= {"LOCAL_RANK": "0", "CUDA_VISIBLE_DEVICES": self._gpu()}
+            names = ["CUDA_VISIBLE_DEVICES"]
+            names += [_OF_AMD] * bool(self.rank.parent.environ.get(_OF_AMD))
+            values |= {"LOCAL_RANK": "0"} | dict.fromkeys(names, self._gpu(names[-1]))
         return values
 
     async def finish(self) -> None:
@@ -61,15 +65,17 @@ class Torchrun(RankPlugin):
         file = os.path.join(folder, f"{_NAMES[fd]}.log") if is_teed or is_redirected else ""
         if not (is_teed and is_shown):
             return Route(is_shown, file)
-        form = self.rank.parent.environ.get("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE")
+        environ = self.rank.parent.environ
+        form = given["prefix"] or environ.get("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE")
         facts = {"role_name": given["role"], "rank": self.rank.place.rank, "local_rank": local_rank}
+        facts["hostname"] = socket.gethostname()
         label = Template(form or "[${role_name}${local_rank}]:").safe_substitute(facts)
         excerpts = os.path.join(os.path.dirname(folder), f"filtered_{_NAMES[fd]}.log")
         return Route(is_shown, file, label, excerpts, given["words"][fd - 1])
 
-    def _gpu(self) -> str:
-        if (listed := self.rank.parent.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    def _gpu(self, variable: str) -> str:
+        if (listed := self.rank.parent.environ.get(variable)) is None:
             return str(self._local_rank)
         if self._local_rank > listed.count(","):
-            raise OSError(f"--virtual-local-rank: CUDA_VISIBLE_DEVICES={listed} has too few GPUs")
+            raise OSError(f"--virtual-local-rank: {variable}={listed} has too few GPUs")
         return listed.split(",")[self._local_rank].strip()

@@ -70,6 +70,8 @@ class HostDriver:
                 self._loop.paused = paused
             case p.Sweep():
                 self._loop.start(self._sweep(order))
+            case p.CheckSpare():
+                self._loop.start(self._check_hardware())
             case p.RecordCopy(parts):
                 self.copy |= parts
             case p.Say(words):
@@ -113,8 +115,14 @@ class HostDriver:
         for pid in running[: 1 if order.only_one else None]:
             os.kill(pid, order.signum)
 
+    async def _check_hardware(self) -> None:
+        from rankguard_launcher.launch import host_check
+
+        is_wanted = self.rules.settings.watch_hardware
+        self.post(p.SpareChecked(await host_check.of_hardware(self._runtime) if is_wanted else ""))
+
     async def _sweep(self, order: p.Sweep) -> None:
-        left = await ending.sweep(self._runtime, order.is_whole, order.grace)
+        left = await ending.sweep(self._runtime, order)
         if self.endpoint:
             self.endpoint.reopen()
         self.post(p.HostSwept(tuple(left)))

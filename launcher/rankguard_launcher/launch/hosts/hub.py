@@ -4,6 +4,7 @@ import itertools
 import os
 import socket
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,7 @@ from rankguard_launcher.system.runtime import Main
 
 _LAUNCHER = "a host's supervisors"
 _HOSTS_LEAVE_WAIT = 2.0
+_CHECK_WAIT = 60.0  # longer than a host waits for its own GPUs
 _CALL_ENDPOINT_EVERY, _CALL_WAIT = 0.5, 10.0
 _FOR_HOSTS = (p.Paused, p.FreezeStep, p.VerdictSoFar, p.RestartInPlace)  # and for their agents
 
@@ -57,6 +59,7 @@ class HostsHub(Hub):
         self._own, self._host, self._endpoint, self._election = own, host, endpoint, election
         self._nonce = ""
         self._swept: list[str] | None = None  # what KILL did not end on our own host
+        self._problems: dict[int, str] = {}  # by caller: what its check has found
         voters = Voters(own.id, election.state, election.gone) if election else None
         self._membership = Membership(settings, own, self.record.id, self.loop.now, voters)
         self._ping = Alarm(self.loop, self._update_members)
@@ -124,13 +127,23 @@ class HostsHub(Hub):
             self._tell(callers[name], p.Launch(address, self._nonce, name, first, count, size))
             first += count
 
-    async def sweep(self, is_whole: bool, grace: float) -> list[str]:
+    async def sweep(self, order: p.Sweep) -> list[str]:
         self._swept = None
         for caller, member in self._membership.taken.items():
             if caller == OWN or not member.is_idle:
-                self._tell(caller, p.Sweep(is_whole, grace))
+                self._tell(caller, order)
         await self.loop.until(lambda: self._swept is not None or self.has_stepped_down)
         return self._swept or []
+
+    async def check_host(self, order: stages.CheckHost, is_called_off: Callable[[], object]) -> str:
+        taken = self._membership.taken
+        caller = next((number for number, one in taken.items() if one.name == order.host), -1)
+        self._problems.pop(caller, None)
+        self._tell(caller, p.CheckSpare())
+        await self.loop.until(
+            lambda: caller in self._problems or caller not in taken or is_called_off(), _CHECK_WAIT
+        )
+        return self._problems.pop(caller, "it did not answer")
 
     def _take_subcommands(self) -> None:
         """Until the first launch has a ticket of its own."""
@@ -237,6 +250,8 @@ class HostsHub(Hub):
                 self._membership.arrive(self.loop.now, caller, message)
             case p.RanksExited(code):
                 self._exited(caller, code)
+            case p.SpareChecked(problem):
+                self._problems[caller] = problem
             case p.HostSwept(left):
                 self._swept = list(left) if caller == OWN else self._swept
                 self._running.discard(caller)

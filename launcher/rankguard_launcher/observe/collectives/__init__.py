@@ -3,7 +3,9 @@
 _hook/_rankguard_collectives.py is the other side.
 """
 
+import time
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from rankguard_launcher.drivers.agent.plugin import Facts, RankPlugin
@@ -34,6 +36,11 @@ class Collectives(RankPlugin):
         self._arrivals = self._arrivals or Arrivals(self.rank)
         return dict(await self._arrivals.read(self.members, deadline))
 
+    def exited(self) -> None:
+        """NCCL aborts a process whose collective has timed out, so nobody can ask it then."""
+        if child := self.rank.children.get("rank"):
+            child.is_overdue = any(member.due_at <= time.time() for member in self.members)
+
     def attach(self, link: Link, pid: int) -> None:
         member = Member(link, pid)
         self.members = [*(m for m in self.members if not m.link.closed), member]
@@ -59,17 +66,28 @@ class Collectives(RankPlugin):
         if self.trouble:
             self._send(p.AdapterFailed("torch", f"its collectives cannot be read: {self.trouble}"))
         else:
-            counts, status = answer["counts"], answer.get("status")
-            self.total += sum(max(n - member.counts.get(name, 0), 0) for name, n in counts.items())
-            self.total += None not in (status, member.status) and status != member.status
+            counts, sent = answer["counts"], answer.get("sent", 0)
+            status = (answer["open"], answer.get("status")) if "open" in answer else None
+            more = sum(max(n - member.counts.get(name, 0), 0) for name, n in counts.items())
+            has_moved = None not in (status, member.status) and status != member.status
+            self.total += more or sent - member.sent or has_moved
+            if status not in (None, member.status):
+                self._note_open(member, answer["open"], answer["moved_at"])
+            elif more:
+                member.due_at = inf
             member.rank, member.counts, member.status = answer["rank"], counts, status
             member.has_left, member.took = not question, answer.get("took", member.took)
-            member.has_p2p = answer.get("has_p2p", False)
+            member.sent = sent
             if "dumps" in answer:
-                member.dumps[question], member.messages = (
-                    answer["dumps"],
-                    answer.get("messages", []),
-                )
+                member.dumps[question] = answer["dumps"]
+                member.messages = answer.get("messages", [])
+
+    def _note_open(self, member: Member, dumps: list[str], moved_at: float) -> None:
+        """One that had timed out before the rank last went on is one that the program handled."""
+        from rankguard_launcher.observe.collectives import flight
+
+        times = (entry.due_at for entry in flight.read(dumps)[1] if not entry.is_over)
+        member.due_at = min((at for at in times if at > moved_at), default=inf)
 
     def _report(self) -> None:
         is_read = any(member.counts and not member.link.closed for member in self.members)

@@ -1,11 +1,13 @@
 """Reading the dumps of PyTorch's flight recorder. One that is not as we expect has no entries."""
 
+import heapq
 import io
 import pickle
 from collections import defaultdict
+from math import inf
 from typing import Any, NamedTuple, NoReturn
 
-from rankguard_launcher.observe.collectives.members import ALL, Member
+from rankguard_launcher.observe.collectives.members import ALL, WAITS, Member
 
 _RECENT = 8  # for each group: this many of its last, and of those round the first that is open
 
@@ -21,6 +23,7 @@ class Entry(NamedTuple):
     is_over: bool
     is_p2p: bool
     entered_at: float
+    due_at: float  # when it times out
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -29,10 +32,11 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def read(dumps: list[str]) -> tuple[bytes, list[Entry]]:
-    """The dump with the most entries, and the entries of all, each dump's oldest first."""
+    """The dump with the most entries, and the entries of all, the oldest first."""
     found = [(data, _entries(data)) for data in map(bytes.fromhex, dumps)]
     data, entries = max(found, key=lambda pair: len(pair[1]), default=(b"", []))
-    return data if entries else b"", [entry for _, some in found for entry in some]
+    merged = heapq.merge(*(some for _, some in found), key=lambda entry: entry.entered_at)
+    return data if entries else b"", list(merged)
 
 
 def _entries(data: bytes) -> list[Entry]:
@@ -47,6 +51,7 @@ def _entries(data: bytes) -> list[Entry]:
                 bool(raw["retired"] or raw["state"] == "completed"),
                 bool(raw["is_p2p"]),
                 raw["time_created_ns"] / 1e9,
+                raw["time_created_ns"] / 1e9 + raw.get("timeout_ms", inf) / 1e3,
             )
             for raw in _PlainUnpickler(io.BytesIO(data)).load().get("entries", ())
         ]
@@ -61,7 +66,7 @@ def facts(member: Member, entries: list[Entry]) -> dict[str, Any]:
     for entry in collectives:
         if counts.get(entry.group):
             by_group[entry.group].append(entry)
-    has_p2p = member.has_p2p or bool(messages)
+    has_p2p = bool(member.sent or messages)
     titles = {name: "the default group" if name == "0" else f"group {name}" for name in counts}
     recent = {}
     for name, own in by_group.items():
@@ -73,7 +78,7 @@ def facts(member: Member, entries: list[Entry]) -> dict[str, Any]:
         recent[name] = [own[at][2:6] for at in sorted(kept) if 0 <= at < len(own)]
     # Gloo counts sends and receives too, and does not record them.
     unsure = [name for name in counts if has_p2p and counts[name] and name not in recent]
-    is_mute = member.owes(ALL)
+    is_mute = member.owes(ALL, WAITS)
     has_answered = member.has_left or not (is_mute or member.link.closed)
     return {
         "is_mute": is_mute,

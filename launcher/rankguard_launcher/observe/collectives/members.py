@@ -1,11 +1,12 @@
 """A process that is in a process group of PyTorch's."""
 
+from math import inf
 from typing import Any
 
 from rankguard_launcher.system import procfs
 from rankguard_launcher.system.link import Link
 
-COUNT, PACE, ALL = "c", "p", "a"
+COUNT, PACE, WAITS, ALL = "c", "p", "w", "a"
 
 
 class Member:
@@ -14,7 +15,8 @@ class Member:
         self.rank: int | None = None  # by PyTorch's count
         self.counts: dict[str, int] = {}  # by group
         self.status: object = None  # what the flight recorders said when the counts stood still
-        self.has_p2p = False  # it has sent or received
+        self.sent = 0  # its sends and receives
+        self.due_at = inf  # when a collective that it is in times out, by the wall clock
         self.messages: list[Any] = []  # those that it was last seen to wait for
         self.has_left = False  # in order, so that its counts are final
         self.dumps: dict[str, list[str]] = {}  # by question
@@ -38,5 +40,5 @@ class Member:
         io = procfs.read(self.pid, f"task/{self.pid}/io")
         return int(io.partition("syscw:")[2].partition("\n")[0] or 0)
 
-    def owes(self, question: str) -> bool:
-        return question in self.unanswered and not self.link.closed
+    def owes(self, *questions: str) -> bool:
+        return not (self.unanswered.isdisjoint(questions) or self.link.closed)

@@ -9,7 +9,7 @@ from rankguard_launcher.drivers.agent.processes import Processes
 from rankguard_launcher.drivers.agent.waiting import WaitWatch
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.observe.collectives import Collectives, flight
-from rankguard_launcher.observe.collectives.members import ALL
+from rankguard_launcher.observe.collectives.members import ALL, WAITS
 from rankguard_launcher.observe.stacks import Stacks
 from rankguard_launcher.rules.hang.stacks import has_frames, innermost, main
 from rankguard_launcher.system.background import Background
@@ -32,9 +32,10 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
         if not of_mpi["in_mpi"]:
             return of_mpi
     started, families = loop.now, stacks.families()
+    question = ALL if purpose in (p.STALLED, p.TIMEOUT) else WAITS  # whether the job is ending
     for member in members:
-        member.dumps.pop(ALL, None)
-        member.ask(ALL)
+        member.dumps.pop(question, None)
+        member.ask(question)
     inner = {member: f"inner {member.pid}" for member in members if len(members) > 1}
     families |= {inner.get(one, "stack"): family for one in members if (family := one.family())}
     texts = await stacks.of_python(families, deadline)
@@ -43,7 +44,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
         texts["stack"] = await stacks.with_native(family, texts["stack"], purpose, until)
     awaited = [member for member in members if not member.is_stopped()]
     await loop.until(
-        lambda: not any(m.owes(ALL) for m in awaited), started + _MUTE_AFTER - loop.now
+        lambda: not any(m.owes(question) for m in awaited), started + _MUTE_AFTER - loop.now
     )
     facts = of_mpi | await _of_command(of, started + _RAISING_WAIT * (purpose == p.TIMEOUT))
     is_told = has_frames(texts["stack"]) and not innermost(texts["stack"])  # by a native stack
@@ -55,7 +56,7 @@ async def gather(of: Processes, purpose: str, deadline: float) -> Facts:
     dumps = {}
     for member in members if not collectives.trouble else ():
         rank = member.rank if inner else of.place.rank
-        dumps[rank], entries = flight.read(member.dumps.pop(ALL, member.dumps.get("", [])))
+        dumps[rank], entries = flight.read(member.dumps.pop(question, member.dumps.get("", [])))
         own: Facts = {"torch": flight.facts(member, entries)} if member.counts else {}
         if not inner:
             facts |= own

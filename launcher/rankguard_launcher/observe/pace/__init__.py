@@ -55,16 +55,27 @@ class SlowRanks(HubPlugin):
         if len(facts) < len(self._members):
             return
         ahead = self._clocks_ahead(facts, asked_at)
-        ranks, hosts = {}, {}
+        ranks, hosts, supervisors = {}, {}, {}
         for number, known in facts.items():
             member = self._members[number]
             for rank, (entries, starved) in known["arrivals"].items():
                 entries = [(group, n, at - ahead[member.machine]) for group, n, at in entries]
                 ranks[int(rank)], hosts[int(rank)] = Arrivals(entries, starved), member.host
+                supervisors[int(rank)] = number  # they differ under an inner torchrun
         pace.look(ranks)
         slow = sorted(pace.slow.items())
-        self._slow = [{"rank": rank, "host": hosts[rank], "ratio": ratio} for rank, ratio in slow]
-        self.hub.record.note_slow_ranks(self._slow)
+        found = [{"rank": rank, "host": hosts[rank], "ratio": ratio} for rank, ratio in slow]
+        if found:
+            self.hub.inquiries.survey(p.THROTTLING, partial(self._publish, found, supervisors))
+        else:
+            self._slow = []
+
+    def _publish(self, slow: list[Json], supervisors: dict[int, int], facts: Facts) -> None:
+        for entry in slow:
+            if reason := facts.get(supervisors[entry["rank"]], {}).get("throttled"):
+                entry["reason"] = reason
+        self._slow = slow
+        self.hub.record.note_slow_ranks(slow)
 
     def _clocks_ahead(self, facts: Facts, asked_at: float) -> dict[str, float]:
         """For each host, by the answer that was on its way for the shortest time, as NTP does."""

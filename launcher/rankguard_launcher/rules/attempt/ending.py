@@ -26,7 +26,10 @@ def begin(attempt: State, *_: object) -> None:
     )
     patience = max(attempt.shutdown_by - attempt.now, 0)
     has_succeeded = not (findings.causes or attempt.settings.serve)
-    attempt.order(p.Terminate(patience, finalized, findings.has(v.STALL), has_succeeded))
+    order = p.Terminate(patience, finalized, findings.has(v.STALL), has_succeeded)
+    has_failed = findings.verdict().status == "FAILED"
+    may_restart = attempt.may_be_followed and bool(findings.causes)
+    attempt.order(order.replace(has_failed=has_failed, may_restart=may_restart))
     finish_if_clean(attempt)
 
 
@@ -87,6 +90,9 @@ def note_clean(attempt: State, rank: int, event: p.CleanedUp) -> None:
     if event.ports:
         attempt.roster.note_ports(*event.ports)
     findings.left += [f"{process} on {host}" for process in event.left]
+    findings.stuck += [f"{process} on {host}" for process in event.stuck]
+    if event.unusable:
+        attempt.unusable[rank] = event.unusable
     findings.ended += [f"{process} on {host}" for process in event.ended]
     if event.cut:
         message = f"{text.some(event.cut)} was ended in the middle of its work"

@@ -87,7 +87,8 @@ class Roster:
             self.fates.setdefault(rank, "ended by rankguard" if by_us else "failed")
 
     def grouped_fates(self) -> tuple[tuple[str, list[int]], ...]:
-        groups = defaultdict(list)
+        groups, unended = defaultdict(list), self.running & self.ready
         for rank in range(self.size or 0):
-            groups[self.fates.get(rank, "never started")].append(rank)
+            otherwise = "had not exited" if rank in unended else "never started"
+            groups[self.fates.get(rank, otherwise)].append(rank)
         return tuple(groups.items())

@@ -1,5 +1,6 @@
 """When a job counts as stalled."""
 
+from collections import deque
 from math import inf
 
 from rankguard_launcher.model.settings import Settings
@@ -23,6 +24,7 @@ class StallWatch:
         self._since = inf  # when the clock was last restarted; infinite after a warning
         self._advanced: set[str] = set()  # by source
         self._moments, self._moment, self._longest_gap = 0, -inf, 0.0
+        self._latest_moments = deque([-inf], maxlen=STEADY)
         self._phase_timeouts: dict[int, float] = {}
         self._phase_timeout: float | None = None
         self.sources = Sources(settings)
@@ -53,6 +55,11 @@ class StallWatch:
         return self._since + self.timeout + sampling_interval(self.timeout)
 
     @property
+    def was_steady_at(self) -> float:
+        """The latest time from which progress went on steadily. A dying job's last words do not."""
+        return self._latest_moments[0]
+
+    @property
     def _given(self) -> float:
         has_started = any(map(self.sources.ends_the_start, self._advanced))
         at_first = None if has_started else self._settings.stall_start_timeout
@@ -76,6 +83,7 @@ class StallWatch:
             if self._moment > -inf:
                 self._longest_gap = max(self._longest_gap, now - self._moment)
             self._moments, self._moment = self._moments + 1, now
+            self._latest_moments.append(now)
         if self._moments >= STEADY and self._started_at is not None:
             took, self._started_at = now - self._started_at, None
             self.start_took = took if self.start_took == inf else max(took, self.start_took)

@@ -91,6 +91,10 @@ class State:
         self.progress_span = ProgressSpan()
         self.cold_because = ""
         self.is_to_be_followed = False  # by a new launch, as far as the run can tell
+        self.may_be_followed = False  # by any attempt, though this one has yet to be judged
+        self.hardware_at: dict[tuple[int, str, str], float] = {}  # for each of the findings'
+        self.gpus_answered: set[int] = set()  # by rank
+        self.unusable: dict[int, str] = {}  # by rank: why its host cannot take another attempt
         self.troubles: set[str] = set()  # those that the user has been warned of
         self.is_unfinished = False  # the ranks have succeeded, and leftovers or a reader go on
         self.shutdown_by = inf  # set once the work is over

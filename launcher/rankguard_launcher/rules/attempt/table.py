@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.rules.attempt import (
+    devices,
     ending,
     exits,
     losses,
@@ -93,6 +94,8 @@ on(p.Warn,                    {ALWAYS: watchdog.warn_once})
 on(p.Phases,                  {LIVE: watchdog.note_phases, ENDING: nothing})
 on(p.AllPaused,               {LIVE: watchdog.note_pause, ENDING: nothing})
 on(p.Diagnosed,               {ALWAYS: watchdog.diagnosed})
+on(p.HardwareEvent,           {ALWAYS: devices.note_event})
+on(p.GpusAnswered,            {ALWAYS: devices.note_answer})
 on(p.Lost,                    {LIVE: losses.lose, ENDING: losses.note_loss})
 on(p.LauncherExited,          {JOINING: losses.launcher_never_started,
                                STARTED: losses.lose_launcher,

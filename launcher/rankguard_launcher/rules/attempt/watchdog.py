@@ -4,7 +4,7 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import Cause
-from rankguard_launcher.rules.attempt import blaming, ending
+from rankguard_launcher.rules.attempt import blaming, devices, ending
 from rankguard_launcher.rules.attempt.state import State
 
 DIAGNOSIS_WAIT = p.SURVEY_TIME[p.STALLED] + 0.5
@@ -30,6 +30,7 @@ def note_progress(attempt: State, rank: int, event: p.Progress) -> None:
         stall.restart(attempt.now)
         if event.advanced:
             stall.advance(attempt.now, event.source)
+            devices.forget_outlived(attempt)
             if event.source != p.OUTPUT or not stall.sources.may_heartbeat:
                 attempt.progress_span.note(attempt.now, event.source)
     if not stall.busy:
@@ -96,7 +97,8 @@ def diagnosed(attempt: State, _: int, found: p.Diagnosed) -> None:
         suspect = attempt.naming(found, Cause(v.STALL, 0, ""))
         host = f" (on {suspect.host})" if suspect.host and why else ""
         warning = f"{attempt.stall.finding}{why}{host}. The job goes on."
-        attempt.order(p.Say("\n".join(filter(None, (warning, found.detail, found.hint)))))
+        lines = warning, devices.explanation(attempt), found.detail, found.hint
+        attempt.order(p.Say("\n".join(filter(None, lines))))
     else:
         attempt.findings.causes[:] = [
             attempt.naming(found, _explained(cause, why, found.hint))

@@ -16,7 +16,8 @@ from rankguard_launcher.rules.ending.leftovers import AfterFailure, Followers
 from rankguard_launcher.rules.ending.process import Key, Process
 from rankguard_launcher.rules.ending.saves import Saves
 
-_GIVE_UP_AFTER = 0.5  # a process that KILL has not ended by then is stuck in the kernel
+DEATH_WAIT = 60.0  # for the kernel to free a killed process. Pinned GPU memory has taken 26 s
+_GIVE_UP_AFTER = 0.5  # on a process that our KILL has not even reached, such as another user's
 _QUICK, _PATIENT = 0.01, 0.1
 Signals = list[tuple[Process, int]]  # in the order in which they are to be sent
 
@@ -36,6 +37,8 @@ class Ending:
         self.strays: list[Process] = []  # those that we ended, and that did not run the job
         self.cut: list[Process] = []  # those that were still at work at the deadline
         self.spares_some = self.gives_up = False  # as of the latest look
+        self.dying: list[Process] = []  # likewise: they are past their KILL, and have yet to go
+        self.death_wait = DEATH_WAIT
         self.pause = _QUICK  # until the next
         self.saves = saves or Saves(now, until=now)
         self._grace, self._deadline, self._leftovers = grace, deadline, leftovers
@@ -74,8 +77,11 @@ class Ending:
             self._last_kill = max(self._last_kill, now)
         else:
             signals += [(one, signal.SIGKILL) for one in ending if self._kill_at[one.key] <= now]
+        since_kill = 0 if spared else now - self._last_kill
+        overdue = everything if since_kill > _PATIENT else ()
+        self.dying = [process for process in overdue if process.state != "Z" and process.exiting]
         self.spares_some = bool(spared or is_saving)
-        self.gives_up = not spared and now > self._last_kill + _GIVE_UP_AFTER
+        self.gives_up = since_kill > max(_GIVE_UP_AFTER, self.death_wait if self.dying else 0)
         self.pause = _QUICK if now < self._started + 1 else _PATIENT
         return signals
 

@@ -46,8 +46,10 @@ def note_peer_timeout(rank: State, order: p.PeerTimeout) -> None:
     rank.settings = rank.settings.changed(peer_timeout=order.seconds)
 
 
-def note_last_attempt(rank: State, _: p.NoRestart) -> None:
+def note_last_attempt(rank: State, order: p.NoRestart) -> None:
     rank.is_last_attempt = True
+    if isinstance(rank.stage, stages.Cleaning):  # it may be waiting for the next one's sake
+        rank.do(order)
 
 
 def report_failure(rank: State, event: p.Failed) -> None:

@@ -101,7 +101,8 @@ for event in (p.EnteredMpiInit, p.FinishedMpiInit, p.Ready, p.Failing, p.Aborted
               p.WrapperWentOn, p.Waiting, p.RollCallAnswer, p.Connected, p.BatchFailed,
               p.BatchDrained, p.BatchSeen, p.Idle, p.Progress, p.Phases, p.NeedsTime, p.Snapshot,
               p.ProcessGroup, p.Imported, p.Warn, p.ColdStart, p.Interrupt, p.InterruptIgnored,
-              p.WorldHeld, p.AdapterFailed, p.ServerRaised, p.LongAtBarrier, p.TimeInMpi):
+              p.WorldHeld, p.AdapterFailed, p.ServerRaised, p.LongAtBarrier, p.TimeInMpi,
+              p.HardwareEvent, p.GpusAnswered):
     from_here(event,          {LINKED: moves.report, CONNECTING | ALONE: nothing})
 
 # Deadlines; rank.py says when each passes

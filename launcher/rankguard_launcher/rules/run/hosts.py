@@ -2,6 +2,7 @@
 
 A bad host's place goes to a spare that has passed its check. With no spare the job shrinks, if it
 may. Failing that, a bad host that can still be reached gets the same check, and a second chance.
+A host whose GPUs or processes the last attempt still holds gets none.
 An error that follows its rank to another host is the program's, and counts against neither host.
 """
 
@@ -11,11 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
+from rankguard_launcher.model.hardware import FAULT
 from rankguard_launcher.rules.attempt.attempt import Attempt
 
 _LOST = "was lost"
 _FAULTS = {v.NODE_LOST: _LOST, v.PROBE_FAILED: "failed its probe"}
 _TWICE = "was the first cause twice running"
+_UNUSABLE = "cannot be used"
 
 
 class Hosts:
@@ -46,9 +49,14 @@ class Hosts:
         """Those that are excluded, though they answer."""
         return {host: why for host, why in self.excluded.items() if host not in self._hopeless}
 
+    @property
+    def unusable(self) -> set[str]:
+        return {host for host, why in self.excluded.items() if why.startswith(_UNUSABLE)}
+
     def can_lose_one(self, members: Iterable[p.Joined]) -> bool:
         """Whether a restart could do without one of these ranks' hosts."""
         used, usable = set(map(self._name, members)), set(self._pool) - self._hopeless
+        usable -= self.unusable
         has_room = len(usable) > len(used) or 0 < self._fewest < len(used)
         return len(used) > 1 and used <= usable and has_room
 
@@ -64,10 +72,7 @@ class Hosts:
 
     def judge(self, attempt: Attempt, losses: Mapping[int, p.Lost]) -> None:
         """Once for each attempt that has failed."""
-        names = {
-            rank: self._name(member) for rank, member in sorted(attempt.roster.members.items())
-        }
-        if not set(names.values()) <= set(self._pool):
+        if not (names := self._names(attempt)) and attempt.roster.members:
             return
         if attempt.roster.all_joined:
             self.plan = list(Counter(names.values()).items())
@@ -79,7 +84,9 @@ class Hosts:
         first = attempt.findings.causes[0]
         blamed = None if first.rank is None else names.get(first.rank)
         self.finding = ""
-        if blamed and first.kind in _FAULTS:
+        if self._exclude_for_hardware(attempt, names) and first.kind not in _FAULTS:
+            blamed = None  # it may only have waited for the host that failed
+        elif blamed and first.kind in _FAULTS:
             self.excluded[blamed] = f"{_FAULTS[first.kind]} ({first.message})"
         elif blamed and self._follows_rank(first, blamed):
             blamed = None
@@ -89,6 +96,29 @@ class Hosts:
         for rank, loss in losses.items():
             if loss.silent:
                 self.give_up_on(names[rank], f"{_LOST} ({loss.message})")
+
+    def exclude_unusable(self, attempt: Attempt) -> str:
+        """Returns why no attempt can follow, if the launch line leaves us no choice of hosts."""
+        names = self._names(attempt) if self.plan else {}
+        for rank, why in attempt.unusable.items():
+            if not names:
+                return f"{attempt.roster.host(rank)} {_UNUSABLE} ({why}); there is no spare host"
+            self.rule_out(names[rank], why)
+        return ""
+
+    def rule_out(self, host: str, why: str) -> None:
+        self.excluded[host] = f"{_UNUSABLE} ({why})"
+
+    def _exclude_for_hardware(self, attempt: Attempt, names: Mapping[int, str]) -> bool:
+        faults = [item for item in attempt.findings.hardware.items() if item[1].kind == FAULT]
+        for (rank, device, what), _ in reversed(faults):
+            self.excluded[names[rank]] = f"has a hardware fault ({device} {what})"
+        return bool(faults)
+
+    def _names(self, attempt: Attempt) -> dict[int, str]:
+        """By rank. Empty if some rank's host is not one that we can choose."""
+        names = {rank: self._name(one) for rank, one in sorted(attempt.roster.members.items())}
+        return names if set(names.values()) <= set(self._pool) else {}
 
     def _follows_rank(self, cause: p.Cause, host: str) -> bool:
         hosts = self._struck.setdefault(v.error_of(cause.kind, cause.rank, cause.message), set())
@@ -112,7 +142,8 @@ class Hosts:
         taken = {*dict(self.plan), *self.excluded}
         if spare := next((host for host in self._pool if host not in taken), None):
             return spare
-        doubtful = (host for host in (*self.bad, *self.excluded) if host not in self._hopeless)
+        ruled_out = self._hopeless | self.unusable
+        doubtful = (host for host in (*self.bad, *self.excluded) if host not in ruled_out)
         return None if self._may_shrink else next(doubtful, None)
 
     def take(self, host: str) -> str:

@@ -147,10 +147,8 @@ def conclude(run: State, launcher_runs: bool) -> None:
 
 
 def _is_whole(run: State) -> bool:
-    return (
-        len(run.attempt.roster.reachable) == run.attempt.roster.size
-        and not run.attempt.findings.left
-    )
+    roster, findings = run.attempt.roster, run.attempt.findings
+    return len(roster.reachable) == roster.size and not (findings.left or findings.stuck)
 
 
 def _is_cut_short_in_starting(run: State) -> bool:
@@ -232,7 +230,7 @@ def launcher_is_late(run: State, *_: object) -> None:
 def sweep(run: State, *_: object) -> None:
     run.stage = stages.Sweeping()
     grace = _SHORTEST_PATIENCE if _is_cut_short_in_starting(run) else 2 * LAUNCHER_WAIT
-    run.do(stages.Sweep(_is_whole(run), grace))
+    run.do(stages.Sweep(_is_whole(run), grace, awaits_deaths=not run.attempt.findings.stuck))
 
 
 # The end
@@ -249,6 +247,7 @@ def requeue_or_finish(run: State, *_: object) -> None:
     """Never for a failure of the program, unless the job was cut short as it was to restart."""
     attempt, verdict = run.attempt, run.attempt.verdict()
     is_of_hosts = any(cause.kind in v.OF_HOSTS for cause in verdict.causes[:1])
+    is_of_hosts |= bool(attempt.findings.ranks_with_faults) and run.policy.may_help(attempt)
     would_restart = run.has_more and run.policy.may_help(attempt)
     would_restart &= run.is_told_to_stop and not run.policy.objection(attempt)
     if run.is_stopped_by_user or not run.settings.requeue:
@@ -262,8 +261,10 @@ def requeue_or_finish(run: State, *_: object) -> None:
 
 
 def _requeue(run: State, left_early: bool) -> None:
-    run.stage = stages.Requeueing()
-    run.do(stages.Requeue(left_early))
+    attempt, run.stage = run.attempt, stages.Requeueing()
+    ranks = *attempt.findings.ranks_with_faults, *attempt.unusable
+    nodes = filter(None, (attempt.roster.members[rank].node for rank in ranks))
+    run.do(stages.Requeue(left_early, tuple(dict.fromkeys([*run.hosts.excluded, *nodes]))))
 
 
 def finish(run: State, *_: object) -> None:

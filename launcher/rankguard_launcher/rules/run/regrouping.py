@@ -175,7 +175,7 @@ def _time_the_restart(run: State) -> None:
     """A host that is not idle soon is lost, and leaves the count."""
     stage = run.stage
     assert isinstance(stage, stages.Regrouping)
-    is_short = len(run.present) < _fewest(run)
+    is_short = len(_usable(run)) < _fewest(run)
     until = inf if not run.all_are_idle else stage.limit if is_short else run.now
     until = max(until, run.old_hosts_gone_at) if run.old_hosts_missing else until
     if is_short and run.now < until < inf == stage.until:
@@ -186,10 +186,28 @@ def _time_the_restart(run: State) -> None:
 
 def choose(run: State) -> str:
     """Makes the next attempt's plan, or says why there is none."""
-    fit = {name: ranks for name, ranks in run.present.items() if name not in run.hosts.excluded}
-    if not (shortfall := _shortfall(run, _fewest(run))):
-        run.hosts.adopt(_with_spares(run, fit if len(fit) >= _fewest(run) else run.present))
-    return shortfall
+    if len(_usable(run)) >= _fewest(run):
+        run.hosts.adopt(_next_plan(run))
+        return ""
+    unusable = [name for name in run.present if name in run.hosts.unusable]
+    faults = "; ".join(f"{name.partition('#')[0]} {run.hosts.excluded[name]}" for name in unusable)
+    return _shortfall(run, _fewest(run)) or f"{faults}; there is no spare host"
+
+
+def unchecked_spare(run: State) -> str | None:
+    """One that the next plan would bring in."""
+    known = {*dict(run.hosts.plan), *run.checked_spares, *run.hosts.excluded}
+    return next((name for name in _next_plan(run) if name in run.spares - known), None)
+
+
+def _usable(run: State) -> dict[str, int]:
+    return {name: ranks for name, ranks in run.present.items() if name not in run.hosts.unusable}
+
+
+def _next_plan(run: State) -> dict[str, int]:
+    usable = _usable(run)
+    fit = {name: ranks for name, ranks in usable.items() if name not in run.hosts.excluded}
+    return _with_spares(run, fit if len(fit) >= _fewest(run) else usable)
 
 
 def _with_spares(run: State, hosts: dict[str, int]) -> dict[str, int]:

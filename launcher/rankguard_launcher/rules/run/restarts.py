@@ -23,6 +23,12 @@ def renew(run: State, *_: object) -> None:
     moves.to_attempt(run, HUB, RestartWanted("restart() was called", may_save=False))
 
 
+def is_possible(run: State) -> bool:
+    """Whether another attempt could follow this one, however this one ends."""
+    has_reason = run.has_more or run.form.is_elastic or run.leaving or run.is_renewing
+    return bool(has_reason) and not run.is_told_to_stop
+
+
 def is_in_sight(run: State) -> bool:
     """Whether the attempt is ending, and a new launch could follow though a host were lost."""
     attempt, form = run.attempt, run.form
@@ -99,7 +105,7 @@ def _is_due(run: State) -> bool:
     if run.is_told_to_stop:
         return False
     if is_asked_for:
-        return True
+        return _has_hosts(run)
     if not (run.settings.may_restart and policy.may_help(attempt)):
         return False
     is_first_look, run.is_judged = not run.is_judged, True
@@ -112,6 +118,12 @@ def _is_due(run: State) -> bool:
         why_not = policy.exhaustion()
     if why_not and (run.settings.max_restarts or run.is_regrouping):
         run.do(stages.GiveUp(why_not))
+    return not why_not and _has_hosts(run)
+
+
+def _has_hosts(run: State) -> bool:
+    if why_not := run.hosts.exclude_unusable(run.attempt):
+        run.do(stages.GiveUp(why_not))
     return not why_not
 
 
@@ -123,7 +135,8 @@ def _obstacle_in_place(run: State) -> str:
         return "a supervisor is missing"
     if run.is_regrouping or run.leaving or regrouping.newcomers(run):
         return "the hosts have changed"
-    if run.hosts.bad and (run.hosts.has_choice or regrouping.idle_hosts(run)):
+    has_choice = run.hosts.has_choice or regrouping.idle_hosts(run)
+    if run.attempt.unusable or (run.hosts.bad and has_choice):
         return "a host is to be left out"
     return "a host has failed its probe" if run.hosts.bad and run.settings.probe else ""
 
@@ -135,7 +148,7 @@ def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
     hosts = run.hosts
     if host := hosts.candidate():
         run.stage = stages.CheckingHost(host, old_ranks_gone_at)
-        run.do(stages.CheckHost(host))
+        run.do(stages.CheckHost(host, is_spare=host not in hosts.excluded))
         return
     faults = "; ".join(f"{host} {hosts.excluded[host]}" for host in hosts.bad)
     if faults and not hosts.shrink():
@@ -152,6 +165,9 @@ def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
 def hear_check(run: State, _: int, event: stages.HostChecked) -> None:
     stage, hosts = run.stage, run.hosts
     assert isinstance(stage, stages.CheckingHost)
+    if run.form.nodes:
+        _hear_check_of_waiting_spare(run, stage, event.problem)
+        return
     if event.problem:
         if stage.host not in hosts.excluded:
             run.do(p.Say(f"the spare {stage.host} is not used: {event.problem}"))
@@ -163,11 +179,23 @@ def hear_check(run: State, _: int, event: stages.HostChecked) -> None:
 
 def go_on_with_those_present(run: State, *_: object) -> None:
     assert isinstance(run.stage, stages.Regrouping)
-    if shortfall := regrouping.choose(run):
+    old_ranks_gone_at = run.stage.old_ranks_gone_at
+    if spare := regrouping.unchecked_spare(run):
+        run.stage = stages.CheckingHost(spare, old_ranks_gone_at)
+        run.do(stages.CheckHost(spare))
+    elif shortfall := regrouping.choose(run):
         run.do(stages.GiveUp(shortfall))
         moves.record(run)
     else:
-        _pause(run, run.stage.old_ranks_gone_at, in_place=False)
+        _pause(run, old_ranks_gone_at, in_place=False)
+
+
+def _hear_check_of_waiting_spare(run: State, stage: stages.CheckingHost, problem: str) -> None:
+    run.checked_spares.add(stage.host)
+    if problem:
+        run.do(p.Say(f"the spare {stage.host.partition('#')[0]} is not used: {problem}"))
+        run.hosts.rule_out(stage.host, problem)
+    regrouping.regroup(run, stage.old_ranks_gone_at)
 
 
 # The wait, and the new attempt

@@ -42,6 +42,7 @@ class Run(State):
             self._apply(HUB, stages.StageTimeUp())
         if news and isinstance(stage := self.stage, stages.Attempting):
             self.attempt.is_to_be_followed = restarts.is_in_sight(self)
+            self.attempt.may_be_followed = restarts.is_possible(self)
             restarts.announce_last_attempt(self)
             moves.step_attempt(self, stage)
             if self.attempt.is_done:

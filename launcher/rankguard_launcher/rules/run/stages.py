@@ -59,7 +59,7 @@ class Parting(Data):
 
 
 class CheckingHost(Data):
-    """In front: a host is checked, to take a bad one's place."""
+    """A host is checked, to take a bad one's place."""
 
     host: str
     old_ranks_gone_at: float
@@ -246,6 +246,7 @@ class EndAttempt(Message):
 
 class CheckHost(Message):
     host: str
+    is_spare: bool = True  # False for a bad host's second chance, which its GPUs cannot cost it
 
 
 class CheckSaves(Message):
@@ -285,6 +286,7 @@ class Record(Message):
 
 class Requeue(Message):
     left_early: bool  # or has lost its hosts. Otherwise only if the scheduler has ended the job
+    bad_hosts: Sequence[str] = ()  # which the next run is to keep off
 
 
 class RequeueNow(Message):

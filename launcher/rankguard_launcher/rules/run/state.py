@@ -77,6 +77,7 @@ class State:
         self.attempt.cold_because, self.excluded = self.cold_because, list(self.hosts.excluded)
         self.is_judged = self.is_growing = self.is_renewing = self.is_regrouping = False
         self.is_last_attempt = self.is_recorded = False
+        self.checked_spares: set[str] = set()
         self.term_at = inf  # when the first host that leaves had it
         self.noted: object = None
         self.so_far: VerdictSoFar | None = None

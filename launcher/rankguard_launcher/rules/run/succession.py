@@ -110,7 +110,7 @@ def note_agreement(run: State, _: int, event: stages.EndAgreed) -> None:
 
 
 def _step_down(run: State, why: str, code: int | None) -> None:
-    if isinstance(run.stage, stages.RunningHook):
+    if isinstance(run.stage, stages.CheckingHost | stages.RunningHook):
         run.do(stages.CancelCommand())
     run.attempt.begin_shutdown(run.now)
     run.contact.close()
