@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "lab", "recipes")
+pytest.register_assert_rewrite("harness", "lab", "manual", "recipes")
 
 import fake_gpus  # noqa: E402
 from harness import BUILDS, Sandbox  # noqa: E402

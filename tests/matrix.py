@@ -1,4 +1,4 @@
-"""Measures the tables of docs/clusters.md, in batch scripts on the three-node lab. Needs root.
+"""Measures exit codes and speed under Slurm, in batch scripts on the three-node lab. Needs root.
 
 .venvs/mpich/bin/python tests/matrix.py codes [RUNS]
 .venvs/mpich/bin/python tests/matrix.py speed [RUNS]

@@ -20,17 +20,19 @@ MARKS = {
     "root": "it needs root",
     "slurm": "it needs the Slurm lab",
     "torch": "it needs PyTorch, or another large package",
-    "tools": "it needs a compiler, a debugger, Open MPI or another Python",
+    "tools": "it needs a compiler, a debugger, a browser, Open MPI or another Python",
     "slow": "it takes too long for the quick tier, in which another test has its feature",
 }
 _OTHER_MARKS = {
     "repeat": "only --tier all runs this case",
     "new_torch": "it needs PyTorch 2.15 or later, so scripts/compat runs it",
     "recorder": "it needs Gloo's flight recorder, which PyTorch has from 2.8",
+    "todays_torchrun": "it compares with a torchrun of 2.10 or later",
 }
+_OLDEST_PYTORCH = {"new_torch": 15, "recorder": 8, "todays_torchrun": 10}
 WAYS = ("mpi", "n", "form", "proctrack")
 MOST_IN_CI = {"torch": 1, "slurm": 3}
-_NEEDING_FIXTURES = {"labs": "slurm", "built": "tools", "nvml": "tools"}
+_NEEDING_FIXTURES = {"labs": "slurm", "built": "tools", "nvml": "tools", "browser": "tools"}
 
 
 def pytest_addoption(parser):
@@ -59,12 +61,14 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda case: (bool(case.get_closest_marker("alone")), _checksum(case)))
 
 
+def has_pytorch(mark):
+    """Whether the one that is installed is new enough for the tests with that mark."""
+    versions = [one.version for one in metadata.distributions(name="torch")]
+    return any(int(version.split(".")[1]) >= _OLDEST_PYTORCH[mark] for version in versions)
+
+
 def _fits_pytorch(case):
-    for mark, oldest in ("new_torch", 15), ("recorder", 8):
-        if case.get_closest_marker(mark):
-            versions = [one.version for one in metadata.distributions(name="torch")]
-            return any(int(version.split(".")[1]) >= oldest for version in versions)
-    return True
+    return all(has_pytorch(mark) for mark in _OLDEST_PYTORCH if case.get_closest_marker(mark))
 
 
 def quick(cases):

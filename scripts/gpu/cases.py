@@ -1,5 +1,6 @@
 """The cases. Each runs the training job, disturbs it in one way, and checks what rankguard did."""
 
+import re
 import signal
 import time
 from functools import partial
@@ -60,6 +61,31 @@ def crash(case):
     expect.ending(case, job, [1], "FAILED", "task-failed")
     expect.blame(case, job, "fails on purpose", "raise_error")
     expect.prompt_end(case, job)
+    if case.machine.on_gpu:
+        is_cleared = job.record["attempts"][0].get("gpus_are_well")
+        case.result.check(is_cleared, "the GPUs to report no fault", job.record.get("hardware"))
+    else:
+        case.result.skip("the GPUs report no fault", NEEDS_GPU)
+
+
+def xid(case):
+    job = run_to_failure(case, "xid")
+    expect.ending(case, job, [1, 128 + signal.SIGABRT], "FAILED", "task-failed")
+    if case.machine.on_gpu:
+        expect.blame(case, job, "(Xid ", "This is a bug in the program")
+    else:
+        case.result.skip("an illegal address is called a bug of the program's", NEEDS_GPU)
+
+
+def slow(case):
+    release = tuple(map(int, case.machine.versions["PyTorch"].split(".")[:2]))
+    if release < ((2, 15) if case.machine.on_gpu else (2, 13)):
+        case.result.skip("a slow rank is named", "this PyTorch has no recorder that we may read")
+        return
+    with case.rankguard("ddp", "slow") as job:
+        named = job.until(lambda: job.record.get("slow_ranks"), "a slow rank was named")
+        job.process.send_signal(signal.SIGTERM)
+    case.result.equal("the slow ranks", [one["rank"] for one in named], [plan.FAULTY_RANK])
 
 
 def kill(case):
@@ -87,8 +113,9 @@ def timeout(case):
     job = run_to_failure(case, "timeout", "--stall-timeout", "off")
     if case.machine.on_gpu:
         # The watchdog aborts the process, unless the main thread raises first.
-        codes, words = [128 + signal.SIGABRT, 1], "Watchdog caught collective operation timeout"
-        case.result.check(words in job.text("stderr"), f"NCCL to say {words!r}", "no such line")
+        codes, words = [128 + signal.SIGABRT, 1], "operation timeout|[Oo]peration timed out"
+        has_said = re.search(words, job.text("stderr"))
+        case.result.check(has_said, "NCCL to say that it timed out", "no such line")
     else:
         codes = [1]
         case.result.skip("NCCL's watchdog ends the rank that waits", NEEDS_GPU)
@@ -113,10 +140,10 @@ def term(case):
     expect.same_weights(case, resumed, reference)
 
 
-def restart(case, is_warm):
+def restart(case, is_warm, fault="kill"):
     reference = undisturbed(case)
     flags = ["--max-restarts", "1", "--restart-delay", "0"] + ["--warm"] * is_warm
-    with case.rankguard("ddp", "kill", flags=flags) as job:
+    with case.rankguard("ddp", fault, flags=flags) as job:
         if is_warm:
             waiting = standbys.await_loaded(job, {note["pid"] for note in job.await_pause()})
         expect.running(case, job)
@@ -147,4 +174,7 @@ CASES = {
     "term": term,
     "cold-restart": partial(restart, is_warm=False),
     "warm-restart": partial(restart, is_warm=True),
+    "slow-death": partial(restart, is_warm=False, fault="heavy"),
+    "xid": xid,
+    "slow-rank": slow,
 }

@@ -13,9 +13,9 @@ from gpu.cases import CASES
 from gpu.machine import Refusal
 from gpu.runner import Runner
 
-_TIME_LIMIT = 8 * 60
+_TIME_LIMIT = 9 * 60
 _DESCRIPTION = """Run real NCCL jobs under this checkout's rankguard, break them, and print a table.
-It ends within 8 minutes. It exits 1 if a case fails, and 2 if it cannot run here."""
+It ends within 9 minutes. It exits 1 if a case fails, and 2 if it cannot run here."""
 
 
 def main():

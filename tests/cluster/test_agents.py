@@ -60,7 +60,7 @@ def test_the_death_of_an_agent_fails_the_job_and_leaves_nothing(box, lab, form):
     job, _ = started(box, lab, form, flags=())
     agent_of_node2(job).kill()
     job.finish(linger=15).expect(122, "node-lost", rank=2)
-    assert "agent died" in job.record["cause"]["message"]
+    assert "on its host died" in job.record["cause"]["message"]
 
 
 def test_an_agent_outlives_the_parent_that_started_it(box, lab):

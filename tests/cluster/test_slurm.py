@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import time
 
 import pytest
 
-from harness import AS_TYPED, LONG, ROOT, mpirun, until
+import manual
+from harness import AS_TYPED, LONG, PROGRAMS, ROOT, compiler, mpirun, until
 from lab import PMI
 
 forms = pytest.mark.parametrize("form", ["inside", "front"])
@@ -484,7 +486,7 @@ def test_a_notice_that_slurm_sends_stops_all_at_one_step_and_is_handled_once(box
 def test_a_monitor_that_slurm_would_kill_is_ended_at_once(box, lab, form):
     source = "subprocess.Popen('while :; do date; sleep 0.1; done', shell=True)"
     job = lab.start(box, source, "--each", *LONG, form=form, srun=("-n2",)).finish()
-    assert "ended what the job had left running" in job.expect(0).err
+    assert "ended these processes, which the job had left running" in job.expect(0).err
 
 
 @pytest.mark.parametrize(("proctrack", "start"), [("linuxproc", "env"), ("pgid", "setsid")])
@@ -498,3 +500,18 @@ def test_where_slurms_settings_cannot_be_read_a_monitor_has_the_stop_timeout(box
     line = "env", "SLURM_CONF=/nowhere", "rankguard", "--each", "--stop-timeout", "3"
     job = lab.spawn(box, "srun", *line, "sh", "-c", "while :; do date; sleep 0.1; done &")
     job.finish().expect(124, "deadline")
+
+
+def test_the_tutorials_last_step_and_the_mpi_pages_script(box, lab):
+    (box.dir / "pi.py").write_text(manual.blocks("docs/tutorial.md", "python")[0])
+    (box.dir / "job.sh").write_text(manual.blocks("docs/tutorial.md", "bash")[0])
+    command, shown = manual.steps("docs/tutorial.md")[-1]
+    submitted = lab.spawn(box, *command.split(), env=AS_TYPED)
+    assert submitted.process.wait() == 0
+    manual.assert_shows(submitted.out, shown)
+    assert lab.await_end(number := submitted.out.split()[-1]) == "COMPLETED"
+    assert "step 7: pi is about 3.1" in box.read(f"slurm-{number}.out")
+    assert "FINISHED" in box.call("rankguard", "report", number).out
+    subprocess.run([compiler("mpich"), "-o", box.dir / "solver", PROGRAMS / "ring.c"], check=True)
+    job, number = lab.submit(box, manual.blocks("docs/mpi.md", "bash")[0], env=AS_TYPED)
+    assert lab.await_end(number) == "COMPLETED" and len(job.record["time_in_mpi"]) == 8

@@ -77,7 +77,7 @@ def test_with_no_spare_it_ends_at_once_and_says_why(box, lab):
     job, _ = submit(box, lab, f"srun -N2 python {box.write(WRITER)}", nodes=2)
     lose(box, lab, "node2")
     assert finished(box, job) == (122, [(["node1", "node2"], [])])
-    assert "no restart: node2 was lost (no word" in (box.dir / "output").read_text()
+    assert "no restart: node2 was lost (no answer" in (box.dir / "output").read_text()
 
 
 def test_or_goes_on_with_fewer(box, lab):
@@ -168,8 +168,8 @@ def test_an_error_that_follows_its_rank_costs_one_swap_and_blames_no_host(box, l
     code, attempts = finished(box, job)
     assert code == 1 and [hosts[1] for hosts, _ in attempts] == ["node2"] * 2 + ["node3"] * 4
     assert attempts[-1][1] == [] and "has followed rank 1 over node2, node3" in box.read("output")
-    assert "the restarts have run out: there were 5" in box.read("output")
-    assert "no host has been" in box.call("rankguard", "report", "--hosts").out
+    assert "the restarts have run out: --max-restarts allows 5" in box.read("output")
+    assert "no job failed because of a host" in box.call("rankguard", "report", "--hosts").out
 
 
 def test_status_and_report_tell_of_earlier_attempts_while_the_job_runs(box, lab):
@@ -190,9 +190,10 @@ def test_status_and_report_tell_of_earlier_attempts_while_the_job_runs(box, lab)
 )
 def test_the_manuals_recipe_works_with_a_scripts_usual_options(box, labs, option, way):
     lab = labs(gpus=2)
-    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/restarts.md").read_text(), re.S)[1]
+    script = re.search(r"```bash\n(.*?)```", (ROOT / "docs/pytorch.md").read_text(), re.S)[1]
     hosts = 2 if way == "spare" else 3
     sizes = {"nodes=9": "nodes=3", "nodes=8": f"nodes={hosts}", "node=8": "node=2"}
+    sizes["--gpus-per-node=2"] = "--gpus-per-node=2" * ("gpus" not in option)
     sizes |= {"ntasks=64": f"ntasks={2 * hosts}" + f" --gpus={2 * hosts}" * ("gpus" in option)}
     for old, new in sizes.items():
         script = script.replace(old, new)
@@ -204,7 +205,7 @@ def test_the_manuals_recipe_works_with_a_scripts_usual_options(box, labs, option
     job, _ = lab.submit(box, script, option, env=AS_TYPED | {"RANKGUARD_MIN_NODES": "2"})
     code, attempts = finished(box, job)
     assert (code, attempts[-1]) == (0, (["node1", "node3"], ["node2"])), box.read("output")
-    assert box.read("log3").split()[-1] == ("0,1" if "gpus" in option else "None")
+    assert box.read("log3").split()[-1] == "0,1"
 
 
 def test_a_loopback_endpoint_is_refused_at_once_on_several_nodes(box, lab):

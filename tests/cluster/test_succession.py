@@ -152,7 +152,7 @@ def test_with_default_timeouts_a_silent_host_costs_under_45_seconds(box, lab, lo
     hosts.start(3, flags="--spare").start(1, 2).await_attempt(1, 1, 2).touch("saved")
     time.sleep(1), lab.do("partition", f"node{lost}")
     since = time.monotonic()
-    until(lambda: f"no word from node{lost} for 10 s" in hosts.jobs[3 - lost].err, "a warning")
+    until(lambda: f"no answer from node{lost} for 10 s" in hosts.jobs[3 - lost].err, "a warning")
     hosts.await_attempt(2, 3)
     assert time.monotonic() - since < 60  # with slack for a busy machine
     lab.do("crash", f"node{lost}"), hosts.touch("done")

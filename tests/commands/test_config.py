@@ -6,6 +6,7 @@ import pytest
 
 from harness import AS_TYPED
 from rankguard_launcher.commands import config, options
+from rankguard_launcher.commands.option_table import OPTIONS
 from rankguard_launcher.model.text import Refusal
 
 
@@ -84,4 +85,4 @@ def test_the_first_screen_of_help_is_for_a_newcomer(box):
     assert all(
         word in "".join(lines[:24]) for word in ("srun", "-n N", "--stall-timeout", "doctor")
     )
-    assert all(f"  {option.flag} " in "".join(lines) for option in options.OPTIONS)
+    assert all(f"  {option.flag} " in "".join(lines) for option in OPTIONS)

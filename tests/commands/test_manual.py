@@ -2,19 +2,16 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
 import pytest
 
-from harness import AS_TYPED, ROOT
+import manual
+from harness import AS_TYPED, ROOT, until
+from manual import blocks
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)
 
 
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.repeat)])
@@ -23,8 +20,8 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
     def run(*argv):
         subprocess.run(argv, check=True, cwd=box.dir)
 
-    install, failing, served = blocks("README.md", "bash")[0].splitlines()
-    assert shlex.split(install, comments=True) == ["pip", "install", ".[mpich]"]
+    (install,) = blocks("README.md", "bash")
+    assert shlex.split(install) == ["pip", "install", ".[mpich]"]
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", "dist", ROOT)
         url = next(box.dir.glob("dist/*.whl")).as_uri()
@@ -33,12 +30,28 @@ def test_installed_outside_the_checkout_it_runs_the_readmes_commands(box, source
     run(sys.executable, "-m", "venv", "venv")
     run("venv/bin/pip", "install", "--quiet", f"rankguard[mpich] @ {url}")
     assert list(box.dir.glob("venv/lib/*/site-packages/rankguard/py.typed"))
-    shutil.copytree(ROOT / "scripts/examples", box.dir / "scripts/examples")
     env = AS_TYPED | {"PATH": f"{box.dir}/venv/bin:/usr/bin:/bin"}
-    assert "by one process" in box.call("sh", "-c", served, env=env).expect(0).out
-    job = box.call("sh", "-c", failing, env=env).expect(7, "task-failed", rank=2)
-    shown = blocks("README.md", "text")[0].replace("node1", job.record["host"])
-    assert job.said[:-1] == shown.splitlines()
+    codes = [manual.run(box, *step, env=env).code for step in manual.steps("README.md")]
+    assert codes == [7, 0]
+    assert box.call("rankguard", "report", "--html=page.html", env=env).code == 0  # it has its CSS
+
+
+@pytest.mark.slow
+def test_every_command_of_the_tutorial_prints_what_it_shows(box):
+    (box.dir / "pi.py").write_text(blocks("docs/tutorial.md", "python")[0])
+    *steps, (on_slurm, _) = manual.steps("docs/tutorial.md")
+    assert on_slurm == "sbatch job.sh"  # which test_slurm.py runs
+    codes = []
+    for command, shown in steps:
+        if command.endswith("&"):
+            background = box.spawn(["sh", "-c", f"exec {command[:-1]}"], env=AS_TYPED)
+            until(lambda: "line 12" in box.call("rankguard", "stacks").out)
+            until(lambda: "ranks 0-1,3" in box.call("rankguard", "stacks").out)
+        else:
+            codes.append(manual.run(box, command, shown).code)
+        if "stop" in command:
+            background.finish().expect(143, "signal")
+    assert codes == [0, 1, 0, 0, 0, 123, 0, 0, 0] and "Attempts" in box.read("report.html")
 
 
 @pytest.mark.tools
@@ -59,12 +72,17 @@ def test_the_api_pages_examples(box, number):
     box.run("", n=4, command=["python", "example.py"]).expect(0)
 
 
+def test_the_notebook_pages_example(box):
+    (box.dir / "cells.py").write_text(blocks("docs/notebook.md", "python")[0])
+    box.call("python", "cells.py", env=AS_TYPED).expect(0)
+
+
 @pytest.mark.slow
 def test_the_lines_for_moving_from_mpirun(box):
     for name in ("solver", "a", "b"):
         (box.dir / box.write(f"#!/bin/sh\necho {name}\n", name)).chmod(0o755)
     box.write("barrier(); os.write(1, b'script\\n')", "script.py")
-    page = (ROOT / "docs/moving.md").read_text()
+    page = (ROOT / "docs/mpi.md").read_text()
     pairs = re.findall(r"^\| `(mpirun .*)` \| `(.*)` \|$", page, re.M)
     assert len(pairs) == 3
     for before, after in pairs:

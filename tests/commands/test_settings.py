@@ -2,6 +2,8 @@
 
 import math
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -79,9 +81,13 @@ def test_an_unknown_variable_suggests_the_nearest():
     assert "RANKGUARD_STALL_TIMEOUT?" in read({"RANKGUARD_STAL_TIMEOUT": "1"}).warnings[0]
 
 
-def test_the_reference_lists_every_setting():
-    documented = set(re.findall(r"`(--[a-z-]+)", (ROOT / "docs/reference.md").read_text()))
-    assert {option.flag for option in options.OPTIONS} <= documented
+def test_the_manuals_table_of_settings_is_the_codes():
+    subprocess.run([sys.executable, ROOT / "scripts/settings-page", "--check"], check=True)
+
+
+def test_doctors_help_lists_only_its_own_flags(box):
+    flags = re.findall(r"^  (?:-h, )?(--[a-z-]+)", box.call("rankguard", "doctor", "-h").out, re.M)
+    assert flags == ["--config", "--state-dir", "--json", "--help"]
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,9 @@ def test_as_bare(program, way, labs, tmp_path_factory):
     argv = program.argv(way.guarded(int(header["ranks"]), flags))
     ours = observe(seed, way, argv, lab)
     assert ours.code == 0, ours.err[-3000:].decode(errors="replace")
-    errors, named = re.subn(rb"rankguard: ended what the job had left running: .*\n", b"", ours.err)
+    errors, named = re.subn(
+        rb"rankguard: ended these processes, which the job had left running: .*\n", b"", ours.err
+    )
     assert bool(named) == bool(header["leaves"]), ours.err
     assert program.lines(errors) == program.lines(bare.err)
     assert program.lines(ours.out) == program.lines(bare.out)

@@ -24,6 +24,14 @@ WATCH = "--each", "--stall-timeout", "3", "--stall-start-timeout", "80"
 TIMED_OUT = "[E1231 WorkNCCL.cpp:201] [TC][rank=0] Operation timed out after 3012 ms\n"
 
 
+def unaware(box, source):
+    """A program that has imported rankguard has its start timeout until it heartbeats."""
+    script = box.dir / box.write(source)
+    plain = "import os\ndef me(): return int(os.environ['RANK'])\n"
+    script.write_text(script.read_text().replace("import rankguard\nfrom kit import *\n", plain))
+    return ["python", script.name]
+
+
 def test_the_words_of_its_timeout_mark_a_victim(box):
     source = f"""
     import torch, torch.distributed as dist
@@ -56,9 +64,8 @@ def test_an_abort_of_a_ranks_own_is_still_its_own(box):
 
 @pytest.mark.new_torch
 def test_its_recorder_is_read_at_a_stall(box):
-    job = box.run(
-        NCCL2 + "for step in range(9): stuck() if (me(), step) == (1, 5) else meet()", *WATCH
-    )
+    source = NCCL2 + "for step in range(9): stuck() if (me(), step) == (1, 5) else meet()"
+    job = box.run(None, *WATCH, command=unaware(box, source))
     message = job.expect(123, "stall", rank=1).record["cause"]["message"]
     dump = pickle.loads(Path(job.record["flight_recorder"], "rank_0").read_bytes())
     assert (
@@ -73,11 +80,12 @@ def test_sends_and_receives_alone_are_progress(box):
     for _ in range(40): (dist.recv if me() else dist.send)(torch.ones(1), 1 - me()), time.sleep(0.2)
     os._exit(0)
     """
-    box.run(NCCL2 + source, *WATCH).expect(0)
+    box.run(None, *WATCH, command=unaware(box, NCCL2 + source)).expect(0)
 
 
 @pytest.mark.alone
 @pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl2", marks=pytest.mark.new_torch)])
+@pytest.mark.recorder
 def test_a_slow_rank_is_named_with_its_gpus_reason(box, gpus, backend):
     source = """
     put(f"{me()}.users", f"{os.getpid()} 1000")
@@ -108,13 +116,16 @@ def test_the_old_backends_cuda_events_are_queried_only_in_a_job_that_is_ending(b
     native, hook = torch._C, sys.modules["_rankguard_collectives"]
     hook._backends_of = lambda groups: {"nccl"}
     native._cuda_getDeviceCount, native._cuda_hasPrimaryContext = lambda: 4, lambda n: n == 2
+    def log(text): print(text, file=open(f"log{me()}", "a"))
     native._cuda_setDevice = lambda number: log(f"device {number}")
     native._distributed_c10d._dump_nccl_trace = lambda entries, *_: log(entries) or b""
-    dist.init_process_group("gloo"), dist.barrier(), hang()
+    dist.init_process_group("gloo")
+    for _ in range(9): dist.barrier(), time.sleep(0.2)
+    time.sleep(999)
     """
-    job = box.start(source, *WATCH, "--stall-action", "warn")
+    job = box.start(None, *WATCH, "--stall-action", "warn", command=unaware(box, source))
     until(lambda: "The job goes on" in job.err, "the warning")
     box.call("rankguard", "stacks"), job.signal(signal.SIGTERM), job.finish()
     assert set(box.read("log0").split()) == {"False"}
-    box.run(source, *WATCH).expect(123, "stall")
+    box.run(None, *WATCH, command=unaware(box, source)).expect(123, "stall")
     assert "device 2\nTrue\n" in box.read("log0")

@@ -152,7 +152,7 @@ def test_a_dead_rank_ends_a_waiting_task_at_once(mpi, n, signum, code):
         world.run(print)
         """
     job = mpi.run(source, *LONG, n=n).expect(code, "rank-died", rank=1)
-    assert mpi.has("lost") and "WorldLost" in job.err and "memory" not in job.err
+    assert mpi.has("lost") and "WorldLost" in job.err and "out of memory" not in job.err
 
 
 @sizes

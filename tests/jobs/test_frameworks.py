@@ -1,6 +1,7 @@
 """PyTorch and the frameworks on it behave as they do under the launcher that we replace."""
 
 import signal
+import socket
 
 import psutil
 import pytest
@@ -136,13 +137,17 @@ def test_a_store_that_cannot_start_fails_with_pytorchs_own_words(box):
         import datetime
         def attempt():
             try: dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2))
-            except dist.DistError as error: print(type(error).__name__, error)
+            except RuntimeError as error: print(type(error).__name__, error)
         if me() == 0:
             with socket.create_server(address): attempt()
             attempt()
         """
     taken, lonely = box.run(source, "--each", *LONG).expect(0).out.splitlines()
-    assert taken.startswith("DistNetworkError") and "EADDRINUSE" in taken
+    from torch.distributed import TCPStore
+
+    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(RuntimeError) as own:
+        TCPStore(*server.getsockname(), 1, True)
+    assert taken.startswith(own.typename) and "EADDRINUSE" in taken
     assert lonely.startswith("DistStoreError") and "1/2 clients joined" in lonely
 
 

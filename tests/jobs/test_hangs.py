@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import signal
 import subprocess
 import time
@@ -11,8 +12,10 @@ import psutil
 import pytest
 
 from harness import ROOT, until
+from tiers import has_pytorch
 
 TRAINER = ["python", ROOT / "scripts/benchmarks/trainer.py"]
+HAS_RECORDER = has_pytorch("recorder")
 WATCH = ("--each", "--stall-timeout", "3", "--stall-start-timeout", "80")
 # The learnt rule waits five minutes at least, which no setting changes.
 IMPATIENT = """
@@ -40,6 +43,11 @@ def trainer(fault, rank=2, *more):
     return [*TRAINER, "--fault", fault, "--rank", rank, *more]
 
 
+def as_this_pytorch_can_say(words):
+    """Only the flight recorder knows a collective's number and group."""
+    return words if HAS_RECORDER else re.sub(r" #\d.*", "", words)
+
+
 def status(box):
     return json.loads(box.call("rankguard", "status", "--json").out)["live"] or {}
 
@@ -51,7 +59,12 @@ def status(box):
         ("gil", "rank 2 holds the GIL, and did not arrive at all_reduce #6", "in stuck"),
         ("stop", "rank 2 is stopped, and did not arrive at all_reduce #6", "in stuck"),
         ("loader", "rank 2 waits for its data loader, and did not arrive", "in __getitem__"),
-        ("mismatch", "rank 2 called barrier where ranks 0-1,3 called all_reduce", "in barrier"),
+        pytest.param(
+            "mismatch",
+            "rank 2 called barrier where ranks 0-1,3 called all_reduce",
+            "in barrier",
+            marks=pytest.mark.recorder,
+        ),
         ("subgroup", "rank 2 did not arrive at all_reduce #6 of group 2, where rank 3", "in stuck"),
     ],
 )
@@ -60,10 +73,13 @@ def test_a_stall_names_the_rank_though_a_thread_keeps_logging(box, fault, says, 
     env = {"TMPDIR": "."}  # multiprocessing leaves its sockets there if it gets TERM
     job = box.run(None, *WATCH, n=4, command=trainer(fault), env=env)
     cause = job.expect(123, "stall", rank=2).record["cause"]
-    assert says in cause["message"] and "going by collectives" in cause["message"]
+    assert as_this_pytorch_can_say(says) in cause["message"]
+    assert "judging by collectives" in cause["message"]
     assert cause["host"] == job.record["host"] and any(shows in line for line in job.said)
-    dump = pickle.loads(Path(job.record["flight_recorder"], "rank_0").read_bytes())
-    assert not dump["entries"][-1]["retired"]
+    assert ("flight_recorder" in job.record) == HAS_RECORDER
+    if HAS_RECORDER:
+        dump = pickle.loads(Path(job.record["flight_recorder"], "rank_0").read_bytes())
+        assert not dump["entries"][-1]["retired"]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +192,7 @@ def test_a_rank_that_is_frozen_as_the_stall_is_found_is_still_seen_to_wait_in_mp
 @pytest.mark.torch
 def test_nobody_is_blamed_when_nobody_waits(box):
     job = box.run(None, *WATCH, n=3, command=trainer("all")).expect(123, "stall", rank=None)
-    assert job.record["cause"]["message"].endswith("no rank stands out")
+    assert job.record["cause"]["message"].endswith("rankguard cannot tell which rank is at fault")
 
 
 @pytest.mark.torch
@@ -285,10 +301,12 @@ def test_a_pytorch_that_differs_falls_back_to_output_and_status_says_so(box):
     time.sleep(999)
     """
     job = box.start(None, *WATCH, n=1, command=plain(box, source))
-    said = "progress goes by output, since this PyTorch's collectives cannot be read (Attribute"
+    said = (
+        "progress is judged by output, since this PyTorch's collectives cannot be read (Attribute"
+    )
     until(lambda: "step" in job.out and said in box.call("rankguard", "status").out)
     (box.dir / "go").touch()
-    assert "going by output" in job.finish().expect(123, "stall").err
+    assert "judging by output" in job.finish().expect(123, "stall").err
 
 
 @pytest.mark.torch
@@ -318,6 +336,7 @@ def test_auto_ends_a_job_by_the_learnt_rule(box):
 
 
 @pytest.mark.alone
+@pytest.mark.recorder
 @pytest.mark.torch
 def test_a_slow_rank_is_named_while_it_runs_and_in_the_record(box):
     command = trainer("slow", 1, "--steps", "100000", "--pause", "0.05")

@@ -72,7 +72,7 @@ def test_the_filter_of_a_rank_that_we_end(box):
 def test_an_idle_leftover_that_no_launcher_waits_for_is_ended_and_named(box, stray, name):
     command = ["bash", "-c", f"exec >/dev/null 2>&1; {stray} &"]
     (said,) = box.run(None, "--each", *LONG, n=1, command=command).expect(0).said
-    assert "ended what the job had left running" in said and f"({name})" in said
+    assert "ended these processes, which the job had left running" in said and f"({name})" in said
 
 
 @pytest.mark.slow

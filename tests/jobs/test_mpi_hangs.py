@@ -96,7 +96,7 @@ def test_no_wrong_rank_is_named_in_a_random_program(box, seed):
 def test_a_rank_that_finalizes_while_its_peer_waits_gets_a_warning(mpi, built):
     job = mpi.start(None, command=[built(mpi.build, "stuck.c"), "early"], env=AS_TYPED)
     # MPICH finalizes in a system call, which a debugger would interrupt.
-    detail = "to look would interrupt" if mpi.build == "mpich" else "main (stuck.c"
+    detail = "reading it would interrupt" if mpi.build == "mpich" else "main (stuck.c"
     until(lambda: detail in job.err, "the warning")
     assert "rank 1 is in MPI_Finalize, and rank 0 waits in MPI_Bcast" in job.said[0]
     job.signal(15), job.finish().expect(143, "signal")

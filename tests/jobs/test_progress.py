@@ -14,7 +14,7 @@ PRINTS = "import time\nfor step in range(25): print('step', step), time.sleep(0.
 @pytest.mark.parametrize("form", ["alone", "local", "inside"])
 def test_a_program_that_prints_is_not_stalled_though_it_never_flushes(box, form):
     job = box.run(None, *WATCH, form=form, command=["python", "-c", PRINTS + "time.sleep(999)"])
-    assert "step 24" in job.out and "going by output" in job.expect(123, "stall").err
+    assert "step 24" in job.out and "judging by output" in job.expect(123, "stall").err
 
 
 def test_writing_a_file_is_not_output(box):
@@ -30,7 +30,7 @@ def test_a_batch_that_prints_is_not_stalled(box):
 
 def test_a_program_that_heartbeats_is_judged_by_that_alone(box):
     source = "rankguard.heartbeat()\nwhile True: print('alive'), time.sleep(0.1)"
-    assert "going by heartbeats" in box.run(source, *WATCH).expect(123, "stall").err
+    assert "judging by heartbeats" in box.run(source, *WATCH).expect(123, "stall").err
 
 
 def test_what_it_prints_before_its_first_heartbeat_does_not_end_its_start_timeout(box):
@@ -47,7 +47,7 @@ def test_only_lines_that_match_the_pattern_count(box, end):
             rankguard.heartbeat(), step == 24 and mark("done")
         """
     job = box.run(source, *WATCH, "--progress-pattern", r"^loss=\d$").expect(123, "stall")
-    assert box.has("done") and "going by matching lines" in job.err
+    assert box.has("done") and "judging by matching lines" in job.err
 
 
 @pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: os._exit(0)"])
@@ -141,5 +141,5 @@ def test_status_watch_shows_rates_and_gpus_until_the_job_ends(box, gpus):
     until(lambda: any(map(is_complete, watch.out.splitlines())), "a rate and the GPU")
     (box.dir / "go").touch()
     assert watch.finish().code == 0 and watch.out.endswith("has ended: FINISHED\n")
-    assert "RATE" in watch.out and "progress goes by heartbeats" in watch.out
+    assert "RATE" in watch.out and "progress is judged by heartbeats" in watch.out
     job.finish().expect(0)

@@ -227,7 +227,9 @@ def test_a_process_that_forbids_reading_is_shown_by_its_state_with_the_reason(bo
     powerless = ["setpriv", "--bounding-set", "-sys_ptrace"] if os.geteuid() == 0 else []
     job = box.spawn([*powerless, "rankguard", "--each", "python", box.write(source)])
     box.marked("up")
-    showing(box, "no Python stack (we are not allowed to read its memory)", "python: sleeping")
+    showing(
+        box, "no Python stack (rankguard is not allowed to read its memory)", "python: sleeping"
+    )
     end(job)
 
 

@@ -56,6 +56,7 @@ def logs(folder):
     ],
 )
 @pytest.mark.torch
+@pytest.mark.todays_torchrun
 def test_ranks_get_torchruns_arguments_variables_and_logs(box, line, env, chosen):
     box.write(VIEW, "view.py")
     chosen = [("TORCHELASTIC_" if "_" in end else "MASTER_") + end for end in chosen.split()]
@@ -81,7 +82,7 @@ def test_every_flag_of_torchruns_is_known_and_in_the_manual(box):
     ours = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", box.call("rankguard-torchrun", "-h").out))
     assert theirs <= ours
     assert [
-        name for name in FLAGS if f"`--{name}" not in (ROOT / "docs/moving.md").read_text()
+        name for name in FLAGS if f"`--{name}" not in (ROOT / "docs/torchrun.md").read_text()
     ] == []
 
 

@@ -190,6 +190,7 @@ def case(name, *values, repeat=False):
         case("lock", "open('kept', 'x').close(); os.remove('kept')", "writes kept"),
         case("folder", "import tempfile; TOP = tempfile.TemporaryDirectory()", "makes the folder"),
         case("process", "os.system('echo $RANKGUARD_ATTEMPT >kept')", "starts a process"),
+        case("gpu", "open('/dev/full', 'r+b')  # as CUDA opens its own", "/dev/full"),
         case("port", "import socket; S = socket.create_server(('127.0.0.1', 0))", "listen"),
         case("thread", "import threading as t; "
              "t.Thread(target=t.Event().wait, daemon=True).start()", "starts a thread"),
@@ -387,5 +388,13 @@ def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box
     os.kill(second, signal.SIGSTOP)
     until(lambda: standbys.hurry(job) or trainer() != second, "the third attempt")
     attempts = job.finish().expect(0).record["attempts"]
-    assert [attempt["exit_code"] for attempt in attempts] == [137, 123, 0] and attempts[2]["warm"]
+    assert [attempt["exit_code"] for attempt in attempts] == [137, 123, 0]
+    assert attempts[2]["warm"], attempts[2]
     assert job.out == undisturbed and undisturbed.startswith("weights ")
+
+
+def test_a_library_that_looks_for_a_shared_library_as_it_loads_is_still_warm(box):
+    """PyTorch's CUDA builds do, and Python runs ldconfig for that."""
+    install(box, lib=AHEAD + "import ctypes.util; LIBM = ctypes.util.find_library('m')")
+    job = run(box, "import lib\nFAIL_ONCE\nprint(lib.IS_AHEAD, lib.LIBM)", "--each")
+    assert cold_because(job) is None and job.out == "True libm.so.6\n"

@@ -1,6 +1,7 @@
 """A warm start equals a cold one over the imports of real libraries."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -80,7 +81,9 @@ def compare(box, library, use=""):
     (box.dir / "job.py").write_text(source)
     env |= AS_TYPED | {"PYTHONPATH": str(box.dir / "site-packages")}
     cold = box.run(None, n=1, command=["python", "job.py"], env=env).expect(0)
-    assert job.out == cold.out * 2 and job.err.endswith(cold.err)
+    assert job.out == cold.out * 2
+    warm_errors, cold_errors = (re.sub(r"/tmp\w{8}'", "", one.err) for one in (job, cold))
+    assert warm_errors.endswith(cold_errors)  # but for the random name of a temporary folder
     assert left == sorted(box.dir.glob("tmp/*"))
     return job, is_ahead, warm, json.loads((box.dir / "state.json").read_text())[1]
 

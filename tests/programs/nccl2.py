@@ -12,7 +12,6 @@ import torch
 import torch.distributed as dist
 
 native = torch._C._distributed_c10d
-last_words = ""
 
 
 class Backend(native.Backend):
@@ -20,6 +19,11 @@ class Backend(native.Backend):
         super().__init__(rank, size)
         self._gloo = dist.ProcessGroupGloo(store, rank, size, datetime.timedelta(hours=1))
         self._count, self._timeout = 0, timeout.total_seconds()
+        self._options = native.Backend.Options("nccl2", timeout)
+
+    @property
+    def options(self):
+        return self._options
 
     def getBackendName(self):
         return "nccl2"
@@ -31,7 +35,7 @@ class Backend(native.Backend):
 
     def allreduce(self, tensors, options=None):
         self._count += 1
-        (watchdog := threading.Timer(self._timeout, abort)).start()
+        (watchdog := threading.Timer(self._timeout, os.abort)).start()
         (work := self._gloo.allreduce(tensors)).wait()
         watchdog.cancel()
         return work
@@ -41,11 +45,6 @@ class Backend(native.Backend):
 
     def recv(self, tensors, peer, tag):
         return self._gloo.recv(tensors, peer, tag)
-
-
-def abort():
-    os.write(2, last_words.encode())
-    os.abort()
 
 
 def join():

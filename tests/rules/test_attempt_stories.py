@@ -329,7 +329,10 @@ def test_all_are_on_their_way_out_once_a_failed_rank_has_finalized():
 
 
 def test_the_task_drains_and_the_servers_stop():
-    job, hint = running(), p.Say("the task never connected; to run it on every rank, drop --serve")
+    job, hint = (
+        running(),
+        p.Say("the task never connected. To run the command on every rank, drop --serve"),
+    )
     assert (
         job.step(1, [(0, ended(0, "task"))]) == [(HUB, hint), (0, p.Drain())] and job.deadline == 61
     )
@@ -409,7 +412,7 @@ def test_the_tasks_status_after_a_ranks_death(status, code, count, gone):
     [
         (
             [p.BatchSeen("1.1")],
-            "The other ranks had not come back from it: they may have waited for this one.",
+            "The other ranks did not finish the batch. They may have waited for this rank.",
         ),
         ([p.BatchDrained("1.1")], "The task never looked at its result."),
     ],
@@ -535,8 +538,8 @@ def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
         )
         == []
     )
-    words = "stop notice (USR1 came), but no program has called should_stop() or handles its"
-    words += " signal, so far. Name a signal in --notice-signal, or use `rankguard stop --now`"
+    words = "stop notice (USR1 came), but so far no rank has called should_stop() or handles the"
+    words += " signal. Name a signal in --notice-signal, or use `rankguard stop --now`"
     assert job.deadline == 3 and job.step(3) == to_all(p.StopAt(5), p.Say(words))
     assert job.step(3.5, [(2, p.StepFrozen(9, True)), (1, p.Noticed("again", 10))]) == to_all(
         p.Relay(10)
@@ -611,12 +614,12 @@ def test_a_stall_is_diagnosed_before_the_job_ends():
     )
     hint = "If it was only slow, raise --stall-timeout or print more often."
     assert first(job) == p.Cause(
-        "stall", 123, "no progress for 10 s, going by output; why", 2, "host2", "stack", hint
+        "stall", 123, "no progress for 10 s, judging by output; why", 2, "host2", "stack", hint
     )
     job = running(serve=False, stall_timeout=10, stall_action="warn")
     assert job.step(11, to_all(p.Diagnosed(2, "", "stack", purpose=p.WARNING)))[1] == (
         HUB,
-        p.Say("no progress for 10 s, going by output. The job goes on.\nstack"),
+        p.Say("no progress for 10 s, judging by output. The job goes on.\nstack"),
     )
 
 
@@ -636,7 +639,7 @@ def test_only_a_rank_that_asks_gets_time_to_end():
     job = running(serve=False)
     job.step(1, [(0, PROBE), (0, p.CleanedUp([], in_doubt=("a",))), (1, p.NeedsTime())])
     assert job.deadline == 6.7 and job.step(6.7) == [] and job.deadline == 126.7
-    assert job.verdict().left == ("whatever rank 2 still runs: it did not answer",)
+    assert job.verdict().left == ("the processes of rank 2, whose host did not answer",)
     assert run_out(job) == 126.7 and job.verdict().fates[1] == ("did not answer", [1, 2])
     assert job.verdict().in_doubt == ("a on host0",)
 
@@ -662,9 +665,13 @@ def test_why_a_rank_stands_out():
 
     assert found("a", "b", stopped=True, beats=9) == (1, "rank 1 is stopped", "b")
     assert diagnose(facts("a", "a", beats=1)).why == "rank 1 has the fewest heartbeats"
-    assert found("a", "b", "a") == (None, "no rank stands out", "rank 1, b\nranks 0,2, a")
+    assert found("a", "b", "a") == (
+        None,
+        "rankguard cannot tell which rank is at fault",
+        "rank 1, b\nranks 0,2, a",
+    )
     assert found("a", "b", running=False) == (0, "", "a")
-    assert found("a", "a") == (None, "no rank stands out", "ranks 0-1, a")
+    assert found("a", "a") == (None, "rankguard cannot tell which rank is at fault", "ranks 0-1, a")
     assert found("", "") == found() == (None, "", "")
     assert grouped(facts("a\n\nx\n\nz", "b", "a\n\ny")) == [
         ([1], "b"),

@@ -123,7 +123,8 @@ def test_a_different_call_is_blamed_only_against_a_majority(odd):
 
 def test_when_all_are_in_the_same_collective_nobody_is_blamed():
     """As when the network is down."""
-    why = "ranks 0-2 wait in all_reduce #6 of group 0, and no rank stands out"
+    why = "ranks 0-2 wait in all_reduce #6 of group 0, "
+    why += "and rankguard cannot tell which rank is at fault"
     assert found(WAITS, WAITS, WAITS) == (None, why)
 
 

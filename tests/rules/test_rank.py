@@ -70,9 +70,9 @@ def test_a_rank_that_is_dismissed_early_clears_first():
 @pytest.mark.parametrize(
     ("in_front", "loss", "how", "patience"),
     [
-        (True, hub(p.HangUp()), "the process in front died", 120),
-        (False, hub(p.HangUp()), "its supervisor died", 120),
-        (True, [], "no word from the process in front for 2 min", 0),
+        (True, hub(p.HangUp()), "the rankguard command died", 120),
+        (False, hub(p.HangUp()), "the rankguard of rank 0 died", 120),
+        (True, [], "no answer from the rankguard command for 2 min", 0),
     ],
 )
 def test_a_rank_ends_itself_when_the_hub_is_lost(in_front, loss, how, patience):
@@ -106,7 +106,7 @@ def test_the_verdict_so_far_outlasts_the_hub():
     rank.step(1, hub(p.VerdictSoFar(cause.values(), 7)))
     rank.step(9, hub(p.Terminate(50)))
     assert rank.deadline == 9 + 5 + 5
-    how = "no word from the process in front for 2 min"
+    how = "no answer from the rankguard command for 2 min"
     assert rank.step(19) == here(p.HangUp(), p.LoseWorld(how))
     assert end_of(rank) == stages.End(7, cause, True)
 

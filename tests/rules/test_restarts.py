@@ -282,7 +282,7 @@ def test_only_restarts_within_the_window_count(pause, then):
         story.now += pause
     acts = story.fail()
     assert stage(story.run) == then
-    assert pause == 50 or "there were 2 within 60 s" in given_up(acts)
+    assert pause == 50 or "allows 2 within 60 s" in given_up(acts)
 
 
 @pytest.mark.parametrize(("pool", "timeout"), [(4, 20), (3, 120)])

@@ -166,7 +166,7 @@ def test_a_launcher_that_lingers_after_a_failure(form, said, grace, patience):
     assert run.deadline == 2 + patience
     step(run, 120, to_all(s.OutputBlocked()))
     assert run.deadline == pytest.approx(min(120 + patience, 121 + grace - 0.2))
-    words = [p.Say("srun outlasted its ranks and is being ended; output may be lost")]
+    words = [p.Say("srun did not exit after its ranks, so it is being ended. Output may be lost")]
     assert acts(run, 200) == words * said + [s.Sweep(True, 0.4)] and run.attempt.verdict().code == 7
 
 
@@ -265,7 +265,7 @@ def silence(run, heard):
     return None
 
 
-LOSS = p.Lost("no word from its supervisor for 2 min", silent=True, alone=True)
+LOSS = p.Lost("no answer from its host for 2 min", silent=True, alone=True)
 
 
 def test_ranks_that_fall_silent_together_are_paused_while_their_kernels_answer():
@@ -303,7 +303,7 @@ def test_the_ranks_of_a_silent_host_are_lost_together():
 
 @pytest.mark.parametrize(("form", "heard", "who"), [(FRONT, 5, HUB), (INSIDE, inf, 0)])
 def test_a_hub_that_hears_no_other_host_blames_its_own(form, heard, who):
-    why = "cut off: no word from any other host for 2 min"
+    why = "cut off: no answer from any other host for 2 min"
     failure = p.Failed("node-lost", 122, why, "", "Check this host's network.")
     losses = [(rank, LOSS) for rank in range(who + 1, 3)]
     assert silence(running(form), [heard, 0, 5])[1] == [(who, failure), *losses]

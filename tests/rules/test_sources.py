@@ -33,7 +33,7 @@ def test_each_more_telling_source_puts_the_others_aside():
     assert counts(job, p.COLLECTIVES, 3) and not counts(job, p.OUTPUT, 4)
     assert counts(job, p.HEARTBEATS, 5) and not counts(job, p.COLLECTIVES, 6)
     job.step(110)
-    assert causes(job)[0][3].endswith("going by heartbeats")
+    assert causes(job)[0][3].endswith("judging by heartbeats")
 
 
 def test_a_pattern_is_all_that_counts():
@@ -79,7 +79,7 @@ def test_with_no_flag_it_warns_once_and_ends_nothing():
     job = steady(range(1, 6))
     assert job.step(310) == to_all(p.Diagnose(p.WARNING))
     ((_, said),) = job.step(311, to_all(p.Diagnosed(2, "rank 2 naps", "stack", purpose=p.WARNING)))
-    assert said.text.endswith("going by output; rank 2 naps (on host2). The job goes on.\nstack")
+    assert said.text.endswith("judging by output; rank 2 naps (on host2). The job goes on.\nstack")
     assert job.deadline == inf and not kinds(job)
     job.step(1005, sign(p.OUTPUT))
     assert job.deadline == 1005 + 10 * 1000 + 5, "that gap was a healthy one"
@@ -109,7 +109,7 @@ def test_a_timeout_puts_the_absent_rank_first_and_keeps_the_code(absent):
     assert orders.count((p.HUB, p.Diagnose(p.TIMEOUT))) == 1
     job.step(1, to_all(p.Diagnosed(absent, "late" if absent else "", "stack", purpose=p.TIMEOUT)))
     run_out(job)
-    why = "late" if absent else "no rank stands out"
+    why = "late" if absent else "rankguard cannot tell which rank is at fault"
     assert causes(job)[0] == ("task-failed", 5, absent, f"{why}; rank 0 timed out")
     assert causes(job)[1][2] == 0 and job.verdict().code == 5
 

@@ -96,12 +96,14 @@ def death(world, victim):
 
 def slow_death(world, victim):
     """The kernel takes this long to free a process of the victim's, once it is ended."""
-    victim.programs.death_takes = world.rng.choice([3, 30, inf])
+    if _working(world, victim):
+        victim.programs.death_takes = world.rng.choice([3, 30, inf])
     return death(world, victim)
 
 
 def gpu_fault(world, victim):
-    victim.hear(p.HardwareEvent("GPU 0", "fell off the bus", "fault"))
+    if _working(world, victim):
+        victim.hear(p.HardwareEvent("GPU 0", "fell off the bus", "fault"))
     return death(world, victim)
 
 

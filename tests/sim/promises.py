@@ -51,7 +51,8 @@ class Promises:
 
     def rank_starts(self, attempt, host):
         for other in self.world.attempts:
-            if other is not attempt and {*other.faults} <= {f.slow_death, *f.HARMLESS}:
+            is_same_run = other is not attempt and other.hub is attempt.hub
+            if is_same_run and {*other.faults} <= {f.slow_death, *f.HARMLESS}:
                 here = (old.programs for old in other.supervisors.values() if old.host == host)
                 check(all(old.gone_at <= self.kernel.now for old in here), "its GPU was not free")
             # Nothing can end the rank of a frozen supervisor on a host that is cut off.

@@ -36,7 +36,9 @@ def show(record: Record) -> None:
             "start": "warm" if attempt.get("warm") else _cold(attempt),
             "hardware": attempt.get("gpus_are_well") and hardware.NO_FAULT,
             "moved aside": ", ".join(attempt.get("moved_aside", [])),
-            "time lost": is_timed and attempt["cause"] and text.duration(_lost(record, number - 1)),
+            "time lost": is_timed
+            and attempt["cause"]
+            and text.duration(time_lost(record, number - 1)),
         }
         if is_running and number == len(attempts) and facts["time lost"]:
             facts["time lost"] = f"{facts['time lost']}, and the time that the restart takes"
@@ -45,7 +47,7 @@ def show(record: Record) -> None:
                 display.show(f"  {name}: {fact}")
     if is_running and attempts:
         display.show(f"\n{current(record)}")
-    if is_timed and (spans := list(filter(None, map(_span, attempts)))):
+    if is_timed and (spans := list(filter(None, map(progress_of, attempts)))):
         wall = epoch_of(attempts[-1]["finished_at"]) - epoch_of(record["started_at"])
         spent = sum(last - first for first, last in spans)
         share = f"{spent / max(wall, 0.001):.0%}"
@@ -81,7 +83,7 @@ def _cold(attempt: Record) -> str:
     return f"cold ({attempt['cold_because']})" if attempt.get("cold_because") else ""
 
 
-def _span(attempt: Record) -> tuple[float, float] | None:
+def progress_of(attempt: Record) -> tuple[float, float] | None:
     """With --checkpoint-dir, what a failed attempt did after its last whole checkpoint is lost."""
     first, last = attempt.get("first_progress_at"), attempt.get("last_progress_at")
     if not (first and last and (saved := attempt.get("saved_at", last))):
@@ -89,15 +91,15 @@ def _span(attempt: Record) -> tuple[float, float] | None:
     return epoch_of(first), max(epoch_of(first), min(epoch_of(last), epoch_of(saved)))
 
 
-def _lost(record: Record, index: int) -> float:
+def time_lost(record: Record, index: int) -> float:
     """From its last progress to the next attempt's first. One with none is lost whole."""
     attempt, *later = record["attempts"][index:]
     began = epoch_of(attempt.get("started_at", record["started_at"]))
     ended = epoch_of(
         later[0].get("started_at", attempt["finished_at"]) if later else attempt["finished_at"]
     )
-    following = _span(later[0]) if later else None
-    return (following or (ended,))[0] - (_span(attempt) or (began, began))[1]
+    following = progress_of(later[0]) if later else None
+    return (following or (ended,))[0] - (progress_of(attempt) or (began, began))[1]
 
 
 def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
@@ -141,9 +143,9 @@ def _error(cause: Record) -> object:
 
 def show_hosts(rows: list[dict[str, Any]]) -> None:
     if not rows:
-        display.show("no host has been a first cause in the kept records")
+        display.show("in the records that are kept, no job failed because of a host")
         return
-    table: list[tuple[object, ...]] = [("HOST", "FIRST CAUSES", "OF ATTEMPTS", "LATEST", "KINDS")]
+    table: list[tuple[object, ...]] = [("HOST", "FAILED FIRST", "OF ATTEMPTS", "LATEST", "KINDS")]
     for row in rows:
         kinds = ", ".join(f"{count} {kind}" for kind, count in row["kinds"].items())
         table.append((row["host"], row["first_causes"], row["attempts"], row["latest"], kinds))

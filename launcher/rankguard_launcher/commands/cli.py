@@ -9,12 +9,12 @@ import click
 
 from rankguard_launcher import __version__
 from rankguard_launcher.commands.flags import GroupedHelp, read_settings, setting_flags
-from rankguard_launcher.commands.options import MAX_LOCAL_RANKS
+from rankguard_launcher.commands.values import MAX_LOCAL_RANKS
 from rankguard_launcher.model import text
 from rankguard_launcher.model.text import Refusal
 
 SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
-_HELP = """Run a job on many ranks, and end it truthfully when anything fails.
+_HELP = """Run a job on many ranks. If one fails, end them all and say which it was.
 
 \b
   rankguard srun -N 2 -n 16 ./solver     in front of srun or mpirun
@@ -22,10 +22,12 @@ _HELP = """Run a job on many ranks, and end it truthfully when anything fails.
   rankguard -n 4 python train.py         on this machine
   rankguard -n 4 --serve python task.py  one task, which sends work to the ranks
 
-Subcommands, each with its own --help: doctor, logs, report, stacks, status, stop.
+To look at a job: rankguard status, stacks, logs or report. To end one: rankguard stop.
+To check this host: rankguard doctor. Each has its own --help.
 """
-_EPILOG = """Each --some-name is also the variable RANKGUARD_SOME_NAME, and the key some-name in the
---config file. A TIME reads 90, 90s, 5m, 1h30m or 01:30:00, and most can be off.
+_EPILOG = """You can also set --some-name with the variable RANKGUARD_SOME_NAME, or with the key
+some-name in the --config file. Write a TIME as 90, 90s, 5m, 1h30m, 2d or 01:30:00, or write off.
+Defaults are in brackets.
 """
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rankguard_launcher.commands import adapters, options
+from rankguard_launcher.commands.option_table import OPTIONS
 from rankguard_launcher.model import hardware, masking, text
 from rankguard_launcher.model.settings import OFF
 from rankguard_launcher.observe.hardware import check, infiniband
@@ -53,7 +54,7 @@ def examine(reading: options.Reading, place: placement.Place) -> Iterator[Findin
 
 def settings_in_force(reading: options.Reading) -> list[tuple[str, str, str]]:
     rows, masked = [], masking.settings(vars(reading.settings))
-    for option in options.OPTIONS:
+    for option in OPTIONS:
         value = masked.get(option.name, getattr(reading.settings, option.name))
         if option.name == "stall_timeout" and reading.settings.learns_stall:
             value = "auto"

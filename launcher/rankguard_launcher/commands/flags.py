@@ -1,12 +1,13 @@
 """The settings, as flags of a command."""
 
 import os
+from collections.abc import Container
 from typing import Any
 
 import click
 
 from rankguard_launcher.commands import options
-from rankguard_launcher.model.settings import OFF, Settings
+from rankguard_launcher.commands.option_table import BY_TASK, OPTIONS
 
 
 class GroupedHelp(click.Command):
@@ -14,25 +15,21 @@ class GroupedHelp(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows = {param.name: param.get_help_record(ctx) for param in self.get_params(ctx)}
-        tasks = {task: [option.name for option in some] for task, some in options.BY_TASK.items()}
+        tasks = {task: [option.name for option in some] for task, some in BY_TASK.items()}
         tasks["Most jobs"].insert(0, "count")
-        for task, names in (tasks | {"This program": ["as_json", "version", "help"]}).items():
+        for task, names in (tasks | {"This program": ["version", "help"]}).items():
             with formatter.section(task):
                 formatter.write_dl([row for name in names if (row := rows.get(name))], 26)
 
 
-def setting_flags() -> list[click.Parameter]:
+def setting_flags(shown: Container[str] | None = None) -> list[click.Parameter]:
+    """All are taken, but --help lists only those that are `shown`."""
     flags: list[click.Parameter] = []
-    for option in options.OPTIONS:
-        default = getattr(Settings, option.name)
-        if option.metavar == "TIME" and default:
-            default = "off" if default == OFF else f"{default}s"
-        default = "on" if default is True else default
-        help = option.help + (f"  [{default}]" if default else "")
-        if option.metavar:
-            flags.append(click.Option([option.flag], metavar=option.metavar, help=help))
-        else:
-            flags.append(click.Option([option.flag], is_flag=True, help=help))
+    for option in OPTIONS:
+        help = option.help + f"  [{option.default}]" * bool(option.default)
+        kind: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"is_flag": True}
+        is_hidden = shown is not None and option.name not in shown
+        flags.append(click.Option([option.flag], help=help, hidden=is_hidden, **kind))
     return flags
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rankguard_launcher.commands import display, jobs, options
-from rankguard_launcher.commands.flags import GroupedHelp, read_settings, setting_flags
+from rankguard_launcher.commands.flags import read_settings, setting_flags
 from rankguard_launcher.model import protocol, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
@@ -29,6 +29,7 @@ def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[st
     return [job_id for job_id in known if job_id.startswith(typed)][-20:]
 
 
+_JOB = "JOB is the id that `rankguard status` lists, or the id that the scheduler gave the job."
 _job = click.argument("job", required=False, shell_complete=_complete)
 
 
@@ -36,21 +37,23 @@ def _state_dir_option(function: Callable[..., None]) -> Callable[..., None]:
     def note(context: click.Context, _: object, given: str | None) -> None:
         context.meta["config"] = given
 
-    help = "Where records are kept."
+    help = "Look for jobs in this folder."
     function = click.option("--state-dir", metavar="DIR", callback=_state_dir, help=help)(function)
     early: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": note}
-    return click.option("--config", metavar="FILE", help="Or read that here.", **early)(function)
+    return click.option(
+        "--config", metavar="FILE", help="Read the state folder from this TOML file.", **early
+    )(function)
 
 
 def _about_a_job(function: Callable[..., None]) -> click.Command:
-    return group.command()(_job(_state_dir_option(_json(function))))
+    return group.command(epilog=_JOB)(_job(_state_dir_option(_json(function))))
 
 
 @_about_a_job
 @click.option("--all", "everything", is_flag=True, help="List every job, not only the latest ten.")
 @click.option("--watch", is_flag=True, help="Keep the table of ranks current until the job ends.")
 def status(job: str | None, state_dir: str, as_json: bool, everything: bool, watch: bool) -> None:
-    """List jobs, and show the latest running one's ranks. JOB is our id or a scheduler's."""
+    """List your jobs. Show the ranks of JOB, or of the latest job that is running."""
     from rankguard_launcher.commands import status
 
     if watch:
@@ -60,13 +63,20 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool, wat
 
 
 @_about_a_job
-@click.option("--trace", is_flag=True, help="Print the hub's events and orders instead.")
-@click.option("--hosts", is_flag=True, help="Count first causes by host, over all kept records.")
-def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool) -> None:
-    """Show how the latest job ended, and why. JOB is our id, a scheduler's, or a record."""
+@click.option(
+    "--trace", is_flag=True, help="Print each step that rankguard took, for a bug report."
+)
+@click.option("--hosts", is_flag=True, help="List the hosts that have made jobs fail.")
+@click.option("--html", metavar="FILE", help="Write the report as one web page, with charts.")
+def report(
+    job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool, html: str | None
+) -> None:
+    """Show how JOB, or the latest job, ended and why. JOB may also be the file of a record."""
     from rankguard_launcher.commands import attempts
     from rankguard_launcher.commands.report import report, show_trace
 
+    if html is not None and (hosts or trace or as_json):
+        raise Refusal("--html writes one job's page, so it takes no --hosts, --trace or --json")
     if hosts and (job or trace):
         raise Refusal("--hosts is about all kept records, so it takes no JOB and no --trace")
     if hosts:
@@ -85,6 +95,10 @@ def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: b
         word = jobs.status_of(state_dir, record)
     if trace:
         show_trace(state_dir, record, as_json)
+    elif html is not None:
+        from rankguard_launcher.commands import page
+
+        page.write(os.path.expanduser(html), record, word)
     elif as_json:
         display.show_json(record | {"status": word})
     else:
@@ -94,7 +108,7 @@ def report(job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: b
 @_about_a_job
 @click.option("--native", is_flag=True, help="Show C, C++ and Fortran frames too.")
 def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None:
-    """Show the latest running job's Python stacks, grouped. JOB is our id or a scheduler's."""
+    """Show which line each rank is at, in JOB or in the latest job that is running."""
     from rankguard_launcher.drivers.hub.survey import stacks_text
 
     view = jobs.ask(state_dir, jobs.find(state_dir, job, live=True), protocol.Query(True, native))
@@ -108,10 +122,14 @@ def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None
 
 
 @_about_a_job
-@click.option("--now", is_flag=True, help="End it as TERM would, instead of giving notice.")
-@click.option("--kill", is_flag=True, help="Kill it at once, with no time to save.")
+@click.option("--now", is_flag=True, help="Send SIGTERM to the ranks, and end the job.")
+@click.option("--kill", is_flag=True, help="Kill the job at once, with no time to save.")
 def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) -> None:
-    """Give the latest running job a stop notice. JOB is our id or a scheduler's."""
+    """Ask JOB, or the latest job that is running, to save and stop.
+
+    That needs a program that calls should_stop(), or handles the signal in --notice-signal.
+    For any other program, add --now.
+    """
     record = jobs.find(state_dir, job, live=True)
     sent = "KILL" if kill else "TERM" if now else "a stop notice"
     messages = {
@@ -124,26 +142,30 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
     else:
         display.show(f"sent {sent} to job {record['id']}")
         if sent == "TERM":
-            wait = "a program that catches it has the job's --checkpoint-timeout to exit"
-            display.show(f"{wait}; stop --kill does not wait")
+            wait = "A program that catches it has the job's --checkpoint-timeout to exit"
+            display.show(f"{wait}. To end it at once, run: rankguard stop --kill")
 
 
-@group.command()
+@group.command(epilog=_JOB)
 @_job
 @_state_dir_option
-@click.option("--rank", type=click.IntRange(0), metavar="R", help="Only this rank, with no labels.")
+@click.option("--rank", type=click.IntRange(0), metavar="R", help="Print only this rank's output.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> None:
-    """Print the latest job's output from --log-dir. JOB is our id or a scheduler's."""
+    """Print the output of JOB, or of the latest job. The job must have had --log-dir."""
     from rankguard_launcher.commands.logs import logs
 
     logs(state_dir, jobs.find(state_dir, job, live=follow), rank, follow)
 
 
-@group.command(cls=GroupedHelp, params=setting_flags())
+@group.command(params=setting_flags(shown=("config", "state_dir")))
 @_json
 def doctor(as_json: bool, **flags: Any) -> None:
-    """Check MPI, the launcher and the settings, and run a small job. Under srun, on every host."""
+    """Check this host's MPI library and GPUs, run a small job, and list the settings in force.
+
+    To check every host, run it under srun or mpirun. It also takes the flags of a job, and then
+    shows what they set.
+    """
     from rankguard_launcher.commands import doctor
     from rankguard_launcher.sites import placement
 

@@ -31,7 +31,7 @@ def show(view: dict[str, Any]) -> None:
         troubles = (rank.get("torch_trouble") for rank in view["ranks"])
         trouble = next(filter(None, troubles), "")
         why = f", since this PyTorch's collectives cannot be read ({trouble})" if trouble else ""
-        display.show(f"progress goes by {source}{why}")
+        display.show(f"progress is judged by {source}{why}")
     if not view["stage"].startswith(("waiting", "checking")):  # between attempts there are none
         show_ranks(view["ranks"], {entry["rank"] for entry in slow})
     for entry in slow[:_HOSTS_SHOWN]:

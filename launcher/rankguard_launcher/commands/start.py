@@ -47,12 +47,12 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     if place.size > 1 and settings.max_restarts and settings.serve:
         raise Refusal(
             "--max-restarts needs rankguard in front of the launcher, or -n: "
-            "a served job uses MPI, whose world cannot be made twice in one launch"
+            "a served job uses MPI, which cannot start twice in one launch"
         )
     if settings.interface and settings.interface not in (known := dict(net.interfaces())):
         names = ", ".join(known) or "none"
         raise Refusal(
-            f"--interface: {settings.interface} has no address here (these have: {names})"
+            f"--interface: {settings.interface} has no address on this host. Use one of: {names}"
         )
     for plugin in plugins.of_hub(settings, only_features=True).values():
         plugin.check(settings)

@@ -1,4 +1,4 @@
-"""`rankguard-torchrun`: torchrun's command line, as settings of ours. See docs/moving.md.
+"""`rankguard-torchrun`: torchrun's command line, as settings of ours. See docs/torchrun.md.
 
 It is parsed by argparse, as torchrun's is, so the same abbreviations work.
 """
@@ -23,17 +23,17 @@ _BINDINGS = {
 }
 # Each flag's default, which is False for a switch, and what it does here.
 FLAGS: dict[str, tuple[Any, str]] = {
-    "nnodes": ("1:1", "how many hosts, or MIN:MAX"),
-    "nproc-per-node": ("1", "ranks on each host; or auto, cpu, gpu"),
+    "nnodes": ("1:1", "the number of hosts, or MIN:MAX"),
+    "nproc-per-node": ("1", "the number of ranks on each host, or auto, cpu or gpu"),
     "rdzv-backend": ("static", "static, where hosts have numbers, or c10d"),
     "rdzv-endpoint": ("", "HOST:PORT, where the hosts meet"),
     "rdzv-id": ("none", "the job's name"),
     "rdzv-conf": ("", "KEY=VALUE,... such as join_timeout=600"),
-    "standalone": (False, "one host"),
-    "max-restarts": ("", "new attempts after a failure [0]"),
+    "standalone": (False, "run on this host alone"),
+    "max-restarts": ("", "start a failed job again, up to this many times [0]"),
     "monitor-interval": ("0.1", "no effect: exits are seen at once"),
     "start-method": ("spawn", "no effect: each rank is a new process"),
-    "event-log-handler": ("null", "only null"),
+    "event-log-handler": ("null", "only the default is supported"),
     "role": ("default", "the ranks' ROLE_NAME"),
     "module": (False, "run it as python -m would"),
     "no-python": (False, "run it as a program"),
@@ -47,12 +47,12 @@ FLAGS: dict[str, tuple[Any, str]] = {
     "duplicate-stderr-filters": ("", "the same for standard error"),
     "node-rank": ("0", "this host's number, if static"),
     "master-addr": ("127.0.0.1", "host 0's address, if static"),
-    "master-port": ("", "and its port [29500]"),
-    "local-addr": ("", "this host's address, should it have rank 0"),
-    "logs-specs": ("", "only default"),
+    "master-port": ("", "host 0's port, if static [29500]"),
+    "local-addr": ("", "this host's address, in case it has rank 0"),
+    "logs-specs": ("", "only the default is supported"),
     "numa-binding": ("", ", ".join(_BINDINGS)),
     "signals-to-handle": ("SIGTERM,SIGINT,SIGHUP,SIGQUIT", "no effect: all are handled"),
-    "shutdown-timeout": ("", "seconds from TERM to KILL [30]"),
+    "shutdown-timeout": ("", "the seconds between SIGTERM and SIGKILL [30]"),
     "exit-barrier-timeout": ("", "no effect: the job ends when every rank has"),
     "print-completion": ("", "print the completion script for bash, zsh or tcsh, with shtab"),
     "virtual-local-rank": (False, "each rank sees one GPU, and LOCAL_RANK=0"),
@@ -154,7 +154,7 @@ def _read(given: argparse.Namespace) -> options.Reading:
     for name, choices in _CHOICES.items():
         if (value := getattr(given, name)) not in choices:
             flag, known = "--" + name.replace("_", "-"), ", ".join(filter(None, choices))
-            raise Refusal(f"{flag} {value} has no meaning here (these have: {known})")
+            raise Refusal(f"{flag} {value} is not supported. Use one of: {known}")
     flags = {name: getattr(given, name) for name in ("nnodes", "nproc_per_node")} | {"each": "on"}
     flags |= {"max_restarts": given.max_restarts} | _meeting(given)
     reading = options.read(flags, os.environ, _timeouts(given))
@@ -192,7 +192,7 @@ def _timeouts(given: argparse.Namespace) -> options.Offers:
     for pair in filter(str.strip, given.rdzv_conf.split(",")):
         key, _, value = map(str.strip, pair.partition("="))
         if not value or key not in (*_TIMEOUTS, *_NEEDLESS):
-            raise Refusal(f"--rdzv-conf {pair.strip()} has no meaning here")
+            raise Refusal(f"--rdzv-conf {pair.strip()} is not supported. Remove it")
         if key in _TIMEOUTS:
             offers[_TIMEOUTS[key]] = f"--rdzv-conf {key}", value
     return offers

@@ -35,14 +35,18 @@ class _Agent(Agent):
         super().__init__(listener, is_of_a_task=not ticket)
         self._is_looking = False
         if ticket:
-            self._look(ticket, "the rankguard in front")
+            self._look(ticket, "the rankguard command that started the job")
 
     def arrive(self, supervisor: Supervisor) -> None:
         if self._inherited is not None:
             supervisor.parent.inherit(self._inherited)
             supervisor.parent.signals.ignored = forks.IGNORED
         if not self._is_looking:
-            whom = "the first host" if supervisor.place.host else "the rankguard in front"
+            whom = (
+                "the first host"
+                if supervisor.place.host
+                else "the rankguard command that started the job"
+            )
             self._look(supervisor.ticket, whom)
 
     def _look(self, ticket: str, whom: str) -> None:

@@ -53,7 +53,7 @@ class InsideAgent(Agent):
             await self.supervisors[0].release_launcher(code, _RANK_0_WAIT)
 
     async def _find_hub(self, settings: Settings) -> socket.socket:
-        timeout, whom = settings.startup_timeout, "rank 0's supervisor"
+        timeout, whom = settings.startup_timeout, "the rankguard of rank 0"
         if self._key:  # in place of the file: rank 0 hands its ticket out there, but for the key
             address, nonce = json.loads(await self._endpoint(settings, self._key).fetch())
             ticket = tickets.issue(address, keys.derive(self._key.secret, nonce))

@@ -1,4 +1,4 @@
-"""The exit codes that are rankguard's own. docs/reference.md says when each is given."""
+"""The exit codes that are rankguard's own. docs/troubleshooting.md says when each is given."""
 
 USAGE = 2
 LOST = 122  # a node, or its health

@@ -67,10 +67,12 @@ class Findings:
         return any(cause.kind in kinds for cause in self.causes)
 
     @property
-    def ranks_with_faults(self) -> list[int]:
-        """One or more for each host whose hardware has failed."""
-        events = self.hardware.items()
-        return [rank for (rank, _, _), event in events if event.kind == hardware.FAULT]
+    def hardware_faults(self) -> dict[int, HardwareEvent]:
+        """By the rank that told of each: the faults that can explain the failure."""
+        if not self.causes or self.causes[0].kind in _NEVER_HARDWARE:
+            return {}
+        events = reversed(self.hardware.items())  # so each rank's first one stays
+        return {rank: event for (rank, _, _), event in events if event.kind == hardware.FAULT}
 
     def settle(self) -> None:
         fresh = self.causes[self._settled :]

@@ -5,12 +5,14 @@ import functools
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rankguard_launcher.model import masking
 from rankguard_launcher.model.protocol import Cause, HardwareEvent
 from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.text import ranges
 from rankguard_launcher.model.verdict import Verdict
 from rankguard_launcher.sinks import pruning, store
 from rankguard_launcher.sinks.timeline import Timeline, epoch_of, timestamp
@@ -128,12 +130,20 @@ class Record:
         self.keep(store.STACKS, functools.partial("".join, self._stacks))
         self.write()
 
+    def note_placement(self, hosts: Mapping[int, str]) -> None:
+        """The host of each rank."""
+        ranks = defaultdict(list)
+        for rank, host in sorted(hosts.items()):
+            ranks[host].append(rank)
+        self.fields["placement"] = {host: ranges(own, len(own)) for host, own in ranks.items()}
+        self.write()
+
     def note_flight_recorder(self) -> None:
         self.fields["flight_recorder"] = self.path(store.FLIGHT)
         self.write()
 
     def note_waits(self, waits: list[dict[str, Any]], cycle: list[int]) -> None:
-        self.fields.update(waits=waits, deadlock=cycle)
+        self.fields.update(waits=waits, deadlock=cycle, waits_in_attempt=self.fields["attempt"])
         self.write()
 
     def note_adapter_failure(self, library: str, why: str) -> None:

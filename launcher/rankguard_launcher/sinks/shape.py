@@ -32,6 +32,10 @@ def _seconds(value: Any) -> bool:
     return isinstance(value, dict) and all(map(_number, value.values()))
 
 
+def _texts_by_name(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(_text, value.values()))
+
+
 def _or_null(check: Check) -> Check:
     return lambda value: value is None or check(value)
 
@@ -83,7 +87,10 @@ _OPTIONAL = {
     ),
     "hardware": _list_of(_HARDWARE),
     "time_in_mpi": _list_of(_or_null(_number)),
-    "adapter_problems": lambda value: isinstance(value, dict) and all(map(_text, value.values())),
+    **dict.fromkeys(("adapter_problems", "placement"), _texts_by_name),
+    "waits": _list_of(_fields({"ranks": _text, "in": _text, "for": _or_null(_text)})),
+    "deadlock": _list_of(_whole),
+    "waits_in_attempt": _whole,
     "finished_at": _or_null(_time),
     "cause": _or_null(_CAUSE),
     "later_causes": _list_of(_CAUSE),

@@ -39,11 +39,15 @@ def summary(verdict: v.Verdict, record: str | None = None) -> str:
             if hint := first.hint or _hint(first):
                 lines.append(hint)
     if verdict.in_doubt and verdict.causes:
-        lines.append(f"not removed, as it may not be this job's: {', '.join(verdict.in_doubt[:4])}")
+        lines.append(
+            f"kept these files, which may be another job's: {', '.join(verdict.in_doubt[:4])}"
+        )
     if verdict.ended:
-        lines.append(f"ended what the job had left running: {text.some(verdict.ended)}")
+        lines.append(
+            f"ended these processes, which the job had left running: {text.some(verdict.ended)}"
+        )
     if verdict.left:
-        lines.append(f"left running, as KILL did not end it: {', '.join(verdict.left[:4])}")
+        lines.append(f"still running, even after SIGKILL: {', '.join(verdict.left[:4])}")
     if record and verdict.status == "FAILED":
         lines.append(f"record: {record}")
     return "\n".join(lines)
@@ -65,7 +69,7 @@ def _hint(cause: Cause) -> str:
     if "out of memory" in cause.message and cause.code == 137:
         return "Ask for more memory (--mem), or use less."
     if cause.code == 137:
-        return "rankguard did not send that signal. Look for a person, a watchdog, or dmesg's word."
+        return "rankguard did not kill it. Check dmesg for the kernel's out-of-memory killer."
     if cause.code in (134, 135, 139):
         return "It crashed in native code. A core file (ulimit -c unlimited) shows where."
     return ""

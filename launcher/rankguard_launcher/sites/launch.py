@@ -65,7 +65,7 @@ def local(settings: Settings, count: int, command: list[str]) -> Launch:
 
 
 def direct(count: int) -> Launch:
-    return Launch("a supervisor", [], placement.without_world(os.environ), count)
+    return Launch("a rankguard process", [], placement.without_world(os.environ), count)
 
 
 def given(line: launchline.CommandLine, command: list[str] | None = None) -> Launch:

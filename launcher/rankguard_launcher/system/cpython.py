@@ -60,9 +60,9 @@ def stacks(pid: int) -> Iterator[Stack]:
             reader = _Reader(memory.fileno(), _symbols(pid))
             yield from map(reader.stack, reader.threads())
     except PermissionError:
-        raise Unreadable("we are not allowed to read its memory") from None
+        raise Unreadable("rankguard is not allowed to read its memory") from None
     except (OSError, _Torn):
-        raise Unreadable("it changed while we read it") from None
+        raise Unreadable("it changed while it was being read") from None
 
 
 def _symbols(pid: int) -> Callable[[str], int]:

@@ -128,7 +128,9 @@ class Loop:
         except Exception as error:
             if not self._has_had_trouble:
                 self._has_had_trouble = True
-                warning = f"a fault of rankguard's in watching the job, {describe(error)}"
+                warning = (
+                    f"rankguard had an error of its own while it watched the job, {describe(error)}"
+                )
                 self.from_thread(lambda: self.on_trouble(f"{warning}. The job goes on."))
 
     def until(self, done: Callback, timeout: float = math.inf) -> _Wait:

@@ -122,7 +122,7 @@ def join(
                 far_reads.close()
                 return [link.detach(), reads.detach(), agent]
         if agent:
-            raise OSError(0, "this host's agent did not start")
+            raise OSError(0, "rankguard's own process for this host did not start")
         for sock in (link, reads, far_reads):
             sock.close()
         select.select((), (), (), 0.001)

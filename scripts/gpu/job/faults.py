@@ -28,7 +28,26 @@ def run_endless_kernel(device):
         ctypes.CDLL(None).sleep(3600)
 
 
+def write_out_of_bounds(device):
+    """The driver answers that with an Xid."""
+    if device.type != "cuda":
+        raise_error(device)
+    storage = torch._C._construct_storage_from_data_pointer(1 << 44, device, 1 << 22)
+    torch.empty(0, device=device).set_(storage).fill_(1)
+    torch.cuda.synchronize()
+
+
+def die_heavy(device):
+    """With much memory pinned and on the GPU, which the kernel takes long to free."""
+    ballast = [torch.ones(1 << 28)]
+    if device.type == "cuda":
+        ballast += [torch.empty(1 << 30, pin_memory=True), torch.ones(1 << 30, device=device)]
+    kill_self(device)
+
+
 FAULTS = {
+    "xid": write_out_of_bounds,
+    "heavy": die_heavy,
     "crash": raise_error,
     "kill": kill_self,
     "hang": hang_on_host,

@@ -1,4 +1,4 @@
-"""One rank. Usage: train.py nccl|gloo WORKLOAD EVENT, where EVENT is a fault, term or none."""
+"""One rank. Usage: train.py nccl|gloo WORKLOAD EVENT. EVENT is a fault, term, slow or none."""
 
 import os
 import signal
@@ -31,6 +31,8 @@ def main(backend, workload, event):
     if event == "term":
         signal.signal(signal.SIGTERM, lambda signum, _: signals.append(signum))
     training = WORKLOADS[workload](device, group)
+    if event == "slow":
+        keep_stepping(training)
     train(training, FAULTS.get(event) if (RANK, ATTEMPT) == (plan.FAULTY_RANK, 1) else None)
     training.close()
     dist.destroy_process_group()
@@ -43,6 +45,13 @@ def choose_gpu():
         os.environ["NCCL_HOSTID"] = f"gpu-check-rank-{RANK}"
     torch.cuda.set_device(RANK % count)
     return torch.device("cuda", RANK % count)
+
+
+def keep_stepping(training):
+    """One rank is slow, until the check has seen enough and sends TERM."""
+    while True:
+        time.sleep(0.08 if RANK == plan.FAULTY_RANK else 0.05)
+        training.step(make_batch(0, RANK))
 
 
 def train(training, fault):

@@ -265,7 +265,7 @@ class Connection:
         except OSError as error:
             how = "has ended or restarted" if isinstance(error, ConnectionError) else "is cut off"
             gone = f"the job {how}; rankguard report says why"
-            self._lose(gone if self.printer else "this job's supervisor is gone")
+            self._lose(gone if self.printer else "the job's rankguard is gone")
 
     def _stuck_error(self) -> BatchError:
         (rank, host), *others = sorted(self._stuck.items())

@@ -205,7 +205,9 @@ class Pool:
         undone = [*(hand.work for hand in shift.hands if hand.work), *shift.queue]
         for hand in shift.hands:
             self._let_go(hand)
-        error = (shift.end and shift.end.exception()) or ConnectionError("no rank could reach us")
+        error = (shift.end and shift.end.exception()) or ConnectionError(
+            "no rank could connect to this process"
+        )
         for order in dict.fromkeys(work.order for work in undone):
             order.abort(error)
 

@@ -56,7 +56,7 @@ class Local:
             self.channel.socket.settimeout(_as_timeout(patience))
             self.id, refusal = self.channel.receive()
         except OSError as error:
-            refusal = f"cannot reach this job's supervisor: {error}"
+            refusal = f"cannot reach the job's rankguard: {error}"
         if refusal:
             self.close()
             raise RuntimeError(refusal)

@@ -116,7 +116,7 @@ class _Witness:
         answer: dict[str, Any] = {"rank": self._rank, "to": question.decode()}
         try:
             groups = {group.group_name: group for group in list(self._c10d._world.pg_map)}
-            counts = {name: int(groups[name]._get_sequence_number_for_group()) for name in groups}
+            counts = {name: _count_of(group) for name, group in groups.items()}
         except Exception as error:
             return dict(answer, trouble=repr(error))
         before, self._counts = self._counts, counts
@@ -166,6 +166,14 @@ class _Witness:
                 return []
             native._cuda_setDevice(used[-1])
         return [self._native._dump_nccl_trace(entries, False, False).hex()]
+
+
+def _count_of(group: "Any") -> int:
+    try:
+        return int(group._get_sequence_number_for_group())
+    except RuntimeError:  # PyTorch 2.6, if the program has named no backend
+        backends = map(group._get_backend, group._device_types)
+        return max(int(backend._get_sequence_number_for_group()) for backend in backends)
 
 
 def _backends_of(groups: "Any") -> "set[str]":

@@ -180,9 +180,10 @@ class Standby:
         for name in ("importlib.metadata", "importlib_metadata"):
             after(name, lambda it: self._patch(it.FastPath, "children", self._listing_modules))
         after("tempfile", lambda it: self._patch(it, "_get_default_tempdir", _without_writing))
+        after("ctypes.util", lambda it: self._patch(it, "_findSoname_ldconfig", _asking_ldconfig))
 
     def _patch(self, owner: "Any", name: str, wrap: "Callable[[Any], Any]") -> None:
-        if not self._is_rank:
+        if not self._is_rank and hasattr(owner, name):
             self._patches.append((owner, name, getattr(owner, name)))
             setattr(owner, name, wrap(getattr(owner, name)))
 
@@ -288,6 +289,20 @@ def _without_writing(find_folder: "Any") -> "Any":
         return find_folder(*arguments)
 
     return find_by_asking
+
+
+def _asking_ldconfig(find: "Any") -> "Any":
+    """find_library runs `ldconfig -p`, which only reads. PyTorch's CUDA builds call it."""
+
+    def find_as_ourselves(name: str) -> object:
+        os.path.exists("/etc/ld.so.cache")  # so that the tracer notes what the answer depends on
+        _tell("trusted", True)
+        try:
+            return find(name)
+        finally:
+            _tell("trusted", False)
+
+    return find_as_ourselves
 
 
 def _open_descriptors() -> "set[int]":

@@ -28,7 +28,7 @@ _OUTSIDE = (signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 def main() -> None:
     attachment = attached("server")
     if not attachment.channel:
-        sys.exit("rankguard: a server cannot run without its supervisor")
+        sys.exit("rankguard: a server can run only under rankguard --serve")
     _survive_signals(attachment)
     open_files.install()
     if isinstance(sys.stdout, io.TextIOWrapper):

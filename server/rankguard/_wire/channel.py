@@ -43,7 +43,7 @@ class Channel:
             self.socket.settimeout(None)  # whatever default the program has set
             self.socket.connect("\0" + address)
             if not peer.is_us(self.socket):
-                raise ConnectionRefusedError("the supervisor's socket belongs to another user")
+                raise ConnectionRefusedError("rankguard's socket belongs to another user")
             hello = json.dumps([token, purpose, *details]) + "\n"
             socket.send_fds(self.socket, [hello.encode()], fds)
         except OSError:

@@ -97,7 +97,7 @@ class Child:
         self.check()
 
     def _describe(self, status: int, for_memory: bool) -> Ended:
-        how = _how(status) + (": out of memory, by its cgroup's count" if for_memory else "")
+        how = _how(status) + (": it ran out of memory" if for_memory else "")
         code = 128 - status if status < 0 else status
         words, output = self._words_behind(code), self.last_lines()
         end = Ended(self.role, code, how, words.traceback or output, ours=self.ours)

@@ -33,7 +33,7 @@ def cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
     if number == errno.ENOENT and not os.path.exists(program):
         return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}")
     hints = {
-        errno.ENOENT: "If it is in this folder, write ./ before it; else check its #! line.",
+        errno.ENOENT: "If it is in this folder, write ./ before it. Otherwise check its #! line.",
         errno.ENOEXEC: "It may be built for another kind of processor.",
         errno.EAGAIN: "There are too many processes. See ulimit -u.",
         errno.EACCES: "Make it executable, or put its interpreter before it.",

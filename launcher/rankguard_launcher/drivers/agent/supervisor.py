@@ -162,7 +162,9 @@ class Supervisor:
                     self.parent.say(message)
                 case p.HangUp():
                     self.has_hung_up = True
-                    self._report(p.Lost("its agent no longer hears from the hub", alone=True))
+                    self._report(
+                        p.Lost("its host lost contact with the rest of the job", alone=True)
+                    )
                 case _:
                     assert self._processes
                     await self._processes.obey(order)

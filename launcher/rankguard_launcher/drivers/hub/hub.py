@@ -86,7 +86,8 @@ class Hub:
 
     def all_have_joined(self) -> None:
         gc.freeze()  # or a collection would walk every rank's objects just as one fails
-        self.record.write()
+        members = self.run.attempt.roster.members
+        self.record.note_placement({rank: member.host for rank, member in members.items()})
         self.record.keep(store.TRACE, self._trace.snapshot())
 
     def dismissed(self) -> None:
@@ -233,12 +234,14 @@ class Hub:
         if restarts := self.run.restarts:
             self.record.restart(restarts + 1, self.run.excluded)
             used = self.run.policy.restarts_used(self.run.age)
-            which = f"restart {used} of {self.settings.max_restarts}"
+            which = f"(restart {used} of {self.settings.max_restarts}"
             if (window := self.settings.restart_window) < OFF:
                 which += f" within {text.duration(window)}"
             hosts = f"on {text.count(len(self.run.hosts.plan), 'host')}"
-            which = which if not is_regrouping else hosts if self.run.form.nodes else "as asked"
-            self.runtime.say(f"starting a fresh world: {which}")
+            regrouped = hosts if self.run.form.nodes else "as a client has asked"
+            self.runtime.say(
+                f"starting the ranks again {regrouped if is_regrouping else which + ')'}"
+            )
         for plugin in self.plugins.values():
             plugin.attempt_begins()
         if in_place:

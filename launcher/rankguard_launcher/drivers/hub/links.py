@@ -183,7 +183,7 @@ class Links:
             self._fail(why, "Raise it: ulimit -Hn.")
 
     def _lose(self, link: Link) -> None:
-        why = "its host's agent " + ("has exited" if self._exit else "died")
+        why = "the rankguard process on its host " + ("has exited" if self._exit else "died")
         for rank in sorted(self._ranks.get(link, ())):
             self._post(p.Lost(why, alone=not self._exit), rank)
         self._forget(link)

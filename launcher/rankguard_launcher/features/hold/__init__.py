@@ -46,7 +46,7 @@ class Hold(HubPlugin):
         if not isinstance(question, p.Locate):
             return False
         if question.is_renewed and not run.form.in_front:
-            link.send("inside a launcher it cannot restart: put rankguard in front")
+            link.send("the ranks cannot restart. Put rankguard in front of the launcher")
         elif question.is_renewed:
             self._attempt = None
             self._post(stages.RestartCalled())

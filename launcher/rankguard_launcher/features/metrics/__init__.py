@@ -1,4 +1,4 @@
-"""--metrics: the job's state in Prometheus's text format. See docs/record.md."""
+"""--metrics: the job's state in Prometheus's text format. See docs/trackers.md."""
 
 import contextlib
 import os

@@ -26,7 +26,7 @@ class MLflow(HubPlugin):
     @staticmethod
     def check(settings: Settings) -> None:
         if not find_spec("mlflow"):
-            problem = "--mlflow needs MLflow, rankguard's extra [mlflow]: pip install mlflow"
+            problem = "--mlflow needs MLflow: pip install mlflow"
             raise text.Refusal(problem, codes.CANNOT_START)
 
     async def prepare(self) -> None:

@@ -22,7 +22,7 @@ class Wandb(HubPlugin):
     def check(settings: Settings) -> None:
         spec = find_spec("wandb")
         if not (spec and spec.origin):  # W&B's folder of runs would pass for a namespace package
-            problem = "--wandb needs Weights & Biases, rankguard's extra [wandb]: pip install wandb"
+            problem = "--wandb needs Weights & Biases: pip install wandb"
             raise text.Refusal(problem, codes.CANNOT_START)
         if not settings.state_dir:
             raise text.Refusal("--wandb finds the job's runs through --state-dir, which is off")

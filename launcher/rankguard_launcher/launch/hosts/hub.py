@@ -31,7 +31,7 @@ from rankguard_launcher.system.link import Link, json_line
 from rankguard_launcher.system.loop import Alarm
 from rankguard_launcher.system.runtime import Main
 
-_LAUNCHER = "a host's supervisors"
+_LAUNCHER = "the rankguard of a host"
 _HOSTS_LEAVE_WAIT = 2.0
 _CHECK_WAIT = 60.0  # longer than a host waits for its own GPUs
 _CALL_ENDPOINT_EVERY, _CALL_WAIT = 0.5, 10.0

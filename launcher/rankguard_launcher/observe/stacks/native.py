@@ -45,7 +45,7 @@ async def stacks(runtime: Parent, family: list[Process], purpose: str, deadline:
     loop, pid, problems = runtime.loop, process.pid, []
     for tool in debuggers.tools(pid, procfs.is_python(pid), main_only=purpose != p.NATIVE):
         if purpose in (p.WARNING, p.STRANDED, p.BEFORE_TERM) and debuggers.would_disturb(pid, tool):
-            raise NoStack("to look would interrupt its system call")
+            raise NoStack("reading it would interrupt a system call")
         if loop.now >= deadline:
             raise NoStack("there was no time for it")
         status, output = await short_command.run(

@@ -21,7 +21,7 @@ class FailedBatch:
         assert self.cause
         self.blamed = True
         if not self.drained:
-            hint = "The other ranks had not come back from it: they may have waited for this one."
+            hint = "The other ranks did not finish the batch. They may have waited for this rank."
         elif not self.seen:
             hint = "The task never looked at its result."
         else:

@@ -63,6 +63,9 @@ def rank(attempt: State, number: int, end: p.Ended) -> None:
     cause = attempt.cause(
         v.RANK_DIED if serve else v.TASK_FAILED, end.code or 1, how, number, end.detail
     )
+    if attempt.stop.is_heeded and attempt.stop.notice and how.startswith("exited with"):
+        hint = f"If that is how it exits after it has saved, add --ok-after-notice {end.code}."
+        cause = cause.replace(hint=hint)
     findings.add(cause if end.inner_rank is None else cause.replace(rank=end.inner_rank))
     attempt.departures.forget(number)
 
@@ -77,11 +80,12 @@ def missing_rank(attempt: State) -> None:
     """If the first cause is a wait in vain, name the rank that it waited for, or nobody."""
     causes = attempt.findings.causes
     if causes and (found := attempt.timeouts.take(causes[0])):
-        message = f"{found.why or 'no rank stands out'}; rank {causes[0].rank} timed out"
+        why = found.why or "rankguard cannot tell which rank is at fault"
+        message = f"{why}; rank {causes[0].rank} timed out"
         hint = "If it was only slow, raise the timeout of the process group or the store."
         if not attempt.timeouts.has_timed_out(causes[0].rank):
             message = f"it left early: {found.why}"
-            hint = "Every rank must make the same calls. Look for batches that differ in number."
+            hint = "Every rank must make the same calls. Check that all have equally many batches."
         cause = attempt.naming(found, causes[0].replace(message=message, hint=hint))
         attempt.findings.precede(cause if found.rank is not None else cause.replace(detail=""))
 

@@ -100,7 +100,7 @@ def note_clean(attempt: State, rank: int, event: p.CleanedUp) -> None:
         findings.add(attempt.cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint))
     if event.output_lost and not findings.causes:
         message = "its output had not been read by the shutdown deadline"
-        hint = "Some is lost. Check what reads it, or raise --stop-timeout."
+        hint = "Some output is lost. Check the program that reads it, or raise --stop-timeout."
         findings.add(attempt.cause(v.DEADLINE, codes.TIMED_OUT, message, rank, hint=hint))
     if isinstance(attempt.stage, stages.Ending):
         attempt.stage.unclean.discard(rank)
@@ -124,7 +124,7 @@ def give_up(attempt: State, *_: object) -> None:
     for rank in sorted(_overdue(stage)):
         stage.unclean.remove(rank)
         attempt.roster.fates.setdefault(rank, "did not answer")
-        attempt.findings.left.append(f"whatever rank {rank} still runs: it did not answer")
+        attempt.findings.left.append(f"the processes of rank {rank}, whose host did not answer")
     attempt.stage = stage.replace(until=_last_moment(attempt), is_extended=True)
     attempt.launcher.may_start_more = False
     finish_if_clean(attempt)

@@ -29,11 +29,12 @@ def lose(attempt: State, rank: int, event: p.Lost) -> None:
 
 
 def _fail(attempt: State, rank: int, event: p.Lost) -> None:
-    launcher, hint = attempt.launcher, ""
+    launcher, hint = attempt.launcher, "Check whether that host failed, or who killed the process."
     if event.silent:
         hint = "Check that host. If it was only slow, raise --peer-timeout."
     elif launcher.carries_output and rank != HUB:
-        hint = "Check that host. MPICH's mpiexec also does this when it cannot write the output."
+        hint = "Check that host. Also check that the job's output can be written: "
+        hint += "MPICH's mpiexec kills its ranks if it cannot."
     cause = attempt.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
     if rank == HUB and isinstance(attempt.stage, stages.Running):
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.

@@ -42,7 +42,9 @@ def task_ended(attempt: State, rank: int, end: p.Ended) -> None:
         and (attempt.roster.size or 0) > 1
         and attempt.settings.sees_batches
     ):
-        attempt.order(p.Say("the task never connected; to run it on every rank, drop --serve"))
+        attempt.order(
+            p.Say("the task never connected. To run the command on every rank, drop --serve")
+        )
     was_reacting = isinstance(attempt.stage, stages.Reacting)
     if attempt.suspects.ends and not was_reacting:
         _await_roll_call(attempt)

@@ -77,7 +77,7 @@ def stalled(attempt: State, *_: object) -> None:
     stall.silence()
     attempt.order(p.Diagnose(p.STALLED if stall.ends_job else p.WARNING))
     stall.finding = (
-        f"no progress for {text.duration(stall.timeout)}, going by {stall.sources.current}"
+        f"no progress for {text.duration(stall.timeout)}, judging by {stall.sources.current}"
     )
     if stall.ends_job:
         blaming.certain_departures(attempt)
@@ -101,7 +101,7 @@ def diagnosed(attempt: State, _: int, found: p.Diagnosed) -> None:
         attempt.order(p.Say("\n".join(filter(None, lines))))
     else:
         attempt.findings.causes[:] = [
-            attempt.naming(found, _explained(cause, why, found.hint))
+            attempt.naming(found, _explained(cause, why, found))
             if cause.kind == v.STALL and cause.rank is None
             else cause
             for cause in attempt.findings.causes
@@ -109,8 +109,9 @@ def diagnosed(attempt: State, _: int, found: p.Diagnosed) -> None:
         ending.begin(attempt)
 
 
-def _explained(cause: Cause, why: str, hint: str) -> Cause:
-    return cause.replace(message=cause.message + why, hint=f"{cause.hint} {hint}".strip())
+def _explained(cause: Cause, why: str, found: p.Diagnosed) -> Cause:
+    hint = "Compare the calls, peers and tags of these ranks." if found.cycle else cause.hint
+    return cause.replace(message=cause.message + why, hint=f"{hint} {found.hint}".strip())
 
 
 def warn_once(attempt: State, rank: int, event: p.Warn) -> None:

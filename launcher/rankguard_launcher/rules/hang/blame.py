@@ -52,7 +52,11 @@ def diagnose(facts: Facts) -> Diagnosed:
         return found.replace(why=_deadlock(graph, finding.cycle), detail=_stacks(members))
     why, groups = _doubt(graph, finding.suspects), stacks.grouped(running)
     if groups:
-        why = f"{why}, and no rank stands out" if why else "no rank stands out"
+        why = (
+            f"{why}, and rankguard cannot tell which rank is at fault"
+            if why
+            else "rankguard cannot tell which rank is at fault"
+        )
     return found.replace(why=why, detail=_stacks(groups))
 
 

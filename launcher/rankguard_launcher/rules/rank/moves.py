@@ -310,9 +310,9 @@ def _end(rank: State, how: str, must_record: bool) -> stages.End:
 
 
 def _how(rank: State, loss: Message) -> str:
-    who = "the process in front" if rank.job["in_front"] else "its supervisor"
+    who = "the rankguard command" if rank.job["in_front"] else "the rankguard of rank 0"
     who = "the first host's rankguard" if rank.settings.nnodes else who
     if isinstance(loss, stages.Silence):
-        return f"no word from {who} for {text.duration(rank.settings.peer_timeout)}"
+        return f"no answer from {who} for {text.duration(rank.settings.peer_timeout)}"
     is_given_up = isinstance(loss, p.HangUp) and loss.is_on_purpose
-    return f"{who} {'had given this rank up' if is_given_up else 'died'}"
+    return f"{who} {'counted this rank as lost' if is_given_up else 'died'}"

@@ -16,7 +16,7 @@ WARN_AFTER = 10.0
 
 def silence(hosts: str, settings: Settings) -> str:
     limit = f"a host counts as lost after {text.duration(settings.peer_timeout)} (--peer-timeout)"
-    return f"no word from {hosts} for {text.duration(WARN_AFTER)}; {limit}"
+    return f"no answer from {hosts} for {text.duration(WARN_AFTER)}; {limit}"
 
 
 class Contact:
@@ -104,9 +104,9 @@ class Contact:
         events: Messages = []
         if len(others) > 1 and not others & fine:
             lost = others
-            why = f"cut off: no word from any other host for {text.duration(timeout)}"
+            why = f"cut off: no answer from any other host for {text.duration(timeout)}"
             failure = p.Failed(v.NODE_LOST, codes.LOST, why, "", "Check this host's network.")
             events.append((HUB if self._in_front else 0, failure))
-        why = f"no word from its supervisor for {text.duration(timeout)}"
+        why = f"no answer from its host for {text.duration(timeout)}"
         loss = p.Lost(why, silent=True, alone=True)
         return events + [(rank, loss) for rank in sorted(quiet) if machines[rank] in lost]

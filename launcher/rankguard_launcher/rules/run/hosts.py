@@ -12,12 +12,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import text
 from rankguard_launcher.model import verdict as v
-from rankguard_launcher.model.hardware import FAULT
 from rankguard_launcher.rules.attempt.attempt import Attempt
 
 _LOST = "was lost"
 _FAULTS = {v.NODE_LOST: _LOST, v.PROBE_FAILED: "failed its probe"}
-_TWICE = "was the first cause twice running"
+_TWICE = "was the first to fail twice in a row"
 _UNUSABLE = "cannot be used"
 
 
@@ -110,9 +109,8 @@ class Hosts:
         self.excluded[host] = f"{_UNUSABLE} ({why})"
 
     def _exclude_for_hardware(self, attempt: Attempt, names: Mapping[int, str]) -> bool:
-        faults = [item for item in attempt.findings.hardware.items() if item[1].kind == FAULT]
-        for (rank, device, what), _ in reversed(faults):
-            self.excluded[names[rank]] = f"has a hardware fault ({device} {what})"
+        for rank, event in (faults := attempt.findings.hardware_faults).items():
+            self.excluded[names[rank]] = f"has a hardware fault ({event.device} {event.what})"
         return bool(faults)
 
     def _names(self, attempt: Attempt) -> dict[int, str]:

@@ -55,7 +55,7 @@ class Membership:
     def arrive(self, now: float, caller: int, host: p.HostJoined) -> None:
         own = self._own
         if host.returns_to not in ("", self._job_id):
-            why = f"node-lost: {own.host}: it has another job now, so this host's is over"
+            why = f"node-lost: {own.host}: it runs another job now, so the job on this host is over"
             self._turn_away(caller, why, codes.LOST)
         elif host.version != own.version:
             self._disagree(caller, f"{host.host}: {p.mismatch(host.release, own.release)}")

@@ -223,7 +223,9 @@ def launcher_is_late(run: State, *_: object) -> None:
         hint = "Output may be lost. Check what reads it, or raise --stop-timeout."
         run.attempt.findings.add(p.Cause(v.DEADLINE, codes.TIMED_OUT, message, hint=hint))
     elif _is_whole(run) and not run.form.size:
-        run.do(p.Say(f"{name} outlasted its ranks and is being ended; output may be lost"))
+        run.do(
+            p.Say(f"{name} did not exit after its ranks, so it is being ended. Output may be lost")
+        )
     sweep(run)
 
 
@@ -247,7 +249,7 @@ def requeue_or_finish(run: State, *_: object) -> None:
     """Never for a failure of the program, unless the job was cut short as it was to restart."""
     attempt, verdict = run.attempt, run.attempt.verdict()
     is_of_hosts = any(cause.kind in v.OF_HOSTS for cause in verdict.causes[:1])
-    is_of_hosts |= bool(attempt.findings.ranks_with_faults) and run.policy.may_help(attempt)
+    is_of_hosts |= bool(attempt.findings.hardware_faults) and run.policy.may_help(attempt)
     would_restart = run.has_more and run.policy.may_help(attempt)
     would_restart &= run.is_told_to_stop and not run.policy.objection(attempt)
     if run.is_stopped_by_user or not run.settings.requeue:
@@ -262,7 +264,7 @@ def requeue_or_finish(run: State, *_: object) -> None:
 
 def _requeue(run: State, left_early: bool) -> None:
     attempt, run.stage = run.attempt, stages.Requeueing()
-    ranks = *attempt.findings.ranks_with_faults, *attempt.unusable
+    ranks = *attempt.findings.hardware_faults, *attempt.unusable
     nodes = filter(None, (attempt.roster.members[rank].node for rank in ranks))
     run.do(stages.Requeue(left_early, tuple(dict.fromkeys([*run.hosts.excluded, *nodes]))))
 

@@ -81,7 +81,7 @@ def _time_the_start(run: State) -> None:
 def start_or_give_up(run: State, *_: object) -> None:
     if shortfall := _shortfall(run, run.form.nodes[0]):
         message = f"{shortfall} after {text.duration(run.settings.startup_timeout)}"
-        hint = "Check the others' own output, their key, and the firewall."
+        hint = "Check the output of the missing hosts, their key, and the firewall."
         stop_awaiting_hosts(run, HUB, p.Failed(v.DEADLINE, codes.TIMED_OUT, message, "", hint))
     else:
         run.hosts.adopt(_with_spares(run, run.present))
@@ -107,7 +107,7 @@ def _shortfall(run: State, fewest: int) -> str:
     if len(run.present) >= fewest:
         return ""
     names = ", ".join(list(run.present)[:8]) + ", ..." * (len(run.present) > 8)
-    return f"only {len(run.present)} of {fewest} hosts had come ({names})"
+    return f"only {len(run.present)} of {fewest} hosts had joined ({names})"
 
 
 # Regrouping

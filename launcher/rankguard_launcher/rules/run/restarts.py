@@ -132,7 +132,7 @@ def _obstacle_in_place(run: State) -> str:
     if roster.uses_mpi or run.settings.serve:
         return "the program uses MPI"
     if run.contact.losses or not roster.all_joined:
-        return "a supervisor is missing"
+        return "contact with a rank was lost"
     if run.is_regrouping or run.leaving or regrouping.newcomers(run):
         return "the hosts have changed"
     has_choice = run.hosts.has_choice or regrouping.idle_hosts(run)
@@ -288,7 +288,7 @@ def lose_launcher(run: State, *_: object) -> None:
 def _break_off(run: State, launcher_runs: bool) -> None:
     if isinstance(run.stage, stages.CheckingHost | stages.RunningHook):
         run.do(stages.CancelCommand())
-    run.cold_because = "a supervisor is missing"
+    run.cold_because = "contact with a rank was lost"
     moves.conclude(run, launcher_runs) if _is_in_place(run) else moves.record(run)
 
 
