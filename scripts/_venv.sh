@@ -66,7 +66,7 @@ all_venvs() {
 debian_packages() {
     local packages=(openmpi-bin libopenmpi-dev libpmix-dev slurm-wlm munge iproute2 gcc git)
     packages+=(elfutils g++ gfortran) # for native stacks
-    packages+=(chromium)              # for report --html
+    packages+=(chromium curl)         # for report --html, and the manual's health check
     # What the differential suite's programs use, and CPython's own tests.
     packages+=(gdb strace valgrind make perl procps bsdutils locales-all pypy3)
     packages+=(python3-venv 'libpython3.*-testsuite')

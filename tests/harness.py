@@ -43,6 +43,11 @@ def mpirun(build):
     return [program, "--oversubscribe", "--bind-to", "none"]
 
 
+def without_gloos_lines(output):
+    """Some releases of PyTorch print a line for each group that a rank joins."""
+    return "".join(line for line in output.splitlines(True) if not line.startswith("[Gloo] "))
+
+
 def until(condition, what="the condition", patience=PATIENCE):
     deadline = time.monotonic() + patience
     while not (value := condition()):

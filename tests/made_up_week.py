@@ -46,7 +46,7 @@ def write(folder, ranks, attempts):
         attempt = {name: timestamp(at) for name, at in times.items()}
         record["attempts"].append(attempt | {"exit_code": CODES[way], "cause": cause})
     record |= {"cause": cause, "attempt": attempts, "waits_in_attempt": attempts}
-    record["no_restart"] = f"the restarts have run out: --max-restarts allows {attempts - 1}"
+    record["no_restart"] = f"the restarts have run out (--max-restarts allows {attempts - 1})"
     record["placement"] = {host: f"{8 * n}-{8 * n + 7}" for n, host in enumerate(hosts)}
     reason = "GPU 2 is throttled because it is too hot"
     record["slow_ranks"] = [{"rank": 42, "host": hosts[5], "ratio": 1.4, "reason": reason}]

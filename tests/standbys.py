@@ -56,12 +56,12 @@ def hurry(job):
             os.sched_setscheduler(process.pid, os.SCHED_OTHER, os.sched_param(0))
 
 
-def waiting(job, n=1, attempt=2):
+def waiting(job, n=1, attempt=2, meanwhile=lambda: None):
     """Returns the standbys, once they have loaded all that they will."""
 
     def all_waiting():
         found = []
-        hurry(job)
+        hurry(job), meanwhile()
         for process in of(job, attempt):
             with contextlib.suppress(OSError, psutil.Error):
                 if _is_waiting(process) and _is_idle(process.parent()) and _is_waiting(process):

@@ -27,9 +27,9 @@ _OTHER_MARKS = {
     "repeat": "only --tier all runs this case",
     "new_torch": "it needs PyTorch 2.15 or later, so scripts/compat runs it",
     "recorder": "it needs Gloo's flight recorder, which PyTorch has from 2.8",
-    "todays_torchrun": "it compares with a torchrun of 2.10 or later",
+    "recent_torch": "it needs the torchrun or the lazy modules of PyTorch 2.10 or later",
 }
-_OLDEST_PYTORCH = {"new_torch": 15, "recorder": 8, "todays_torchrun": 10}
+_OLDEST_PYTORCH = {"new_torch": 15, "recorder": 8, "recent_torch": 10}
 WAYS = ("mpi", "n", "form", "proctrack")
 MOST_IN_CI = {"torch": 1, "slurm": 3}
 _NEEDING_FIXTURES = {"labs": "slurm", "built": "tools", "nvml": "tools", "browser": "tools"}

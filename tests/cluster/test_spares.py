@@ -168,7 +168,7 @@ def test_an_error_that_follows_its_rank_costs_one_swap_and_blames_no_host(box, l
     code, attempts = finished(box, job)
     assert code == 1 and [hosts[1] for hosts, _ in attempts] == ["node2"] * 2 + ["node3"] * 4
     assert attempts[-1][1] == [] and "has followed rank 1 over node2, node3" in box.read("output")
-    assert "the restarts have run out: --max-restarts allows 5" in box.read("output")
+    assert "the restarts have run out (--max-restarts allows 5)" in box.read("output")
     assert "no job failed because of a host" in box.call("rankguard", "report", "--hosts").out
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import socket
 import subprocess
 import sys
 
@@ -99,3 +100,27 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+@pytest.mark.slow
+def test_the_script_for_any_server_restarts_a_hang_and_ends_with_the_server(box):
+    source = """
+        import http.server
+        class Health(http.server.BaseHTTPRequestHandler):
+            def do_GET(self): self.send_response(200), self.end_headers(), self.wfile.write(b"ok")
+        server = http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Health)
+        server.handle_request()
+        if os.environ["RANKGUARD_ATTEMPT"] == "1": hang()
+        """
+    box.write(source, "server.py")
+    script = blocks("docs/tensorrt-llm.md", "bash")[1]
+    for theirs, ours in {
+        "sleep 10": "sleep 0.2",
+        "2m": "3s",
+        "localhost:8000": "127.0.0.1:$PORT",
+    }.items():
+        script = script.replace(theirs, ours)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        env = AS_TYPED | {"PORT": str(free.getsockname()[1]), "no_proxy": "*"}
+    job = box.call("sh", "-c", script, env=env).expect(0)
+    assert [one["exit_code"] for one in job.record["attempts"]] == [123, 0] and not job.out

@@ -52,7 +52,7 @@ def test_a_gpu_that_falls_off_the_bus_is_in_the_cause_and_every_view(box, gpus, 
     [
         (31, 0, f"illegal memory address (Xid 31). {BUG}"),
         (109, 0, f"in time (Xid 109). {BUG}"),
-        (109, 1, f"in time (Xid 109). {FAULT}"),
+        (109, 1, f"in time (Xid 109), and needs to be reset. {FAULT}"),
         (109, -1, "whether the hardware or the program is at fault."),
         (None, 2, f"needs its host to be rebooted. {FAULT}"),
     ],
@@ -62,6 +62,9 @@ def test_an_xid_is_called_what_it_is(box, gpus, xid, repair, ending):
     gpus.put("0.repair", repair), xid and gpus.xid(0, xid)
     assert crash(box, job).endswith(ending)
     assert ("Keep the next job off" in job.err) == ending.endswith(FAULT)
+    assert ("CUDA_LAUNCH_BLOCKING=1" in job.err) == ending.endswith(
+        BUG
+    ) and "core file" not in job.err
 
 
 def test_with_nothing_to_report_the_summary_says_so(box, gpus):

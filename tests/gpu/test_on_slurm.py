@@ -38,18 +38,32 @@ def test_a_faulty_host_is_left_at_once_and_so_is_a_faulty_spare(box, labs, gpus)
     assert history(box, job) == [(["node1", "node2"], []), (["node1", "node4"], ["node2", "node3"])]
     output = box.read("output")
     assert "the spare node3 is not used: GPU 1 needs to be reset" in output
-    assert "node2 has a hardware fault (GPU 1 fell off the bus (Xid 79)); node4 takes" in output
+    assert "node2 has a hardware fault: GPU 1 fell off the bus (Xid 79); node4 takes" in output
     assert output.count("LOCAL_RANK is 1, but Slurm shows this task only 1 of") == 1
     rows = box.call("rankguard", "report", "--hosts").out
     assert "node2" in rows and "node1" not in rows
+    assert "node3 was refused as a spare, 1 time: GPU 1 needs to be reset" in rows
+    assert "node3: GPU 1 needs to be reset" in box.call("rankguard", "report").out
 
 
-def test_with_no_spare_the_fault_costs_no_restart(box, lab, gpus):
+def test_with_no_spare_the_job_tries_the_host_again(box, lab, gpus):
     nodes = {name: gpus.of_host(name) for name in lab.nodes}
     line = f"rankguard --each --max-restarts 1 srun python {box.write(IN_A_RANK + FALLS_OFF)}"
     job, _ = lab.submit(box, line, "-N2")
     fall(box, nodes)
     assert history(box, job) == [(["node1", "node2"], [])] * 2 and job.record["exit_code"] == 0
+    assert "there is no spare host, so the job tries node2 again" in box.read("output")
+
+
+def test_but_not_if_it_can_go_back_into_the_queue(box, lab, gpus):
+    nodes = {name: gpus.of_host(name) for name in lab.nodes}
+    source = box.write(IN_A_RANK + FALLS_OFF)
+    line = f"rankguard --each --max-restarts 9 --requeue 1 srun python {source}"
+    job, job_id = lab.submit(box, line, "-N2")
+    nodes["node2"].await_reading(), nodes["node2"].put("0.repair", 1), fall(box, nodes)
+    assert history(box, job) == [(["node1", "node2"], [])]
+    assert "will not run on node2 again" in box.read("output")
+    lab.do("run", "scancel", job_id)
 
 
 def test_a_waiting_spare_is_checked_too(box, labs, gpus):

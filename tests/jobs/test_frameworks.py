@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import recipes
-from harness import FORMS, LONG, ROOT, mpirun, until
+from harness import FORMS, LONG, ROOT, mpirun, until, without_gloos_lines
 
 TORCH = """
         import json, socket, psutil, torch, torch.distributed as dist
@@ -51,7 +51,7 @@ def test_the_default_store_outlives_rank_0(box, leave):
             print(store.get("word").decode())
         """
     job = box.run(source, "--each", *LONG).expect(0)
-    assert (job.out, job.err) == ("kept\n", "")
+    assert (without_gloos_lines(job.out), job.err) == ("kept\n", "")
 
 
 @pytest.mark.torch
@@ -70,7 +70,8 @@ def test_the_store_ends_with_a_rank_0_whose_failure_a_wrapper_handles(box):
         except dist.DistNetworkError: print("broken")
         """)
     command = ["sh", "-c", "python task.py || true"]
-    assert box.run(None, "--each", *LONG, command=command).expect(0).out == "broken\n"
+    job = box.run(None, "--each", *LONG, command=command).expect(0)
+    assert without_gloos_lines(job.out) == "broken\n"
 
 
 @pytest.mark.torch

@@ -111,7 +111,7 @@ def test_a_pipelines_stage_that_sleeps_is_named(box):
             return super().forward(x)
     join()
     stage = PipelineStage(Stage(4, 4), RANK, 3, torch.device("cpu"))
-    schedule = ScheduleGPipe(stage, 2, loss_fn=torch.nn.MSELoss())
+    schedule = ScheduleGPipe(stage, 4, loss_fn=torch.nn.MSELoss())
     for step in range(5):
         schedule.step(*[torch.ones(4, 4)] * (RANK == 0), target=torch.ones(4, 4))
         print(step)
@@ -205,10 +205,10 @@ def test_with_no_flight_recorder_the_counts_name_the_rank_of_a_ddp_job(box):
 @pytest.mark.torch
 def test_the_trainers_of_an_inner_torchrun_are_told_apart(box):
     torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "3"]
-    command = [*torchrun, *trainer("sleep")[1:]]
+    quietly = "sh", "-c", 'exec "$@" 2>/dev/null', "sh"  # or its warnings would end the start
+    command = [*quietly, *torchrun, *trainer("sleep")[1:]]
     flags = ("--each", "--stall-timeout", "3", "--stall-start-timeout", "80")
-    env = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}  # or its warnings end the start
-    job = box.run(None, *flags, form="alone", command=command, env=env)
+    job = box.run(None, *flags, form="alone", command=command)
     assert job.expect(123, "stall", rank=2).record["cause"]["host"] == job.record["host"]
 
 

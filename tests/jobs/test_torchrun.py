@@ -56,7 +56,7 @@ def logs(folder):
     ],
 )
 @pytest.mark.torch
-@pytest.mark.todays_torchrun
+@pytest.mark.recent_torch
 def test_ranks_get_torchruns_arguments_variables_and_logs(box, line, env, chosen):
     box.write(VIEW, "view.py")
     chosen = [("TORCHELASTIC_" if "_" in end else "MASTER_") + end for end in chosen.split()]

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 import standbys
-from harness import AS_TYPED, ROOT, until
+from harness import AS_TYPED, ROOT, until, without_gloos_lines
 from standbys import cold_because, install, restart, run, start, waiting
+from tiers import has_pytorch
 
 WARM = ("--each", "--max-restarts", "2", "--warm")
 RESUMER = ["python", ROOT / "scripts/benchmarks/resumer.py"]
@@ -378,19 +379,21 @@ def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box
     command = [*RESUMER, "--steps", "300", "--save-every", "7"]
     undisturbed = box.run(None, "--each", command=[*command, "--pause", "0"]).expect(0).out
     (box.dir / "checkpoint").unlink(), (box.dir / "steps.1").unlink()
-    job = box.start(
-        None, *WARM, "--stall-timeout", "6", "--stall-start-timeout", "80", command=command
-    )
+    watch = "--stall-timeout", "6", "--stall-start-timeout", "80", "--stall-file", "steps.1"
+    job = box.start(None, *WARM, *watch, command=command)
     first = psutil.Process(until(trainer))
     until(lambda: standbys.of(job), "the standby")
     first.kill()
     second = until(lambda: trainer() != first.pid and trainer())
+    until(lambda: standbys.of(job, 3), "the next standby")
     os.kill(second, signal.SIGSTOP)
-    until(lambda: standbys.hurry(job) or trainer() != second, "the third attempt")
+    standbys.waiting(job, n=2, attempt=3, meanwhile=(box.dir / "steps.1").touch)  # no stall yet
     attempts = job.finish().expect(0).record["attempts"]
     assert [attempt["exit_code"] for attempt in attempts] == [137, 123, 0]
-    assert attempts[2]["warm"], attempts[2]
-    assert job.out == undisturbed and undisturbed.startswith("weights ")
+    why = attempts[2]["cold_because"]  # on PyTorch 2.6, a standby cannot load its compiler
+    assert attempts[2]["warm"] or ("_dynamo makes" in why and not has_pytorch("recent_torch")), why
+    weights = without_gloos_lines(undisturbed)
+    assert without_gloos_lines(job.out) == weights and weights.startswith("weights ")
 
 
 def test_a_library_that_looks_for_a_shared_library_as_it_loads_is_still_warm(box):

@@ -1,7 +1,6 @@
 """A warm start equals a cold one over the imports of real libraries."""
 
 import json
-import re
 import textwrap
 
 import pytest
@@ -81,9 +80,7 @@ def compare(box, library, use=""):
     (box.dir / "job.py").write_text(source)
     env |= AS_TYPED | {"PYTHONPATH": str(box.dir / "site-packages")}
     cold = box.run(None, n=1, command=["python", "job.py"], env=env).expect(0)
-    assert job.out == cold.out * 2
-    warm_errors, cold_errors = (re.sub(r"/tmp\w{8}'", "", one.err) for one in (job, cold))
-    assert warm_errors.endswith(cold_errors)  # but for the random name of a temporary folder
+    assert job.out == cold.out * 2 and job.err.endswith(cold.err)
     assert left == sorted(box.dir.glob("tmp/*"))
     return job, is_ahead, warm, json.loads((box.dir / "state.json").read_text())[1]
 
@@ -102,6 +99,7 @@ def test_the_program_finds_what_a_cold_start_gives(box, library):
 
 
 @pytest.mark.torch
+@pytest.mark.recent_torch
 def test_so_it_does_with_pytorchs_lazy_modules(box):
     job, is_ahead, warm, cold = compare(box, "torch", FIRST_STEP)
     for state in (warm, cold):

@@ -340,12 +340,13 @@ def test_a_host_whose_gpu_has_failed_is_left_at_once_whichever_rank_failed_first
 @pytest.mark.parametrize(("steps", "is_blamed"), [(4, True), (5, False)])
 def test_a_fault_that_the_job_has_outlived_explains_nothing(steps, is_blamed):
     story = Story(pool=4)
-    story.tell((2, FELL))
+    story.tell((2, FELL), *from_all(p.GpusAnswered()))
     for story.now in range(61, 61 + steps):
         story.tell(*from_all(p.Progress(True, True, p.OUTPUT)))
     attempt = story.run.attempt
     assert isinstance(story.fail(0)[-1], s.CheckHost) == is_blamed
     assert ("Xid 79" in attempt.verdict().causes[0].message) == is_blamed
+    assert not attempt.verdict().gpus_are_well
 
 
 @pytest.mark.parametrize("pool", [0, 3, 4])

@@ -1,14 +1,11 @@
-"""For `rankguard report`: what a job's attempts cost, and which hosts end them."""
+"""For `rankguard report`: how each attempt of a job ended, and what it cost."""
 
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from rankguard_launcher.commands import display
 from rankguard_launcher.commands.jobs import Record
 from rankguard_launcher.model import hardware, text
-from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import Cause
 from rankguard_launcher.sinks.summary import headline
 from rankguard_launcher.sinks.timeline import epoch_of
@@ -100,56 +97,3 @@ def time_lost(record: Record, index: int) -> float:
     )
     following = progress_of(later[0]) if later else None
     return (following or (ended,))[0] - (progress_of(attempt) or (began, began))[1]
-
-
-def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
-    """The hosts that have been a first cause or had a hardware fault, the worst first."""
-    faults: dict[str, Counter[str]] = defaultdict(Counter)
-    kinds: dict[str, Counter[str]] = defaultdict(Counter)
-    used: Counter[str] = Counter()
-    latest: dict[str, str] = {}
-    for record in records:
-        faulty = set()  # the attempts in which hardware failed, whichever rank then failed first
-        for event in record.get("hardware", []):
-            if event["kind"] in (hardware.FAULT, hardware.PASSING):
-                host, what = event["host"], f"{event['device']} {event['what']}"
-                faults[host][what] += 1
-                latest[host] = max(latest.get(host, ""), event["at"])
-                faulty.add((event["attempt"], host))
-        struck = defaultdict(set)  # an error that has followed its rank is no host's fault
-        for cause in filter(None, (attempt["cause"] for attempt in record.get("attempts", []))):
-            struck[_error(cause)].add(cause["host"])
-        for number, attempt in enumerate(record.get("attempts", []), 1):
-            cause = attempt["cause"] or {}
-            host = cause.get("host") if cause.get("kind") not in (v.SIGNAL, v.NOTICE) else None
-            if (number, host) not in faulty and hardware.says_fault(cause.get("message", "")):
-                host = None
-            used.update({*attempt.get("hosts", []), *filter(None, [host])})
-            if host and not (_error(cause) and len(struck[_error(cause)]) > 1):
-                kinds[host][cause["kind"]] += 1
-                latest[host] = max(latest.get(host, ""), attempt["finished_at"])
-    hosts = sorted({*kinds, *faults}, key=lambda h: (-faults[h].total(), -kinds[h].total(), h))
-    return [
-        {"host": host, "first_causes": kinds[host].total(), "attempts": used[host]}
-        | {"kinds": dict(kinds[host].most_common()), "latest": latest[host]}
-        | {"hardware": dict(faults[host].most_common())}
-        for host in hosts
-    ]
-
-
-def _error(cause: Record) -> object:
-    return v.error_of(cause["kind"], cause["rank"], cause["message"])
-
-
-def show_hosts(rows: list[dict[str, Any]]) -> None:
-    if not rows:
-        display.show("in the records that are kept, no job failed because of a host")
-        return
-    table: list[tuple[object, ...]] = [("HOST", "FAILED FIRST", "OF ATTEMPTS", "LATEST", "KINDS")]
-    for row in rows:
-        kinds = ", ".join(f"{count} {kind}" for kind, count in row["kinds"].items())
-        table.append((row["host"], row["first_causes"], row["attempts"], row["latest"], kinds))
-    display.table(table)
-    for row in rows:
-        for what, count in row["hardware"].items():
-            display.show(f"hardware fault on {row['host']}: {what}, {text.count(count, 'time')}")

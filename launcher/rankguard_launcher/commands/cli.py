@@ -20,7 +20,7 @@ _HELP = """Run a job on many ranks. If one fails, end them all and say which it 
   rankguard srun -N 2 -n 16 ./solver     in front of srun or mpirun
   srun -n 16 rankguard ./solver          inside srun or mpirun
   rankguard -n 4 python train.py         on this machine
-  rankguard -n 4 --serve python task.py  one task, which sends work to the ranks
+  rankguard -n 4 --serve python task.py  once; it sends work to the ranks
 
 To look at a job: rankguard status, stacks, logs or report. To end one: rankguard stop.
 To check this host: rankguard doctor. Each has its own --help.

@@ -66,13 +66,12 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool, wat
 @click.option(
     "--trace", is_flag=True, help="Print each step that rankguard took, for a bug report."
 )
-@click.option("--hosts", is_flag=True, help="List the hosts that have made jobs fail.")
+@click.option("--hosts", is_flag=True, help="List the hosts on which your jobs have failed.")
 @click.option("--html", metavar="FILE", help="Write the report as one web page, with charts.")
 def report(
     job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool, html: str | None
 ) -> None:
     """Show how JOB, or the latest job, ended and why. JOB may also be the file of a record."""
-    from rankguard_launcher.commands import attempts
     from rankguard_launcher.commands.report import report, show_trace
 
     if html is not None and (hosts or trace or as_json):
@@ -80,9 +79,11 @@ def report(
     if hosts and (job or trace):
         raise Refusal("--hosts is about all kept records, so it takes no JOB and no --trace")
     if hosts:
+        from rankguard_launcher.commands import bad_hosts
+
         found = (record for _, record in jobs.matching(state_dir, None))
-        rows = attempts.by_host(record for record in found if not isinstance(record, str))
-        display.show_json(rows) if as_json else attempts.show_hosts(rows)
+        rows = bad_hosts.by_host(record for record in found if not isinstance(record, str))
+        display.show_json(rows) if as_json else bad_hosts.show_hosts(rows)
         return
     if job and os.path.isfile(job := os.path.expanduser(job)):
         try:
@@ -119,6 +120,8 @@ def stacks(job: str | None, state_dir: str, as_json: bool, native: bool) -> None
     display.show(stacks_text(facts).rstrip() or f"no stacks: the job is {view['stage']}")
     if silent := [number for number, rank in facts.items() if not rank["answered"]]:
         display.show(f"\nno answer from {text.ranks(silent)}")
+    if not native and any("no Python stack;" in one.get("stack", "") for one in facts.values()):
+        display.show("\nFor the stacks of C, C++ and Fortran, add --native.")
 
 
 @_about_a_job
@@ -144,6 +147,8 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
         if sent == "TERM":
             wait = "A program that catches it has the job's --checkpoint-timeout to exit"
             display.show(f"{wait}. To end it at once, run: rankguard stop --kill")
+        elif sent != "KILL":
+            display.show("If the program does not check for one, run: rankguard stop --now")
 
 
 @group.command(epilog=_JOB)

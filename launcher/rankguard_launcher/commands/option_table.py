@@ -45,7 +45,7 @@ class Option(NamedTuple):
 
 _VARYING_DEFAULTS = {
     "term_grace": f"{LONG_GRACE}s; {SHORT_GRACE}s with --serve",
-    "peer_timeout": f"2m; {SHORT_PEER_TIMEOUT}s if a restart has other hosts to go to",
+    "peer_timeout": f"2m; {SHORT_PEER_TIMEOUT}s if there is a spare",
     "state_dir": "~/.local/state/rankguard",
 }
 
@@ -125,7 +125,8 @@ BY_TASK = {
     Option("no_restart_on", "CODES", v.number_ranges("2,64-78"), None,
            "Do not restart after these exit codes, such as 2,64-78."),
     Option("max_failed_starts", "N", v.integer(1), 0,
-           "Give up after N attempts in a row that made no progress."),
+           "Give up after N attempts in a row that made no progress or, with --checkpoint-dir, "
+           "saved no checkpoint."),
     Option("min_nodes", "N", v.integer(1), 0,
            "If a host fails and there is no spare, go on with fewer hosts, but at least N."),
     Option("on_restart", "CMD", str, None, "Run this shell command before each restart."),
@@ -153,8 +154,8 @@ BY_TASK = {
            "Show only the output of these ranks, such as 0,4-7."),
     _path("report", "FILE", "Also write the job's JSON record to this file."),
     _path("state_dir", "DIR", "Keep the records of jobs in this folder."),
-    _switch("mlflow", "Make an MLflow run for the job, and give it the job's true ending."),
-    _switch("wandb", "Give the job's Weights & Biases runs the job's true ending."),
+    _switch("mlflow", "Make an MLflow run for the job, and set its status when the job ends."),
+    _switch("wandb", "Set the status of the job's Weights & Biases runs when the job ends."),
     _path("metrics", "FILE", "Keep the job's state in this file, for Prometheus."),
     Option("on_exit", "CMD", str, None, "Run this shell command when the job has ended."),
   ],
@@ -164,8 +165,8 @@ BY_TASK = {
            "task has exited.",
            "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),
     Option("shutdown_grace", "TIME", v.duration, NEVER_OFF,
-           "In a served job, the part of that time in which batches may finish and the task may "
-           "react to a failure.",
+           "With --serve, how long unfinished calls may run once the task has exited, and how "
+           "long the task may run once a rank has failed.",
            "TLLM_MGMN_SHUTDOWN_GRACE_SECONDS"),
     Option("term_grace", "TIME", v.duration, NEVER_OFF,
            "The time between rankguard's SIGTERM and its SIGKILL.",
@@ -178,7 +179,8 @@ BY_TASK = {
   ],
   "Servers": [
     _switch("hold", "Start ranks with no command, and keep them for notebooks to connect to."),
-    Option("leader", "CMD", v.command, None, "Run this server on rank 0, in place of rankguard's."),
+    Option("leader", "CMD", v.command, None,
+           "In a served job, run this server of your own on rank 0."),
     Option("follower", "CMD", v.command, None, "Run this server on the other ranks."),
     Option("stop_helper", "CMD", v.command, None,
            "Run this command once the task has exited, to stop those servers."),

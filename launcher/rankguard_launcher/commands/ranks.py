@@ -26,7 +26,7 @@ _FIGURES: list[tuple[str, str, Callable[[Any], str], str]] = [
 def show(view: dict[str, Any]) -> None:
     """A job of an earlier release tells only its stage and its ranks."""
     slow = view.get("slow_ranks", [])
-    display.show(f"{view['id']} is {view['stage']}")
+    display.show(f"{view['id']} is {view['stage'].replace('joining', 'starting')}")
     if source := view.get("progress"):
         troubles = (rank.get("torch_trouble") for rank in view["ranks"])
         trouble = next(filter(None, troubles), "")

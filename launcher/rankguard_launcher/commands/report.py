@@ -12,6 +12,7 @@ from rankguard_launcher.sinks import store, trace
 from rankguard_launcher.sinks.timeline import epoch_of
 
 _BAR, _STRETCHES = 30, 20
+_PHASES = {"other": "running"}  # the time outside the phases that the program has named
 
 
 def report(record: jobs.Record, status: str) -> None:
@@ -31,6 +32,7 @@ def report(record: jobs.Record, status: str) -> None:
         "logs": record.get("log_dir"),
         "slow": "; ".join(map(slow_rank, record.get("slow_ranks", []))) or None,
         "adapter problems": "; ".join(record.get("adapter_problems", {}).values()) or None,
+        "left out": "; ".join(map(": ".join, record.get("left_out", {}).items())) or None,
         "no restart": record.get("no_restart"),
         "left running": ", ".join(record.get("left_running", [])) or None,
     }
@@ -96,7 +98,12 @@ def _timeline(record: jobs.Record) -> None:
     display.show()
     display.table(
         [
-            (name, text.duration(spent), f"{spent / total:4.0%}", "#" * round(spent / total * _BAR))
+            (
+                _PHASES.get(name, name),
+                text.duration(spent),
+                f"{spent / total:4.0%}",
+                "#" * round(spent / total * _BAR),
+            )
             for name, spent in seconds.items()
         ]
     )

@@ -12,7 +12,7 @@ from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.observe.hardware import check
 from rankguard_launcher.rules.probe import Probe
 from rankguard_launcher.rules.run.stages import CheckHost
-from rankguard_launcher.sites import containers, gpu_binding, hostpool, launch
+from rankguard_launcher.sites import containers, gpu_binding, hostpool, launch, slurm
 from rankguard_launcher.sites.launchline import CommandLine
 from rankguard_launcher.system import guard, python, short_command
 from rankguard_launcher.system.runtime import Main, Runtime
@@ -33,7 +33,8 @@ async def run(
     probe = settings.probe if settings.probe_interval < OFF else None
     wait = min(_LAUNCH_WAIT, settings.peer_timeout, settings.startup_timeout)
     wait += settings.probe_interval * settings.probe_retries if probe else 0
-    asks_gpus = order.is_spare and settings.watch_hardware
+    can_requeue = bool(order.may_requeue and slurm.job_id()) and slurm.requeues() < settings.requeue
+    asks_gpus = (order.is_spare or can_requeue) and settings.watch_hardware
     wait += check.WAIT * asks_gpus
     arguments = map(str, (probe or "", settings.probe_interval, settings.probe_retries, +asks_gpus))
     command = python.command("rankguard_launcher.entry", *arguments, function="check_host")

@@ -9,10 +9,16 @@ from rankguard_launcher.model.protocol import HardwareEvent
 FAULT, PASSING, BUG, UNCLEAR, HARMLESS = "fault", "passing fault", "bug", "unclear", "harmless"
 _MEANINGS = {
     FAULT: "This is a hardware fault.",
-    PASSING: "This is a hardware fault, but a restart is enough to clear it.",
+    PASSING: "This is a passing fault of the hardware, which a restart clears.",
     BUG: "This is a bug in the program, and not a hardware fault.",
     UNCLEAR: "That does not show whether the hardware or the program is at fault.",
     HARMLESS: "This is not a hardware fault.",
+}
+_ADVICE = {
+    PASSING: "Run the job again.",
+    BUG: "Look for an index that is out of range. CUDA_LAUNCH_BLOCKING=1 shows the line.",
+    UNCLEAR: "Look in dmesg on {hosts} for more from the driver.",
+    FAULT: "Keep the next job off {hosts}, and tell the administrators.",
 }
 NO_FAULT = "the job's GPUs reported no fault"
 _MOST_TOLD = 3
@@ -61,7 +67,8 @@ def of_xid(xid: int, repair: int | None) -> tuple[str, str] | None:
     kind, what = _XIDS.get(xid, (FAULT if repair else UNCLEAR, "reported an error"))
     if xid == _CONTEXT_TIMEOUT:
         kind, what = BUG if repair == 0 else kind, "could not interrupt a running kernel in time"
-    return kind, f"{what} (Xid {xid})"
+    reason = f", and {of_repair(repair)}" if repair and xid not in _XIDS else ""
+    return kind, f"{what} (Xid {xid}){reason}"
 
 
 def of_repair(repair: int) -> str:
@@ -75,7 +82,7 @@ def of_throttling(reasons: int) -> str:
 
 def explain(events: Collection[HardwareEvent]) -> str:
     """Only the gravest are told, since one fault brings lesser ones with it."""
-    kind = next(kind for kind in _MEANINGS if any(event.kind == kind for event in events))
+    kind = _gravest(events)
     by_device: dict[tuple[str, str], str] = {}
     for event in sorted(events, key=lambda event: event.xid is None):  # an Xid says the most
         if event.kind == kind:
@@ -84,6 +91,16 @@ def explain(events: Collection[HardwareEvent]) -> str:
     if more := len(told[_MOST_TOLD:]):
         told[_MOST_TOLD:] = [f"The record has {text.count(more, 'more device')}."]
     return " ".join([*told, _MEANINGS[kind]])
+
+
+def advice(events: Collection[HardwareEvent]) -> str:
+    kind = _gravest(events)
+    hosts = sorted({event.host for event in events if event.kind == kind})
+    return _ADVICE.get(kind, "").format(hosts=text.some(hosts))
+
+
+def _gravest(events: Collection[HardwareEvent]) -> str:
+    return next(kind for kind in _MEANINGS if any(event.kind == kind for event in events))
 
 
 def says_fault(message: str) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 
-from rankguard_launcher.model import hardware, text
+from rankguard_launcher.model import hardware
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import Cause, HardwareEvent
 
@@ -46,6 +46,7 @@ class Findings:
         self.stuck: list[str] = []  # processes that were killed, and have yet to exit
         self.hardware: dict[tuple[int, str, str], HardwareEvent] = {}  # by rank, device and words
         self.all_gpus_answered = False
+        self.has_outlived_an_event = False  # which is then no longer in `hardware`
         self.in_doubt: dict[str | None, tuple[str, ...]] = {}  # files that stay, by host
         self.ended: list[str] = []
         self._settled = 0
@@ -88,16 +89,16 @@ class Findings:
         may_be_hardware = bool(causes) and causes[0].kind not in _NEVER_HARDWARE
         if may_be_hardware and self.hardware:
             causes = self._with_hardware(causes[0]), *causes[1:]
-        gpus_are_well = may_be_hardware and self.all_gpus_answered and not self.hardware
+        were_silent = not (self.hardware or self.has_outlived_an_event)
+        gpus_are_well = may_be_hardware and self.all_gpus_answered and were_silent
         return Verdict(code, causes, self.omitted, fates, *lists, gpus_are_well)
 
     def _with_hardware(self, cause: Cause) -> Cause:
         events = self.hardware.values()
-        cause = cause.replace(message=f"{cause.message}. {hardware.explain(events)}")
-        if hosts := sorted({event.host for event in events if event.kind == hardware.FAULT}):
-            hint = f"Keep the next job off {text.some(hosts)}, and tell the administrators."
-            return cause.replace(hint=hint)
-        return cause
+        message = f"{cause.message}. {hardware.explain(events)}"
+        advice = hardware.advice(events)
+        hint = advice if hardware.says_fault(message) else f"{cause.hint} {advice}".strip()
+        return cause.replace(message=message, hint=hint)
 
 
 def of_lost_hub(cause: Cause, code: int = 0) -> Verdict:

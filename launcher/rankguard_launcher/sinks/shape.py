@@ -87,7 +87,7 @@ _OPTIONAL = {
     ),
     "hardware": _list_of(_HARDWARE),
     "time_in_mpi": _list_of(_or_null(_number)),
-    **dict.fromkeys(("adapter_problems", "placement"), _texts_by_name),
+    **dict.fromkeys(("adapter_problems", "placement", "left_out"), _texts_by_name),
     "waits": _list_of(_fields({"ranks": _text, "in": _text, "for": _or_null(_text)})),
     "deadlock": _list_of(_whole),
     "waits_in_attempt": _whole,

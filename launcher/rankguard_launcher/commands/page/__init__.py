@@ -55,7 +55,7 @@ def _heading(record: Record, status: str, timeline: Timeline) -> Html:
         "Making progress": timeline.share_of_progress(),
         "Attempts": max(record.get("attempt", 1), len(record.get("attempts", []))),
         "Ranks": record.get("ranks") and f"{record['ranks']:,}",
-        "Hosts": f"{len(record['placement']):,}" if record.get("placement") else None,
+        "Hosts in use": f"{len(record['placement']):,}" if record.get("placement") else None,
         f"{record.get('scheduler') or 'Slurm'} job": record.get("scheduler_job")
         or record.get("slurm_job"),
     }
@@ -84,6 +84,8 @@ def _cause(record: Record, status: str) -> Html | None:
         "div.cause",
         tag("p", tag("strong", headline_of(cause))),
         *(tag("p", note) for note in filter(None, [cause.get("hint"), *notes])),
-        folded("Its stack or last lines", tag("pre", cause["detail"])) if "detail" in cause else "",
+        folded("Stacks or last lines of output", tag("pre", cause["detail"]))
+        if "detail" in cause
+        else "",
         folded(f"Failures that followed: {len(later)}", tag("ul", *later)) if later else None,
     )

@@ -13,7 +13,7 @@ _MOST_NAMED = 48  # with more hosts than this, the map has no names
 _MOST_ROOMY = 400  # and with more than this, smaller squares
 _MOST_DRAWN = 20_000  # with more ranks than this, it has one square for each host
 _MEANINGS = {
-    "well": "No trouble",
+    "well": "Not singled out",
     "failed": "Failed first, or was lost",
     "hardware": "Hardware fault",
     "slow": "Slow",
@@ -54,15 +54,16 @@ def hosts_and_ranks(record: Record) -> Html | None:
     is_named = len(hosts) <= _MOST_NAMED
     tiles = (_tile(name, host, is_named, draws_ranks) for name, host in hosts.items())
     worst_first = sorted(hosts.items(), key=lambda pair: _badness(pair[1]), reverse=True)
+    why = record.get("left_out", {})
     rows = [
-        (name, host.ranks if host.is_used else "left out", "; ".join(troubles))
+        (name, host.ranks if host.is_used else "left out", "; ".join(troubles) or why.get(name))
         for name, host in worst_first
-        if (troubles := host.troubles()) or name in record.get("excluded", ())
+        if (troubles := host.troubles()) or name in (*why, *record.get("excluded", ()))
     ]
     kinds = {"well", *(host.kind for host in hosts.values())}
     kinds |= {"slow" for host in hosts.values() if host.slow}
     kinds |= {"unused" for host in hosts.values() if not host.is_used}
-    titles = "Host", "Ranks now", "What happened"
+    titles = "Host", "Its latest ranks", "What happened"
     return markup.section(
         "Hosts and ranks",
         tag(
@@ -94,7 +95,10 @@ def _gather(record: Record) -> dict[str, _Host]:
         hosts[slow["host"]].slow[slow["rank"]] = words + (
             f" ({slow['reason']})" if "reason" in slow else ""
         )
-    return {name: hosts[name] for name in (*hosts, *record.get("excluded", []))}
+    return {
+        name: hosts[name]
+        for name in (*hosts, *record.get("excluded", []), *record.get("left_out", {}))
+    }
 
 
 def _badness(host: _Host) -> tuple[int, ...]:

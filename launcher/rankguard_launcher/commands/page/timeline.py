@@ -16,9 +16,9 @@ _USES = {
     "progress": "Making progress",
     "starting": "Starting",
     "unsaved": "Work that was not saved",
-    "ending": "Hung or ending",
+    "ending": "Failing or shutting down",
     "between": "Waiting to restart",
-    "running": "Running, with progress not recorded",
+    "running": "Running, with no sign of progress",
 }
 _CAUSES = {
     v.NODE_LOST: "Host lost",
@@ -62,7 +62,7 @@ class Timeline:
         for name, numbers in self._by_cause().items():
             marks = (self._mark(number) for number in numbers)
             rows.append(self._row(f"{name} ({len(numbers)})", tag("div.track", *marks)))
-        titles = "Attempt", "Ended at", "Time lost", "Exit code", "Cause"
+        titles = "Attempt", "Ended after", "Time lost", "Exit code", "Cause"
         latest_first = list(map(self._table_row, range(len(self._attempts))))[::-1]
         return markup.section(
             "Attempts",
@@ -77,11 +77,21 @@ class Timeline:
         lost = [
             (name, sum(map(self._lost, numbers)), "failed")
             for name, numbers in self._by_cause().items()
+            if name not in (_CAUSES[v.SIGNAL], _CAUSES[v.NOTICE])
         ]
-        phases = [(name, spent, "running") for name, spent in self._record["seconds"].items()]
-        charts = {"All the time": uses, "Time lost, by cause": lost, "By phase": phases}
+        seconds = self._record["seconds"]
+        names_phases = seconds.keys() - {"startup", "other", "shutdown"}
+        phases = [(name, spent, "running") for name, spent in seconds.items() if names_phases]
+        charts = {
+            "All the time": uses,
+            "Time lost, by cause": lost,
+            "By the program's phases": phases,
+        }
         parts = (self._bars(title, rows) for title, rows in charts.items())
-        return markup.section("Where the time went", tag("div.columns", *parts))
+        note = "A failure loses the time from its last saved progress until progress begins again."
+        return markup.section(
+            "Where the time went", tag("div.columns", *parts), tag("p.note", note) if lost else None
+        )
 
     def _cut_up(self) -> Iterator[tuple[str, float, float]]:
         """Each instant has one use, even if the clocks of two hosts have differed."""

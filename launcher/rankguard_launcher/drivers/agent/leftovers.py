@@ -63,5 +63,5 @@ def _why(processes: Sequence[Process], hold_output: bool, stop_timeout: float) -
     names, limit = ", ".join(map(str, processes[:4])), text.duration(stop_timeout)
     start = f"the command has finished, and has left {names} running"
     if hold_output:
-        return f"{start}. Waiting until that exits, or does nothing for {limit} (--stop-timeout)"
-    return f"{start}. Waiting up to {limit} (--stop-timeout) for that to exit"
+        return f"{start}. Waiting until they exit, or are idle for {limit} (--stop-timeout)"
+    return f"{start}. Waiting up to {limit} (--stop-timeout) for them to exit"

@@ -259,6 +259,8 @@ class Hub:
         facts |= self.record.attempt_so_far(attempt.number, attempt.progress)
         if self.settings.warm and attempt.number > 1:
             facts |= {"warm": not why, "cold_because": why or None}
+        reasons = self.run.hosts.excluded.items()
+        self.record.fields["left_out"] = {host.partition("#")[0]: why for host, why in reasons}
         self.record.end_attempt(attempt.number, verdict, facts)
 
     def describe_job(self, attempt: int) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class FreeGpus(RankPlugin):
                 return self._give_up(watch, number, f"{what} after {text.duration(waited // 1)}")
             if waited >= _SAY_AFTER and not has_said:
                 has_said, most = True, text.duration(gpu_memory.WAIT)
-                self.rank.send(p.Warn("GPU memory", f"{what}. Waiting up to {most} for that"))
+                self.rank.send(
+                    p.Warn("GPU memory", f"{what}. Waiting up to {most} for its release")
+                )
             if await loop.until(lambda: self._is_called_off, _LOOK_EVERY):
                 break
         return ""

@@ -32,6 +32,7 @@ def forget_outlived(attempt: State) -> None:
     for key, at in list(attempt.hardware_at.items()):
         if attempt.stall.was_steady_at > at + _OUTLIVED_AFTER:
             del attempt.hardware_at[key], attempt.findings.hardware[key]
+            attempt.findings.has_outlived_an_event = True
 
 
 def explanation(attempt: State) -> str:

@@ -33,8 +33,7 @@ def _fail(attempt: State, rank: int, event: p.Lost) -> None:
     if event.silent:
         hint = "Check that host. If it was only slow, raise --peer-timeout."
     elif launcher.carries_output and rank != HUB:
-        hint = "Check that host. Also check that the job's output can be written: "
-        hint += "MPICH's mpiexec kills its ranks if it cannot."
+        hint += " Under MPICH's mpiexec, also check that the job's output can be written."
     cause = attempt.cause(v.NODE_LOST, codes.LOST, event.message, rank, hint=hint)
     if rank == HUB and isinstance(attempt.stage, stages.Running):
         # scancel kills the batch script's processes while its TERM is on its way to the ranks.

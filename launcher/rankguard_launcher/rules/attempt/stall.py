@@ -60,10 +60,18 @@ class StallWatch:
         return self._latest_moments[0]
 
     @property
-    def _given(self) -> float:
+    def flag(self) -> str:
+        """The one that sets the timeout which is in force."""
+        return "--stall-start-timeout" if self._start_timeout else "--stall-timeout"
+
+    @property
+    def _start_timeout(self) -> float | None:
         has_started = any(map(self.sources.ends_the_start, self._advanced))
-        at_first = None if has_started else self._settings.stall_start_timeout
-        return self._phase_timeout or at_first or self._settings.stall_timeout
+        return None if has_started else self._settings.stall_start_timeout
+
+    @property
+    def _given(self) -> float:
+        return self._phase_timeout or self._start_timeout or self._settings.stall_timeout
 
     @property
     def _learnt(self) -> float:

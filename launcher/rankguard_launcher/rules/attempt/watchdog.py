@@ -84,7 +84,7 @@ def stalled(attempt: State, *_: object) -> None:
         blaming.batches(attempt, attempt.now)
         attempt.findings.settle()  # ranks that wait for a failed one are not the cause
         remedy = _REMEDIES.get(stall.sources.current, "")
-        hint = f"If it was only slow, raise --stall-timeout{remedy}."
+        hint = f"If it was only slow, raise {stall.flag}{remedy}."
         attempt.findings.add(Cause(v.STALL, codes.STALLED, stall.finding, hint=hint))
         stall.diagnosed_by = attempt.now + DIAGNOSIS_WAIT
 

@@ -110,7 +110,7 @@ class Hosts:
 
     def _exclude_for_hardware(self, attempt: Attempt, names: Mapping[int, str]) -> bool:
         for rank, event in (faults := attempt.findings.hardware_faults).items():
-            self.excluded[names[rank]] = f"has a hardware fault ({event.device} {event.what})"
+            self.excluded[names[rank]] = f"has a hardware fault: {event.device} {event.what}"
         return bool(faults)
 
     def _names(self, attempt: Attempt) -> dict[int, str]:

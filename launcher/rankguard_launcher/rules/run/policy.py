@@ -28,7 +28,7 @@ class Policy:
     def exhaustion(self) -> str:
         most, window = self._settings.max_restarts, self._settings.restart_window
         within = f" within {text.duration(window)}" if window < OFF else ""
-        return f"the restarts have run out: --max-restarts allows {most}{within}"
+        return f"the restarts have run out (--max-restarts allows {most}{within})"
 
     def may_help(self, attempt: Attempt) -> bool:
         is_final = attempt.findings.has(v.SETUP_FAILED) or attempt.findings.left

@@ -135,7 +135,7 @@ def _obstacle_in_place(run: State) -> str:
         return "contact with a rank was lost"
     if run.is_regrouping or run.leaving or regrouping.newcomers(run):
         return "the hosts have changed"
-    has_choice = run.hosts.has_choice or regrouping.idle_hosts(run)
+    has_choice = run.hosts.has_choice or regrouping.idle_hosts(run) or _would_requeue(run)
     if run.attempt.unusable or (run.hosts.bad and has_choice):
         return "a host is to be left out"
     return "a host has failed its probe" if run.hosts.bad and run.settings.probe else ""
@@ -144,11 +144,17 @@ def _obstacle_in_place(run: State) -> str:
 # Hosts
 
 
+def _would_requeue(run: State) -> bool:
+    """If the job were to end now, because of its hardware."""
+    is_ours_to_launch = run.form.in_front and not run.form.nodes
+    return is_ours_to_launch and bool(run.settings.requeue and run.attempt.findings.hardware_faults)
+
+
 def _choose_hosts(run: State, old_ranks_gone_at: float) -> None:
     hosts = run.hosts
     if host := hosts.candidate():
         run.stage = stages.CheckingHost(host, old_ranks_gone_at)
-        run.do(stages.CheckHost(host, is_spare=host not in hosts.excluded))
+        run.do(stages.CheckHost(host, host not in hosts.excluded, _would_requeue(run)))
         return
     faults = "; ".join(f"{host} {hosts.excluded[host]}" for host in hosts.bad)
     if faults and not hosts.shrink():
@@ -174,6 +180,8 @@ def hear_check(run: State, _: int, event: stages.HostChecked) -> None:
         hosts.give_up_on(stage.host, hosts.excluded.get(stage.host, event.problem))
     elif (bad := hosts.take(stage.host)) != stage.host:
         run.do(p.Say(f"{bad} {hosts.excluded[bad]}; {stage.host} takes its place"))
+    elif run.attempt.findings.hardware_faults:
+        run.do(p.Say(f"there is no spare host, so the job tries {bad} again"))
     _choose_hosts(run, stage.old_ranks_gone_at)
 
 

@@ -49,7 +49,7 @@ class AwaitingLauncher(Data):
 
 
 class Sweeping(Data):
-    """In front: the launcher, if it hangs, and whatever has fallen to us are ended."""
+    """In front: the launcher, if it hangs, and any orphans of the job are ended."""
 
 
 class Parting(Data):
@@ -246,7 +246,10 @@ class EndAttempt(Message):
 
 class CheckHost(Message):
     host: str
-    is_spare: bool = True  # False for a bad host's second chance, which its GPUs cannot cost it
+    is_spare: bool = True  # False for a bad host's second chance
+    # A faulty GPU may be one that the job does not use. So it costs a host its second chance only
+    # if the job can go back into the queue.
+    may_requeue: bool = False
 
 
 class CheckSaves(Message):
