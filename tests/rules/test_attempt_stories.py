@@ -538,8 +538,9 @@ def test_the_agreement_has_a_deadline_and_a_notice_that_nobody_hears_is_told():
         )
         == []
     )
-    words = "stop notice (USR1 came), but the program has not checked for one so far. If it saves"
-    words += " on a signal, name that in --notice-signal. To end it, use `rankguard stop --now`"
+    words = "stop notice (USR1 came), but the program has not called should_stop() so far. If it"
+    words += " saves on a signal, name that in --notice-signal."
+    words += " To end it, use `rankguard stop --now`"
     assert job.deadline == 3 and job.step(3) == to_all(p.StopAt(5), p.Say(words))
     assert job.step(3.5, [(2, p.StepFrozen(9, True)), (1, p.Noticed("again", 10))]) == to_all(
         p.Relay(10)

@@ -168,6 +168,6 @@ def agree(attempt: State, *_: object) -> None:
     assert agreement
     attempt.order(p.StopAt(agreement.decide()))
     if notice and not (agreement.heard or attempt.stop.signum):
-        warning = "the program has not checked for one so far. If it saves on a signal,"
+        warning = "the program has not called should_stop() so far. If it saves on a signal,"
         warning += " name that in --notice-signal. To end it, use `rankguard stop --now`"
         attempt.order(p.Say(f"stop notice ({notice.reason}), but {warning}"))
