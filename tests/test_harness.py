@@ -1,4 +1,4 @@
-"""The checks that every job test relies on can fail, and the tiers leave no test out."""
+"""The checks that every job test relies on can fail, and the tiers leave out only the long tests."""
 
 import os
 import subprocess
@@ -40,4 +40,5 @@ def test_ci_runs_every_test_and_each_case_once():
         return {case.partition("[")[0] for case in cases}
 
     quick, rest = cases("--tier=quick"), cases("--tier=ci", "--without-quick")
-    assert quick and not quick & rest and tests(quick | rest) == tests(cases("--tier=all"))
+    assert quick and not quick & rest
+    assert tests(quick | rest) == tests(cases("--tier=all", "-m", "not long"))

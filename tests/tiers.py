@@ -1,7 +1,7 @@
 """Which cases each tier runs. The choice depends only on the tests' names and parameters.
 
     quick   the tests that have none of the MARKS, on MPICH. A test that starts jobs runs one case
-    ci      every test, without its repeats
+    ci      every test that is not marked `long`, without its repeats
     all     every case
 
 A parameter in WAYS only says in which way a job is started, so cases that differ in nothing else
@@ -24,6 +24,7 @@ MARKS = {
     "slow": "it takes too long for the quick tier, in which another test has its feature",
 }
 _OTHER_MARKS = {
+    "long": "it costs too much of CI's twenty minutes, so only --tier all runs it",
     "repeat": "only --tier all runs this case",
     "new_torch": "it needs PyTorch 2.15 or later, so scripts/compat runs it",
     "recorder": "it needs Gloo's flight recorder, which PyTorch has from 2.8",
@@ -31,7 +32,7 @@ _OTHER_MARKS = {
 }
 _OLDEST_PYTORCH = {"new_torch": 15, "recorder": 8, "recent_torch": 10}
 WAYS = ("mpi", "n", "form", "proctrack")
-MOST_IN_CI = {"torch": 1, "slurm": 3}
+MOST_IN_CI = {"torch": 1, "slurm": 2}
 _NEEDING_FIXTURES = {"labs": "slurm", "built": "tools", "nvml": "tools", "browser": "tools"}
 
 
@@ -76,7 +77,7 @@ def quick(cases):
     plain = [
         case
         for case in cases
-        if not any(map(case.get_closest_marker, [*MARKS, "repeat"]))
+        if not any(map(case.get_closest_marker, [*MARKS, "repeat", "long"]))
         and _ways(case).get("mpi", "mpich") == "mpich"
     ]
     return plain[:1] if _starts_jobs(cases) else plain
@@ -84,6 +85,8 @@ def quick(cases):
 
 def for_ci(cases):
     """Of one test. The quick tier's cases are among them."""
+    if cases[0].get_closest_marker("long"):
+        return []
     if not _starts_jobs(cases):
         return [case for case in cases if not case.get_closest_marker("repeat")]
     chosen, by_behaviour = quick(cases), defaultdict(list)

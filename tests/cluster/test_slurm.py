@@ -181,6 +181,7 @@ def test_mpichs_mpiexec_does_not_wait_for_a_lost_node(box, lab, node):
     job.finish(linger=60).expect(122, "node-lost")
 
 
+@pytest.mark.long
 def test_hosts_with_extra_interfaces_and_loopback_names_need_no_set_up(box, lab):
     hosts = lab.dir / "own-hosts"
     for node in lab.nodes:  # the same dead-end address on every host, as a container bridge has
@@ -409,6 +410,7 @@ def test_training_across_nodes_matches_torchrun(box, lab):
     assert sorted(ours.out.splitlines()) == sorted(theirs.out.splitlines())
 
 
+@pytest.mark.long
 def test_a_hung_training_job_can_be_looked_into_and_ends_with_the_stack(box, lab):
     flags = ("--each", "--stall-timeout", "15", "--stall-start-timeout", "2m", "--term-grace", "1")
     job = lab.spawn(

@@ -137,6 +137,7 @@ def test_on_exit_runs_when_the_host_in_front_is_lost(box, labs):
     assert (box.dir / "told").read_text() == "122 node2\n"
 
 
+@pytest.mark.long
 def test_after_a_lost_node_the_weights_are_those_of_an_undisturbed_run(box, lab):
     command = ["python", f"{ROOT}/scripts/benchmarks/resumer.py", "--steps=100", "--save-every=7"]
     undisturbed = box.run(None, "--each", "--state-dir=off", command=[*command, "--pause=0"]).out

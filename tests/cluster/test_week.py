@@ -13,6 +13,7 @@ TWO = "a kill during a save", "the loss of the first host"
 
 @pytest.mark.torch
 @pytest.mark.parametrize("faults", [TWO, pytest.param(FAULTS, marks=pytest.mark.repeat)], ids=len)
+@pytest.mark.long
 def test_a_training_meets_its_faults_and_ends_with_the_undisturbed_weights(box, labs, faults):
     lab, arguments = labs(nodes=4), [30 * len(faults), 0.2, 5]
     (box.dir / "calm").mkdir()

@@ -56,6 +56,7 @@ def test_every_command_of_the_tutorial_prints_what_it_shows(box):
 
 
 @pytest.mark.tools
+@pytest.mark.long
 def test_the_demo(box):
     (box.dir / "my files").mkdir()
     for number in range(5):

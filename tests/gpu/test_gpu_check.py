@@ -74,6 +74,7 @@ def check(tmp_path):
             process.kill()
 
 
+@pytest.mark.long
 def test_a_rehearsal_never_reads_as_a_gpu_result(check):
     check.start("--cpu", "graph").finish(0)
     lines = check.out.splitlines()

@@ -86,6 +86,7 @@ def test_sends_and_receives_alone_are_progress(box):
 @pytest.mark.alone
 @pytest.mark.parametrize("backend", ["gloo", pytest.param("nccl2", marks=pytest.mark.new_torch)])
 @pytest.mark.recorder
+@pytest.mark.long
 def test_a_slow_rank_is_named_with_its_gpus_reason(box, gpus, backend):
     source = """
     put(f"{me()}.users", f"{os.getpid()} 1000")

@@ -31,7 +31,9 @@ FLAGS = "--each", "--max-restarts", "1", "--term-grace", "0.2"
 
 @pytest.mark.alone
 @pytest.mark.slow
-@pytest.mark.parametrize(("threads", "more"), [(0, ()), (30, ("--warm",))])
+@pytest.mark.parametrize(
+    ("threads", "more"), [pytest.param(0, (), marks=pytest.mark.repeat), (30, ("--warm",))]
+)
 def test_the_restart_comes_once_every_thread_has_gone(box, threads, more):
     source = f"""
     if os.environ["RANKGUARD_ATTEMPT"] == "2":

@@ -210,6 +210,7 @@ def test_what_cannot_be_pickled_fails_only_its_own_call(mpi, n):
 
 @pytest.mark.xdist_group("memory")
 @pytest.mark.slow
+@pytest.mark.long
 def test_values_over_2_gib_arrive_whole(mpi):
     source = """
         import numpy

@@ -199,6 +199,7 @@ def test_an_inner_torchrun_restarts_its_trainers(box):
 
 
 @pytest.mark.parametrize(("form", "proctrack"), [("inside", "linuxproc"), ("front", "pgid")])
+@pytest.mark.long
 def test_lightning_saves_and_requeues_itself_under_srun(box, labs, form, proctrack):
     box.write(
         f"""{LIGHTNING}
@@ -225,6 +226,7 @@ def test_lightning_saves_and_requeues_itself_under_srun(box, labs, form, proctra
 
 @pytest.mark.parametrize("form", ["local", "alone"])
 @pytest.mark.torch
+@pytest.mark.long
 def test_lightning_starts_ranks_of_its_own_only_where_we_started_one(box, form):
     source = f"""{LIGHTNING}
         (fit := trainer(devices=2, max_steps=1)).fit(Model(), data)

@@ -349,6 +349,7 @@ def test_a_slow_rank_is_named_while_it_runs_and_in_the_record(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_no_rank_of_a_balanced_job_is_slow_on_a_busy_machine(box):
     source = """
     torch.set_num_threads(1), join()

@@ -87,7 +87,8 @@ def test_a_rank_that_never_reaches_mpi_init_is_named(mpi, fault, code, kind):
 
 
 @pytest.mark.parametrize(
-    ("rank", "said"), [(0, "could not reach rank 0"), (1, "rank 1 did not connect")]
+    ("rank", "said"),
+    [(0, "could not reach the rankguard of rank 0"), (1, "rank 1 did not connect")],
 )
 @pytest.mark.slow
 def test_mpirun_does_not_wait_for_a_rank_that_never_joins(mpi, rank, said):

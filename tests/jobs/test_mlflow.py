@@ -52,6 +52,7 @@ def start(box, store, source, *flags, form="alone", **env):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ranks_share_the_jobs_run_though_their_parameters_differ(box, store):
     source = """
         from mlflow import log_param, log_params, start_run
@@ -66,6 +67,7 @@ def test_ranks_share_the_jobs_run_though_their_parameters_differ(box, store):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_runs_in_the_programs_own_experiment_get_the_ending_unless_it_ended_them(box, store):
     mine = store.client.create_experiment("mine")
     store.client.create_run(mine, run_name="stranger's")
@@ -93,6 +95,7 @@ def test_runs_in_the_programs_own_experiment_get_the_ending_unless_it_ended_them
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_the_first_of_several_runs_keeps_its_status_though_it_was_the_jobs(box, store):
     source = """
         import mlflow, sklearn.dummy
@@ -108,6 +111,7 @@ def test_the_first_of_several_runs_keeps_its_status_though_it_was_the_jobs(box, 
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_run_that_was_ended_long_before_the_failure_keeps_its_status(box, store):
     source = """
         import mlflow
@@ -149,6 +153,7 @@ def test_a_run_in_the_programs_own_tracker_gets_the_ending(box, store, empty_sto
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_users_own_run_id_is_resumed(box, store):
     own = store.client.create_run("0").info.run_id
     source = "import mlflow; mlflow.log_metric('loss', 2)"
@@ -158,6 +163,7 @@ def test_the_users_own_run_id_is_resumed(box, store):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_lightnings_recipe_saves_on_term_and_its_loggers_run_gets_the_ending(box, store):
     store.run_of(recipes.stop_and_resume(box, "Lightning", RANKGUARD_MLFLOW="1", **store.env))
     (run,) = store.runs("tiny").values()
@@ -177,6 +183,7 @@ def slow_import(box, condition="True"):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_slow_import_is_not_held_against_the_tracker(box, store):
     job = start(box, store, "", form="local", **slow_import(box)).finish().expect(0)
     assert store.run_of(job.record) and job.err == ""

@@ -93,6 +93,7 @@ def test_no_wrong_rank_is_named_in_a_random_program(box, seed):
 
 
 @pytest.mark.alone  # the debugger has a few seconds
+@pytest.mark.long
 def test_a_rank_that_finalizes_while_its_peer_waits_gets_a_warning(mpi, built):
     job = mpi.start(None, command=[built(mpi.build, "stuck.c"), "early"], env=AS_TYPED)
     # MPICH finalizes in a system call, which a debugger would interrupt.

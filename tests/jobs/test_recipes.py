@@ -12,6 +12,7 @@ def test_term_saves_at_one_step_and_the_next_run_goes_on_from_it(box, title):
     recipes.stop_and_resume(box, title)
 
 
+@pytest.mark.long
 def test_the_callback_fits_the_older_package_accumulation_and_a_second_fit(box):
     source = """
         import pytorch_lightning as pl, torch

@@ -55,6 +55,7 @@ def test_restarts_inside_a_launcher_are_refused(box):
 
 @pytest.mark.xdist_group("memory")
 @pytest.mark.torch
+@pytest.mark.long
 def test_a_served_language_model_comes_back_after_a_kill(box):
     prompts = [f"Reason {number} to end a job is" for number in range(16)]
     (box.dir / "prompts").write_text("\n".join(prompts))

@@ -371,6 +371,7 @@ def test_a_victim_keeps_its_finalizers(box):
 
 @pytest.mark.alone
 @pytest.mark.torch
+@pytest.mark.long
 def test_after_a_kill_and_a_hang_the_weights_are_those_of_an_undisturbed_run(box):
     def trainer():
         lines = (box.dir / "steps.1").read_text().split("\n")[:-1] if box.has("steps.1") else []

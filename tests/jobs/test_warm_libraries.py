@@ -100,6 +100,7 @@ def test_the_program_finds_what_a_cold_start_gives(box, library):
 
 @pytest.mark.torch
 @pytest.mark.recent_torch
+@pytest.mark.long
 def test_so_it_does_with_pytorchs_lazy_modules(box):
     job, is_ahead, warm, cold = compare(box, "torch", FIRST_STEP)
     for state in (warm, cold):

@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1) {
+    if (rank == 1 && argc > 1) {
         if (!strcmp(argv[1], "exit")) exit(7);
         if (!strcmp(argv[1], "forget")) exit(0);
         if (!strcmp(argv[1], "abort")) MPI_Abort(MPI_COMM_WORLD, 9);
