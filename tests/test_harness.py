@@ -1,4 +1,4 @@
-"""The checks that every job test relies on can fail, and the tiers leave out only the long tests."""
+"""The checks that every job test relies on can fail, and CI leaves out only the long tests."""
 
 import os
 import subprocess
