@@ -166,6 +166,8 @@ class Promises:
                 hub.run.attempt.is_ending and not hub.run.attempt.findings.causes
                 for hub in world.hubs
             )
+            # A TERM that cuts the wait for leftovers short is reported, and leaves nothing to redo.
+            has_succeeded |= bool(verdict) and [fate for fate, _ in verdict.fates] == ["exited 0"]
             check(has_succeeded or (verdict and verdict.code == 0), "one host's loss ended the job")
 
     def tell(self, process, events, orders):
