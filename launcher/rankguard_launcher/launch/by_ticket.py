@@ -22,6 +22,8 @@ _NOT_SHARED_AFTER = 10
 _LAST_CALL = 0.5  # for a ticket that was read just as the time ran out
 _SIGNALLED_WAIT = 3  # to pass the signal on, so that the other ranks end too
 
+_IN_FRONT = "the rankguard command that started the job"
+
 
 def main(listener: int, ticket: str = "", is_our_launch: bool = False) -> NoReturn:
     """With a ticket it is a fork of the hub, and otherwise a task has started it."""
@@ -35,18 +37,14 @@ class _Agent(Agent):
         super().__init__(listener, is_of_a_task=not ticket)
         self._is_looking = False
         if ticket:
-            self._look(ticket, "the rankguard command that started the job")
+            self._look(ticket, _IN_FRONT)
 
     def arrive(self, supervisor: Supervisor) -> None:
         if self._inherited is not None:
             supervisor.parent.inherit(self._inherited)
             supervisor.parent.signals.ignored = forks.IGNORED
         if not self._is_looking:
-            whom = (
-                "the first host"
-                if supervisor.place.host
-                else "the rankguard command that started the job"
-            )
+            whom = "the first host" if supervisor.place.host else _IN_FRONT
             self._look(supervisor.ticket, whom)
 
     def _look(self, ticket: str, whom: str) -> None:
