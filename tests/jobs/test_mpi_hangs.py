@@ -59,6 +59,14 @@ def test_the_rank_that_is_waited_for_is_named(mpi, built, bug, says):
     assert says in stall(mpi, [built(mpi.build, "stuck.c"), bug], rank=2)["message"]
 
 
+@pytest.mark.parametrize("build", ["mpich", pytest.param("openmpi", marks=pytest.mark.repeat)])
+@pytest.mark.tools
+def test_a_message_that_isendrecv_has_sent_is_not_waited_for(box, built, build):
+    box.build = build
+    cause = stall(box, [built(build, "stuck.c"), "swap"], rank=2)
+    assert "rank 0 waits in MPI_Waitall for MPI_Irecv from rank 2" in cause["message"]
+
+
 @pytest.mark.parametrize("binding", [pytest.param("mpi", marks=pytest.mark.repeat), "mpi_f08"])
 def test_fortran_is_traced(box, built, binding):
     box.build = "system"

@@ -35,6 +35,19 @@ int main(int argc, char **argv) {
             MPI_Isend(&x, 1, MPI_INT, right, 0, WORLD, requests + 3);
             MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
         }
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    } else if (IS("swap")) { /* rank 0 has its message from rank 1, and waits for rank 2's */
+        if (rank == 2) sleep(999);
+        if (rank == 1) {
+            MPI_Isendrecv(&x, 1, MPI_INT, 0, 0, y, 1, MPI_INT, 0, 0, WORLD, requests);
+            MPI_Wait(requests, MPI_STATUS_IGNORE);
+        } else if (rank == 0) {
+            MPI_Irecv(y, 1, MPI_INT, 1, 0, WORLD, requests);
+            MPI_Irecv(y + 1, 1, MPI_INT, 2, 0, WORLD, requests + 1);
+            MPI_Isend(&x, 1, MPI_INT, 1, 0, WORLD, requests + 2);
+            MPI_Waitall(3, requests, MPI_STATUSES_IGNORE);
+        }
+#endif
     } else if (IS("half") && rank) {
         if (rank == 2) sleep(999);
         MPI_Recv(&x, 1, MPI_INT, size - 1 - 2, 5, half, MPI_STATUS_IGNORE);

@@ -55,6 +55,14 @@ typedef struct {
 #define TWINS(X, Name, name, at, ...) \
     X(Name, name, ALL(at), __VA_ARGS__) X(I##name, i##name, ALL(at), .request = at + 1, __VA_ARGS__)
 
+/* Programs test whether these exist, so we define them only for a library that has them. */
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+#define NON_BLOCKING_SWAPS(X) X(Isendrecv, isendrecv, SWAP, .request = 12) \
+    X(Isendrecv_replace, isendrecv_replace, SWAP_IN_PLACE, .request = 9)
+#else
+#define NON_BLOCKING_SWAPS(X)
+#endif
+
 /* From MPI 4 on, each of these also has a form for large counts, whose name ends in _c. */
 #define CALLS_WITH_A_COUNT(X) \
     X(Send, send, SEND) X(Isend, isend, SEND, .request = 7) \
@@ -63,6 +71,7 @@ typedef struct {
     X(Rsend, rsend, SEND) X(Irsend, irsend, SEND, .request = 7) \
     X(Recv, recv, RECEIVE) X(Irecv, irecv, RECEIVE, .request = 7) \
     X(Sendrecv, sendrecv, SWAP) X(Sendrecv_replace, sendrecv_replace, SWAP_IN_PLACE) \
+    NON_BLOCKING_SWAPS(X) \
     X(Send_init, send_init, SEND_PLAN) X(Ssend_init, ssend_init, SEND_PLAN) \
     X(Bsend_init, bsend_init, SEND_PLAN) X(Rsend_init, rsend_init, SEND_PLAN) \
     X(Recv_init, recv_init, .kind = PLAN, .from = 4, .receive_tag = 5, .comm = 6, .request = 7) \
@@ -393,7 +402,8 @@ static int work(const Use *use, Function next, Operation *operations) {
     int count = describe(use, operations);
     for (int index = 0; index < count && call->kind == WORK && !call->only_looks; index++)
         tally(operations[index]);
-    Operation first = operations[0];
+    /* A request has room for one operation, and either half of an Isendrecv may be unfinished. */
+    Operation first = count == 2 ? (Operation){UNKNOWN, use->number} : operations[0];
     int result = call->request ? call_with(next, use->arguments) : block(use, next, count);
     if (result && !use->is_fortran) return result;
     if (call->request)
