@@ -74,7 +74,8 @@ def test_stop(box, flags, code, kind):
     box.marked("up")
     answer = box.call("rankguard", "stop", *flags)
     assert answer.code == 0 and ("--checkpoint-timeout" in answer.out) == bool(flags)
-    job.finish().expect(code, kind)
+    cause = job.finish().expect(code, kind).record["cause"]
+    assert " ".join(["rankguard stop", *flags, "was run"]) in cause["message"]
     assert "has ended" in box.call("rankguard", "stop").err
 
 
@@ -243,3 +244,9 @@ def test_a_tilde_that_no_shell_expanded_is_the_home_folder(box):
 def test_a_rank_for_standard_input_is_refused_in_a_served_job(box):
     job = box.call("rankguard", "--stdin-rank=1", "touch", "ran")
     assert job.code == 2 and "not for a served job" in job.err and not box.has("ran")
+
+
+def test_a_word_that_is_no_subcommand_and_no_program_points_to_the_help(box):
+    job = box.call("rankguard", "stauts")
+    assert job.code == 127 and "command not found: stauts" in job.err
+    assert "see rankguard --help" in job.err

@@ -45,6 +45,7 @@ def test_a_gpu_that_falls_off_the_bus_is_in_the_cause_and_every_view(box, gpus, 
     assert "fell off the bus (Xid 79)" in box.call("rankguard", "report").out
     hosts = box.call("rankguard", "report", "--hosts").out
     assert f"hardware fault on {HOST}: GPU 3 fell off the bus (Xid 79), 1 time" in hosts
+    assert hosts.count("fell off the bus") == 1
 
 
 @pytest.mark.parametrize(

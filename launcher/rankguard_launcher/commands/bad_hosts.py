@@ -15,6 +15,7 @@ _NOT_OF_HOSTS = (v.SIGNAL, v.NOTICE, v.SETUP_FAILED)
 def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
     """The hosts that have been a first cause or had a hardware fault, the worst first."""
     faults: dict[str, Counter[str]] = defaultdict(Counter)
+    wording: dict[tuple[str, str], str] = {}  # the fullest, for each host's fault
     kinds: dict[str, Counter[str]] = defaultdict(Counter)
     used: Counter[str] = Counter()
     latest: dict[str, str] = {}
@@ -25,10 +26,14 @@ def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
             refusals[host][record["left_out"][host]] += 1
             latest[host] = max(latest.get(host, ""), record["started_at"])
         faulty = set()  # the attempts in which hardware failed, whichever rank then failed first
+        counted = set()
         for event in record.get("hardware", []):
             if event["kind"] in (hardware.FAULT, hardware.PASSING):
                 host, what = event["host"], f"{event['device']} {event['what']}"
-                faults[host][what] += 1
+                fault = what.partition(" (Xid ")[0]  # the driver may also report it with no Xid
+                wording[host, fault] = max(wording.get((host, fault), ""), what, key=len)
+                faults[host][fault] += (event["attempt"], host, fault) not in counted
+                counted.add((event["attempt"], host, fault))
                 latest[host] = max(latest.get(host, ""), event["at"])
                 faulty.add((event["attempt"], host))
         struck = defaultdict(set)  # an error that has followed its rank is no host's fault
@@ -49,7 +54,8 @@ def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
     return [
         {"host": host, "first_causes": kinds[host].total(), "attempts": used[host]}
         | {"kinds": dict(kinds[host].most_common()), "latest": latest[host]}
-        | {"hardware": dict(faults[host].most_common()), "refused": dict(refusals[host])}
+        | {"hardware": {wording[host, fault]: n for fault, n in faults[host].most_common()}}
+        | {"refused": dict(refusals[host])}
         for host in hosts
     ]
 

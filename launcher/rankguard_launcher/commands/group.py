@@ -136,8 +136,8 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
     record = jobs.find(state_dir, job, live=True)
     sent = "KILL" if kill else "TERM" if now else "a stop notice"
     messages = {
-        "KILL": protocol.Signalled(signal.SIGKILL, again=True),
-        "TERM": protocol.Signalled(signal.SIGTERM),
+        "KILL": protocol.Signalled(signal.SIGKILL, again=True, why="rankguard stop --kill was run"),
+        "TERM": protocol.Signalled(signal.SIGTERM, why="rankguard stop --now was run"),
     }
     jobs.ask(state_dir, record, messages.get(sent) or protocol.Noticed("rankguard stop was run"))
     if as_json:
@@ -166,7 +166,7 @@ def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> Non
 @group.command(params=setting_flags(shown=("config", "state_dir")))
 @_json
 def doctor(as_json: bool, **flags: Any) -> None:
-    """Check this host's MPI library and GPUs, run a small job, and list the settings in force.
+    """List the settings in force, check this host's MPI library and GPUs, and run a small job.
 
     To check every host, run it under srun or mpirun. It also takes the flags of a job, and then
     shows what they set.
@@ -177,8 +177,11 @@ def doctor(as_json: bool, **flags: Any) -> None:
     placement.forget_outer_job(os.environ)
     reading, place = read_settings(flags), placement.detect(os.environ)
     os.environ["RANKGUARD_STATE_DIR"] = reading.settings.state_dir or "off"
-    findings, host = list(doctor.examine(reading, place)), socket.gethostname()
     settings = doctor.settings_in_force(reading)
+    if place.rank == 0 and not as_json:  # first, so that the findings of all hosts stand together
+        display.table([("SETTING", "VALUE", "FROM"), *settings])
+        display.show()
+    findings, host = list(doctor.examine(reading, place)), socket.gethostname()
     local_ranks = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
     speaks = next((os.environ[name] for name in local_ranks if name in os.environ), "0") == "0"
     if speaks and as_json:
@@ -192,7 +195,4 @@ def doctor(as_json: bool, **flags: Any) -> None:
             rows.append((host, finding.level, finding.subject, finding.text))
             rows += [(host, "", "", f"fix: {finding.fix}")] if finding.fix else []
         display.table(rows)
-        if place.rank == 0:
-            display.show()
-            display.table([("SETTING", "VALUE", "FROM"), *settings])
     sys.exit(any(finding.level == "problem" for finding in findings))

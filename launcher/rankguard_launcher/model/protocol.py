@@ -194,7 +194,7 @@ class Idle(Event):
 class Signalled(Event):
     signum: int
     again: bool = False  # a second Ctrl-C, or `rankguard stop --kill`
-    why: str = ""  # if it is the hub's own
+    why: str = ""  # the cause's message, if we know more than the signal's name
     by_slurm: bool = False  # which may be sending it to the programs too
 
 

@@ -9,6 +9,8 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 
+_NOT_ON_PATH = "Check its name and PATH. For rankguard's own commands, see rankguard --help."
+
 
 def resolve(argv: list[str], environ: Mapping[str, str], in_folder: bool) -> list[str]:
     name = argv[0]
@@ -31,7 +33,8 @@ def cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
         return p.Failed(v.NODE_LOST, codes.LOST, "rankguard itself was killed as the rank started")
     number = getattr(error, "errno", errno.ENOENT)
     if number == errno.ENOENT and not os.path.exists(program):
-        return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}")
+        hint = "" if "/" in program else _NOT_ON_PATH
+        return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}", "", hint)
     hints = {
         errno.ENOENT: "If it is in this folder, write ./ before it. Otherwise check its #! line.",
         errno.ENOEXEC: "It may be built for another kind of processor.",

@@ -58,7 +58,7 @@ class FreeGpus(RankPlugin):
     def _give_up(self, watch: "GpuWatch", number: int, what: str) -> str:
         """In a container, the memory may be that of another job, whose processes we cannot see."""
         if number in watch.pids:
-            return what
+            return f"{what}; run nvidia-smi there to see what holds it"
         doubt = "It may be another job's, so the restart goes ahead"
         self.rank.send(p.Warn("unknown GPU memory", f"{what}. {doubt}"))
         watch.watcher.first = watch.watcher.gpus  # so that the next restart does not wait for it
