@@ -11,8 +11,8 @@ from rankguard_launcher.rules.attempt import state as job
 from rankguard_launcher.rules.rank import state as rank
 from rankguard_launcher.rules.run import state as run
 
-STAGES = {"The run": run.stages, "One attempt": job.stages, "One rank": rank.stages}
-STAGES["One host's command"] = host
+STAGES = {"Stage of a run": run.stages, "Stage of an attempt": job.stages}
+STAGES |= {"Stage of a rank": rank.stages, "Stage of a host's command": host}
 
 
 def tables(seeds=10_000):
@@ -33,7 +33,7 @@ def tables(seeds=10_000):
     assert not any(ending.startswith("BROKEN") for ending in first_seeds), first_seeds
     for title, party in STAGES.items():
         stages = get_args(party.Stage)
-        lines = [f"| {title} | In which | Leads to |", "|---|---|---|"]
+        lines = [f"| {title} | What happens | Leads to |", "|---|---|---|"]
         for stage in stages:
             after = ", ".join(s.__name__ for s in stages if s in leads_to[stage] - {stage})
             lines.append(f"| {stage.__name__} | {stage.__doc__.removesuffix('.')} | {after} |")

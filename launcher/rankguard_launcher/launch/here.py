@@ -1,4 +1,8 @@
-"""Starting thin parents and an agent on this host, from a rankguard that is already running."""
+"""Starting thin parents and an agent on this host, from a rankguard that is already running.
+
+In front of a launcher, the hub forks its own host's agent ahead of time. It does not under Slurm,
+where only an agent inside the step sees Slurm's signals.
+"""
 
 import os
 import socket

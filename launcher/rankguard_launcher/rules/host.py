@@ -26,7 +26,7 @@ _OF_EACH_HOST = ("spare", "node_rank", "nproc_per_node", "interface", "state_dir
 
 
 class Connected(Data):
-    """It does as the hub says."""
+    """The command carries out the hub's orders."""
 
 
 class Alone(Data):
@@ -34,11 +34,11 @@ class Alone(Data):
 
 
 class Sweeping(Data):
-    """Whatever is left here is ended."""
+    """The command ends any process that is left on its host."""
 
 
 class Done(Data):
-    """The command exits, or looks for a hub."""
+    """The command exits, or looks for a new hub."""
 
     code: int
     words: str = ""  # for the user

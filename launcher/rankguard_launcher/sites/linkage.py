@@ -12,6 +12,7 @@ _MPI = r"libmpi(?:ch|_abi)?\.so\."
 _PLAIN = r"ld-|lib(c|m|dl|rt|pthread|util|z|expat|selinux|tinfo|gcc_s|stdc\+\+|python[\d.t]*)\.so"
 _INIT = ("mpi_init", "mpi_init_thread", "mpi_init_f08", "mpi_init_thread_f08", "mpi_session_init")
 _LDD_TIMEOUT = 5
+# MPICH exports no flag that says whether MPI_Init has run, and we cannot call into the rank.
 # Loading a library leaves the start of its .bss zero. In Open MPI 4 and 5 and MPICH 4 and 5,
 # MPI_Init sets some two thousand bytes there or more, and MPI_Finalize leaves most of them.
 _BSS_SAMPLE, _SET_BY_INIT = 1 << 17, 500

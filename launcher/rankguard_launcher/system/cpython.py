@@ -2,6 +2,8 @@
 
 It runs on while we read, so any pointer may be stale. Every walk and every size has a limit, and
 what makes no sense is read again. The stack of a busy thread may still mix two moments.
+
+faulthandler would need a signal and a descriptor, and it walks other threads' frames with no lock.
 """
 
 import contextlib

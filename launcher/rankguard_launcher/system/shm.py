@@ -95,7 +95,8 @@ def remove(paths: Iterable[str], cut_short: bool = True) -> list[str]:
     """Remove what `files_of` found, and return the files that are left in doubt.
 
     A rank that was cut short may have died in MPI_Init before we could look, so then what MPI_Init
-    makes goes even if we have not seen it mapped.
+    makes goes even if we have not seen it mapped. That cannot be told from a file of another job
+    of this user's that has died in MPI_Init meanwhile.
     """
     seen, in_doubt = set(paths), []
     names = [name for name, _ in _listing() - BEFORE]

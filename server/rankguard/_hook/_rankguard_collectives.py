@@ -7,6 +7,9 @@ not as we expect is reported as trouble, and the supervisor does without.
 Up to PyTorch 2.14, NCCL has a flight recorder of its own, whose entries hold CUDA events. To dump
 them queries those, which would break a graph's capture. So that is done only in a job that is being
 ended. Every other recorder is plain memory, and is safe to read at any time.
+
+Nothing wraps a collective. So a step costs nothing, and DDP's collectives count too, though they
+never pass through Python.
 """
 
 import _signal  # type: ignore[import-not-found]

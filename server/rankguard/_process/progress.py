@@ -3,6 +3,8 @@
 A rank publishes its step before it reads the gate. On a notice, supervisors freeze the gates, read
 the steps, and agree on the highest plus one. So no rank has answered False for the agreed step, and
 no rank ever waits for another's code.
+
+A vote among the ranks would deadlock against a rank that waits in a collective.
 """
 
 from __future__ import annotations

@@ -4,6 +4,8 @@ Such a library seldom fails: it makes each rank a world of one, which nobody tel
 rank opens its connection to the launcher, we look at its processes, ever more rarely. One that has
 initialised a library with no way to the other ranks fails the job at once. One that came and went
 too fast for that is judged by whether its program calls MPI_Init.
+
+A rank that loads PyTorch has a world of its own, and is left alone.
 """
 
 import os

@@ -122,6 +122,11 @@ class Teardown:
         return ending
 
     def _send_term(self, process: Process) -> None:
+        """A built-in server survives TERM and reports it, and then gets KILL at once.
+
+        It would not report a TERM that landed on a native thread, and so would stay for the whole
+        grace. MPI_Init blocks TERM while it makes threads, so a server that is starting gets KILL.
+        """
         if self._output:
             self._output.rescue(process)
         rank = self._children.get("rank")

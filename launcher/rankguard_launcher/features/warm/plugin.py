@@ -1,7 +1,10 @@
 """--warm: when this rank gets a standby, and whether the standby becomes the next rank.
 
-An import that turns out to be unfit costs the standby,
-and every later standby stops before that import.
+A standby is its thin parent's child, in a process group that is set aside from the attempt. It
+cannot be a fork of the live rank, which has threads and a GPU.
+
+No process can unload a library. So if an import does something unsafe, the standby is killed, and
+every later standby stops before that import.
 """
 
 import contextlib

@@ -1,6 +1,12 @@
 """The processes of this rank that are in a process group of PyTorch's, and what they tell us.
 
 _hook/_rankguard_collectives.py is the other side.
+
+NCCL aborts a process whose collective has timed out, and nobody can ask that process afterwards.
+So while a rank makes no progress, we note from its flight recorder when its open collective is due.
+An abort after that time is a timeout, whatever the rank printed.
+
+We never ask NCCL's own status service, because that has crashed jobs.
 """
 
 import time

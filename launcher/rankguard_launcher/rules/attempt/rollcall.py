@@ -1,4 +1,8 @@
-"""Finding the first rank to fail: the first death to be heard of is often a victim's."""
+"""Finding the first rank to fail: the first death to be heard of is often a victim's.
+
+A killed rank's peers may see its sockets close seconds before it can be reaped, as when it frees a
+GPU. So an agent that answers a roll call reads a dying rank's exit status from /proc.
+"""
 
 from math import inf
 

@@ -7,7 +7,7 @@ from rankguard_launcher.model.protocol import Message
 
 
 class Joining(Data):
-    """Supervisors connect. No child has started."""
+    """The supervisors connect to the hub. No rank has started."""
 
 
 class Running(Data):
@@ -17,19 +17,19 @@ class Running(Data):
 
 
 class Saving(Data):
-    """A signal has come, and the command has the checkpoint timeout."""
+    """A signal has come, and the program has --checkpoint-timeout to save and exit."""
 
     until: float
 
 
 class Reacting(Data):
-    """A rank has died, and the task has the shutdown grace."""
+    """A served job's rank has died, and the task has --shutdown-grace to exit."""
 
     until: float = inf
 
 
 class Draining(Data):
-    """The task has exited, and its batches run on."""
+    """A served job's task has exited, and its queued batches finish."""
 
     until: float = inf
 
@@ -42,7 +42,7 @@ class Stopping(Data):
 
 
 class Ending(Data):
-    """Every process gets TERM and then KILL, once it has nothing in flight."""
+    """Every process gets TERM and then KILL. One that is finishing its work gets time first."""
 
     unclean: set[int]
     finishing: set[int]  # those of them that have asked for time
@@ -51,7 +51,7 @@ class Ending(Data):
 
 
 class Done(Data):
-    """The verdict stands."""
+    """The attempt's verdict is final."""
 
 
 Stage = Joining | Running | Saving | Reacting | Draining | Stopping | Ending | Done

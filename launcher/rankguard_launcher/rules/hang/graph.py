@@ -1,6 +1,9 @@
 """Who waits for whom. Every source of evidence adds to one Graph, and `read` draws the conclusion.
 
 The culprit is the rank that is waited for, and waits for nobody. A cycle is a deadlock.
+
+Only a wait that is sure of its ranks can be part of a cycle. A source that is in doubt must leave
+`on` empty. Such a wait shows that the waiting rank is not at fault, and it blames no other rank.
 """
 
 import graphlib

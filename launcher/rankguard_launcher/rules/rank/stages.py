@@ -20,13 +20,13 @@ class IfAgentDies(Data):
 
 
 class Connecting(Data):
-    """It waits for the hub's welcome."""
+    """The supervisor waits for the hub to admit it."""
 
     early: list[Message]  # signals, until then
 
 
 class Admitted(Data):
-    """It waits for the other ranks."""
+    """The supervisor waits for the other ranks to join."""
 
 
 class Running(Data):
@@ -34,17 +34,17 @@ class Running(Data):
 
 
 class Saving(Data):
-    """They have had a signal, and time to act on it."""
+    """The rank's processes have had a signal, and get time to save."""
 
     ends: float  # the hub sees to that, while it is there
 
 
 class Cleaning(Data):
-    """They are being ended."""
+    """The rank's processes are being ended."""
 
 
 class Clean(Data):
-    """None is left, and it waits for the exit code or another attempt."""
+    """No process is left. The supervisor waits for the exit code, or for another attempt."""
 
 
 class SavingAlone(Data):

@@ -12,14 +12,14 @@ from rankguard_launcher.rules.table import Messages
 
 
 class Preparing(Data):
-    """The tracker makes its run."""
+    """Each tracker creates its run for the job."""
 
     events: Messages  # for the first attempt
     until: float = inf
 
 
 class AwaitingHosts(Data):
-    """With one command on each host: the hosts come."""
+    """With one command on each host, the hub waits for the hosts to join."""
 
     events: Messages
     until: float
@@ -27,21 +27,21 @@ class AwaitingHosts(Data):
 
 
 class TakingOver(Data):
-    """The hosts have chosen this one as their hub, and a majority has yet to connect."""
+    """This host has been chosen as the new hub, and waits for a majority to connect."""
 
     until: float
     old_ranks_gone_at: float
 
 
 class Attempting(Data):
-    """The attempt's rules decide."""
+    """An attempt is under way, and goes through its own stages."""
 
     events: Messages  # of this instant, which the job takes together
     launcher_runs: bool = True
 
 
 class AwaitingLauncher(Data):
-    """In front: supervisors have the exit code, and the launcher has time to exit."""
+    """The ranks have their exit code, and the hub waits for the launcher to exit."""
 
     until: float
     patience: float  # anew, while it passes the job's output on to a slow reader
@@ -49,24 +49,24 @@ class AwaitingLauncher(Data):
 
 
 class Sweeping(Data):
-    """In front: the launcher, if it hangs, and any orphans of the job are ended."""
+    """The hub ends any process that is left, including a launcher that hangs."""
 
 
 class Parting(Data):
-    """Some hosts have had TERM. The job ends if the others have it too."""
+    """Some hosts have had TERM. The hub waits to see whether the other hosts get it too."""
 
     until: float
 
 
 class CheckingHost(Data):
-    """A host is checked, to take a bad one's place."""
+    """A host is checked before the next attempt may use it."""
 
     host: str
     old_ranks_gone_at: float
 
 
 class Regrouping(Data):
-    """With one command on each host: their ranks end, and a lost one may return."""
+    """With one command on each host, the hub waits for the old ranks to end, and for hosts."""
 
     until: float
     limit: float
@@ -88,14 +88,14 @@ class CheckingSaves(Data):
 
 
 class RunningHook(Data):
-    """--on-restart runs."""
+    """The command of --on-restart runs."""
 
     in_place: bool
     until: float = inf
 
 
 class Recording(Data):
-    """The verdict goes to the record, the summary, the tracker and --on-exit."""
+    """The hub writes the record and the summary, tells the trackers, and runs --on-exit."""
 
 
 class Requeueing(Data):

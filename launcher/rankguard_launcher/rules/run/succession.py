@@ -2,6 +2,9 @@
 
 A hub goes on only while it has a majority of the hosts. Without one it steps down, which to its
 ranks is as if it had died. ../election.py says how the hosts then choose the next.
+
+A hub that is not at the endpoint keeps calling it, so that the endpoint's host learns of the job
+when it returns.
 """
 
 import signal
