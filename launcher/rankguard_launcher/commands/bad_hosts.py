@@ -28,7 +28,7 @@ def by_host(records: Iterable[Record]) -> list[dict[str, Any]]:
         faulty = set()  # the attempts in which hardware failed, whichever rank then failed first
         counted = set()
         for event in record.get("hardware", []):
-            if event["kind"] in (hardware.FAULT, hardware.PASSING):
+            if event["kind"] in (hardware.FAULT, hardware.TRANSIENT):
                 host, what = event["host"], f"{event['device']} {event['what']}"
                 fault = what.partition(" (Xid ")[0]  # the driver may also report it with no Xid
                 wording[host, fault] = max(wording.get((host, fault), ""), what, key=len)

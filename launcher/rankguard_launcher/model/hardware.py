@@ -6,16 +6,16 @@ from rankguard_launcher.model import text
 from rankguard_launcher.model.protocol import HardwareEvent
 
 # The kinds of event, the gravest first, each with the sentence that follows it.
-FAULT, PASSING, BUG, UNCLEAR, HARMLESS = "fault", "passing fault", "bug", "unclear", "harmless"
+FAULT, TRANSIENT, BUG, UNCLEAR, HARMLESS = "fault", "transient fault", "bug", "unclear", "harmless"
 _MEANINGS = {
     FAULT: "This is a hardware fault.",
-    PASSING: "This is a passing fault of the hardware, which a restart clears.",
+    TRANSIENT: "This is a transient hardware fault, which a restart clears.",
     BUG: "This is a bug in the program, and not a hardware fault.",
     UNCLEAR: "That does not show whether the hardware or the program is at fault.",
     HARMLESS: "This is not a hardware fault.",
 }
 _ADVICE = {
-    PASSING: "Run the job again.",
+    TRANSIENT: "Run the job again.",
     BUG: "Look for an index that is out of range. CUDA_LAUNCH_BLOCKING=1 shows the line.",
     UNCLEAR: "Look in dmesg on {hosts} for more from the driver.",
     FAULT: "Keep the next job off {hosts}, and tell the administrators.",
@@ -36,7 +36,7 @@ _XIDS = {
     64: (FAULT, "failed to retire a bad part of its memory"),
     74: (FAULT, "had an NVLink error"),
     79: (FAULT, "fell off the bus"),
-    94: (PASSING, "had a memory error that ended one process"),
+    94: (TRANSIENT, "had a memory error that ended one process"),
     95: (FAULT, "had a memory error that it could not contain"),
     119: (FAULT, "got no answer from its firmware"),
     120: (FAULT, "had an error in its firmware"),
@@ -105,4 +105,4 @@ def _gravest(events: Collection[HardwareEvent]) -> str:
 
 def says_fault(message: str) -> bool:
     """Whether a cause's message puts it down to the hardware."""
-    return message.endswith((_MEANINGS[FAULT], _MEANINGS[PASSING]))
+    return message.endswith((_MEANINGS[FAULT], _MEANINGS[TRANSIENT]))

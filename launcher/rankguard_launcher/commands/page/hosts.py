@@ -88,7 +88,7 @@ def _gather(record: Record) -> dict[str, _Host]:
         elif cause["host"] and is_its_own and not hardware.says_fault(cause["message"]):
             hosts[cause["host"]].failures[cause["rank"]] += 1
     for event in record.get("hardware", []):
-        host, is_fault = hosts[event["host"]], event["kind"] in (hardware.FAULT, hardware.PASSING)
+        host, is_fault = hosts[event["host"]], event["kind"] in (hardware.FAULT, hardware.TRANSIENT)
         (host.faults if is_fault else host.other_events)[f"{event['device']} {event['what']}"] += 1
     for slow in record.get("slow_ranks", []):
         words = f"rank {slow['rank']} took {slow['ratio']} times as long as the rest"
