@@ -61,7 +61,13 @@ def test_a_wedged_rank_a_wedged_hub_and_a_vanished_job_are_shown_as_such(box):
     for leftover in box.shm.iterdir() if box.shm else ():
         leftover.unlink()
     assert "GONE" in box.call("rankguard", "status").out
-    assert "killed before" in box.call("rankguard", "report").out
+    report = box.call("rankguard", "report").out
+    assert "killed before" in report and "firewall" not in report
+    (path,) = (box.dir / "state/rankguard/jobs").glob("*.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "node9"}))
+    for command in ("status", "report", "stacks"):  # from here, a firewall would look the same
+        answer = box.call("rankguard", command)
+        assert "a firewall is in the way" in answer.out + answer.err
 
 
 @pytest.mark.parametrize(

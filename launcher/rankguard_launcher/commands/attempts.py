@@ -39,6 +39,8 @@ def show(record: Record) -> None:
         }
         if is_running and number == len(attempts) and facts["time lost"]:
             facts["time lost"] = f"{facts['time lost']}, and the time that the restart takes"
+        elif number < len(attempts) and facts["time lost"]:
+            facts["time lost"] = f"{facts['time lost']}, including the restart"
         for name, fact in facts.items():
             if fact:
                 display.show(f"  {name}: {fact}")

@@ -81,5 +81,5 @@ def show_hosts(rows: list[dict[str, Any]]) -> None:
                 f"{row['host']} was refused as a spare, {text.count(count, 'time')}: {why}"
             )
     if any(row["kinds"].keys() - v.OF_HOSTS for row in rows):
-        display.show("FAILURES counts the attempts whose first failure was on that host.")
+        display.show("FAILURES counts the attempts whose cause names that host.")
         display.show("That can be the program's own fault, so compare the hosts with each other.")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -137,11 +138,22 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
                     case answer:
                         return answer
     except ConnectionRefusedError:
-        raise Gone(f"{job} is gone: it was killed before it could record its end", 1) from None
+        raise Gone(f"{job} is gone. {why_gone(record)}", 1) from None
     except PermissionError:
         raise Refusal(f"{job} belongs to another user", 1) from None
     except (OSError, ValueError):
         raise Refusal(f"{job} does not answer on {record.get('host')}", 1) from None
+
+
+def why_gone(record: Record) -> str:
+    """From another host, a firewall that rejects connections looks the same as a dead job."""
+    killed = "killed before it could record its end"
+    if (host := record.get("host")) in (None, socket.gethostname()):
+        return f"It was {killed}."
+    return (
+        f"{host} refuses connections to the job. Either the job was {killed}, or a firewall is "
+        f"in the way. Before you start it again, ask your scheduler or look on {host}."
+    )
 
 
 def status_of(state_dir: str, record: Record) -> str:

@@ -38,7 +38,7 @@ def report(record: jobs.Record, status: str) -> None:
     }
     display.table([fact for fact in facts.items() if fact[1] is not None])
     if status == "GONE":
-        display.show("\nIt was killed before it could record its end.")
+        display.show(f"\n{jobs.why_gone(record)}")
     attempts.show(record)
     if cause := record.get("cause"):
         display.show(f"\n{attempts.headline_of(cause)}")

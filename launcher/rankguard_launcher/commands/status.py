@@ -47,6 +47,8 @@ def status(state_dir: str, wanted: str | None, everything: bool, as_json: bool) 
         display.table([titles, *map(_row, listed)])
     elif not problems:
         display.show(f"no jobs in {state_dir}")
+    if listed and listed[0]["status"] == "GONE":
+        display.show(f"{listed[0]['id']} is gone. {jobs.why_gone(listed[0])}")
     for problem in problems:
         display.show(problem)
     if live and view:

@@ -72,7 +72,7 @@ def _heading(record: Record, status: str, timeline: Timeline) -> Html:
 def _cause(record: Record, status: str) -> Html | None:
     cause, notes = record.get("cause"), []
     if status == "GONE":
-        notes.append("The job was killed before it could record its end.")
+        notes.append(jobs.why_gone(record))
     if why := record.get("no_restart"):
         notes.append(f"There was no further restart: {why}")
     if left := record.get("left_running"):

@@ -14,7 +14,7 @@ from rankguard_launcher.sinks.timeline import epoch_of
 
 _USES = {
     "progress": "Making progress",
-    "starting": "Starting",
+    "starting": "Before the first progress",
     "unsaved": "Work that was not saved",
     "ending": "Failing or shutting down",
     "between": "Waiting to restart",
