@@ -77,6 +77,23 @@ def test_each_librarys_files_go_though_ranks_share_them_and_end_together(box, sh
     box.run(source, "--each", n=4, form="inside").expect(137, "task-failed")
 
 
+@pytest.mark.parametrize(("ending", "code", "kind"), [(9, 137, "task-failed"), (15, 143, "signal")])
+def test_a_file_goes_though_it_was_mapped_long_after_the_last_word_to_the_launcher(
+    box, shm, ending, code, kind
+):
+    """As on a busy host. No rank is alive at the end, so only an earlier look can have seen it."""
+    source = f"""{USE}
+    line = int(os.environ["PMI_FD"])
+    os.write(line, b"cmd=init pmi_version=1 pmi_subversion=1\\n"), os.read(line, 999)
+    time.sleep(0.5), use("nccl-vzIpS6"), time.sleep(5), mark("up"), hang()
+    """
+    job = box.start(source, "--each", n=1, form="front")
+    rank = box.marked("up")
+    os.kill(rank["pid"], ending) if ending == 9 else job.signal(ending)
+    assert not left_by(job)
+    job.finish().expect(code, kind)
+
+
 def test_libfabrics_files_go_after_a_kill(box, shm):
     source = """
         from mpi4py import MPI

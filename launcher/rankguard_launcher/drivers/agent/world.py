@@ -16,7 +16,7 @@ from rankguard_launcher.system.loop import Timer
 from rankguard_launcher.system.parent_link import Parent
 from rankguard_launcher.system.procfs import Process
 
-_LOOK_AFTER = 0.05  # a rank maps its shared memory just after it has talked to the launcher
+_LOOK_AFTER = 0.05  # a rank mostly maps its shared memory just after it has talked to the launcher
 _INIT_TAKES = 30.0  # at most, from its last word with the launcher
 
 
@@ -106,6 +106,7 @@ class World:
         self._died_in_init |= not has_line or self._runtime.loop.now < self._talked_at + _INIT_TAKES
 
     def rank_is_gone(self) -> None:
+        self._look.cancel()
         for relay in self._relays:
             relay.rank_is_gone()
 
@@ -115,6 +116,8 @@ class World:
         return await shm.remove_once_free(loop, self._files, cut_short, patience, on_wait)
 
     def _talked(self) -> None:
+        if self._runtime.loop.now > self._talked_at + _LOOK_AFTER:
+            self._look.cancel()  # it may be far off by now
         self._talked_at = self._runtime.loop.now
         if not self.uses_mpi:
             self.uses_mpi = True
@@ -124,4 +127,12 @@ class World:
             with self._runtime.loop.only_watching():
                 callback()
         if not self._look.callback:
-            self._look = self._runtime.loop.later(_LOOK_AFTER, self.note_shared_memory)
+            self._look = self._runtime.loop.later(_LOOK_AFTER, self._keep_looking)
+
+    def _keep_looking(self) -> None:
+        """On a busy host, MPI_Init maps its files late. So we go on looking, ever more rarely."""
+        self.note_shared_memory()
+        loop = self._runtime.loop
+        if (quiet_for := loop.now - self._talked_at) < _INIT_TAKES:
+            pause = max(min(quiet_for, _INIT_TAKES - quiet_for), _LOOK_AFTER)
+            self._look = loop.later(pause, self._keep_looking)
