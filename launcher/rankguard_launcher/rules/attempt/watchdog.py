@@ -32,7 +32,7 @@ def note_progress(attempt: State, rank: int, event: p.Progress) -> None:
             stall.advance(attempt.now, event.source)
             devices.forget_outlived(attempt)
             if event.source != p.OUTPUT or not stall.sources.may_heartbeat:
-                attempt.progress_span.note(attempt.now, event.source)
+                attempt.progress_span.note(attempt.now, event.source, rank)
     if not stall.busy:
         stall.rest()
 
