@@ -148,6 +148,19 @@ def test_an_executor_raises_the_calls_own_exception(box):
     box.run(source).expect(0)
 
 
+@pytest.mark.parametrize("sender", ["world", "world.executor()"])
+def test_a_callback_counts_as_a_look_however_late_it_runs(box, sender):
+    source = f"""
+        from concurrent.futures import Future
+        with rankguard.connect() as world:
+            future = {sender}.submit(lambda: (await_file("go"), int("x")))
+            Future.add_done_callback(future, lambda _: hang())  # holds up the next, and is no look
+            future.add_done_callback(bool)
+            mark("go")
+        """
+    box.run(source).expect(0)
+
+
 def test_a_failed_call_can_be_looked_at_late_and_its_block_waits_for_the_others(box):
     source = """
         try:

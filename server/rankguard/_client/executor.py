@@ -43,7 +43,7 @@ class _Outcome(Watched):
         if not (where := _unseen.pop(self, None)):
             return None
         number = self._connection.report(where)
-        vars(self.wait())["_rankguard_batch"] = vars(where)["_rankguard_batch"]
+        vars(self._failure)["_rankguard_batch"] = vars(where)["_rankguard_batch"]
         return number
 
     def looked_at(self, error: BaseException) -> None:

@@ -50,6 +50,8 @@ class Watched(Future[Any]):
         self.number = 0
         self.owner = owner  # holds it until it has succeeded or been looked at
         self._connection = connection
+        self._failure: BaseException | None = None
+        self._has_callback = False
 
     def result(self, timeout: float | None = None) -> Any:
         if (error := self.exception(timeout)) is not None and not error:
@@ -68,10 +70,21 @@ class Watched(Future[Any]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = self.wait(timeout)
-        if error is not None and self in self.owner:
-            self.owner.discard(self)
-            self.looked_at(error)
+        self._look()
         return error
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        self._failure = exception
+        # A callback counts as a look. It runs only after the waiting threads have woken, and by
+        # then one of them may have closed the world or ended the task.
+        if self._has_callback:
+            self._look()
+        super().set_exception(exception)
+
+    def _look(self) -> None:
+        if self._failure is not None and self in self.owner:
+            self.looked_at(self._failure)
+            self.owner.discard(self)  # only now, since closing the world waits for those in it
 
     def looked_at(self, error: BaseException) -> None:
         if isinstance(error, BatchError):
@@ -79,8 +92,6 @@ class Watched(Future[Any]):
 
     def add_done_callback(self, fn: Callable[[Future[Any]], object]) -> None:
         def call(_: object) -> None:
-            if not self.cancelled():
-                self.exception()
             try:
                 fn(self)
             except (SystemExit, KeyboardInterrupt) as error:
@@ -89,6 +100,8 @@ class Watched(Future[Any]):
                 # The base class logs this. The original would end the thread that we all wait on.
                 raise RuntimeError("a batch's callback cannot end the task") from error
 
+        self._has_callback = True
+        self._look()
         super().add_done_callback(call)
 
     def succeed(self, result: Any) -> None:

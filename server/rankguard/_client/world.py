@@ -153,7 +153,7 @@ class World(_Verbs):
                 self._unread.finish(self, only_dropped=False)
             for future in sorted(self._open.copy(), key=lambda future: future.number):
                 try:
-                    error = future.wait()  # a callback or another thread may yet look
+                    error = future.wait()  # another thread may yet look
                 except CancelledError:
                     continue
                 is_failure = error is not None and not isinstance(error, BatchSkipped)
