@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT
 from rankguard_launcher import __version__
-from rankguard_launcher.commands import options
+from rankguard_launcher.commands import cli, options
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import launchline, placement
 
@@ -110,6 +110,12 @@ def test_doctors_help_lists_only_its_own_flags(box):
         ("--rdzv-endpoint tcp://a:1 touch ran", "HOST:PORT"),
         ("--rdzv-endpoint a:0 touch ran", "HOST:PORT"),
         ("-n 0 touch ran", "-n"),
+        ("-n two touch ran", "from 1 to 4096, and not 'two'"),
+        ("-n", "-n needs a value"),
+        ("--stall-timout 5 touch ran", "Did you mean --stall-timeout"),
+        ("--stall-t 5 touch ran", "no flag --stall-t"),
+        ("-x touch ran", "no flag -x"),
+        ("--each=yes touch ran", "--each takes no value"),
         ("-n 2", "no command"),
         ("-n 2 mpirun touch ran", "-n starts ranks"),
         ("--interface nowhere0 touch ran", "nowhere0"),
@@ -133,6 +139,19 @@ def test_bad_usage_exits_2_before_anything_runs(box, line, said):
     job = box.call("rankguard", *line.split())
     assert job.code == 2 and said in job.err and not box.has("ran") and not box.records()
     assert job.said == job.err.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "command"),
+    [
+        ("-n4 --each a --serve -n 2", {"count": "4", "each": "on"}, "a --serve -n 2"),
+        ("--probe=a=b --report --each -- -a --", {"probe": "a=b", "report": "--each"}, "-a --"),
+        ("--report a --report= -", {"report": ""}, "-"),
+        ("--report -- a", {"report": "--"}, "a"),
+    ],
+)
+def test_our_flags_end_where_the_command_begins(line, flags, command):
+    assert cli.split(line.split()) == (flags, command.split())
 
 
 def test_help_and_version(box):

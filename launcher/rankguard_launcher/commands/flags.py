@@ -1,16 +1,30 @@
-"""The settings, as flags of a command."""
+"""The settings as click's flags: for --help, for shell completion and for `doctor`."""
 
-import os
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 import click
 
-from rankguard_launcher.commands import options
 from rankguard_launcher.commands.option_table import BY_TASK, OPTIONS
 
+_HELP = """Run a job on many ranks. If one fails, end them all and say which it was.
 
-class GroupedHelp(click.Command):
+\b
+  rankguard srun -N 2 -n 16 ./solver     in front of srun or mpirun
+  srun -n 16 rankguard ./solver          inside srun or mpirun
+  rankguard -n 4 python train.py         on this machine
+  rankguard -n 4 --serve python task.py  once; it sends work to the ranks
+
+To look at a job: rankguard status, stacks, logs or report. To end one: rankguard stop.
+To check this host: rankguard doctor. Each has its own --help.
+"""
+_EPILOG = """You can also set --some-name with the variable RANKGUARD_SOME_NAME, or with the key
+some-name in the --config file. Write a TIME as 90, 90s, 5m, 1h30m, 2d or 01:30:00, or write off.
+Defaults are in brackets.
+"""
+
+
+class _GroupedHelp(click.Command):
     """Its --help lists the flags by task."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -33,12 +47,17 @@ def setting_flags(shown: Container[str] | None = None) -> list[click.Parameter]:
     return flags
 
 
-def read_settings(flags: dict[str, Any]) -> options.Reading:
-    texts = {name: "on" if value is True else value or None for name, value in flags.items()}
-    reading = options.read(texts, os.environ)
-    if reading.settings.nnodes or reading.settings.nproc_per_node:
-        from rankguard_launcher.sites import operators
+def job_command(subcommands: Iterable[str]) -> click.Command:
+    """It is never run. cli.py reads a job's flags."""
 
-        if offers := operators.offers(os.environ):
-            return options.read(texts, os.environ, offers)
-    return reading
+    def complete(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+        return [name for name in subcommands if name.startswith(typed)]
+
+    parameters = [
+        *setting_flags(),
+        click.Option(["-n", "count"], metavar="N", help="Start N ranks on this machine."),
+        click.Option(["--version"], is_flag=True, help="Show the version and exit."),
+        click.Argument(["command"], nargs=-1, shell_complete=complete),
+    ]
+    context = {"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}
+    return _GroupedHelp("rankguard", context, params=parameters, help=_HELP, epilog=_EPILOG)

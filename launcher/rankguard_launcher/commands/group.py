@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rankguard_launcher.commands import display, jobs, options
-from rankguard_launcher.commands.flags import read_settings, setting_flags
+from rankguard_launcher.commands.flags import setting_flags
 from rankguard_launcher.model import protocol, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
@@ -175,7 +175,8 @@ def doctor(as_json: bool, **flags: Any) -> None:
     from rankguard_launcher.sites import placement
 
     placement.forget_outer_job(os.environ)
-    reading, place = read_settings(flags), placement.detect(os.environ)
+    texts = {name: "on" if value is True else value or None for name, value in flags.items()}
+    reading, place = options.read_for_job(texts), placement.detect(os.environ)
     os.environ["RANKGUARD_STATE_DIR"] = reading.settings.state_dir or "off"
     settings = doctor.settings_in_force(reading)
     if place.rank == 0 and not as_json:  # first, so that the findings of all hosts stand together

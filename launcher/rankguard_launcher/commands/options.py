@@ -72,6 +72,17 @@ def read(flags: Mapping[str, str | None], environ: Mapping[str, str], *defaults:
     return Reading(settings, sources, warnings + _check_together(settings))
 
 
+def read_for_job(flags: Mapping[str, str | None]) -> Reading:
+    """With our own environment, and with what a Kubernetes operator has put into it."""
+    reading = read(flags, os.environ)
+    if reading.settings.nnodes or reading.settings.nproc_per_node:
+        from rankguard_launcher.sites import operators
+
+        if offers := operators.offers(os.environ):
+            return read(flags, os.environ, offers)
+    return reading
+
+
 def state_dir(flags: Mapping[str, str | None], environ: Mapping[str, str]) -> str:
     """For those that only read records, and so need not mind other settings."""
     names = ("RANKGUARD_STATE_DIR", "RANKGUARD_CONFIG", "XDG_STATE_HOME")
