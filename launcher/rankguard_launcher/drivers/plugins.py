@@ -29,7 +29,7 @@ _OF_HUB: _Rows = {
     "features.mlflow.MLflow":         lambda job: job.mlflow,
     "features.wandb.Wandb":           lambda job: job.wandb,
     "observe.pace.SlowRanks":         lambda job: True,
-    "observe.hangs.stranded.Stranded": lambda job: not job.serve,
+    "observe.stranded.Stranded":      lambda job: not job.serve,
     "observe.mpi_trace.pace.MpiTimes": lambda job: job.trace_mpi,
 }
 _OF_RANK: _Rows = {
