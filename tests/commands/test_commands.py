@@ -9,10 +9,13 @@ import signal
 import pytest
 
 from harness import ROOT, until
+from rankguard_launcher.commands import jobs
 from rankguard_launcher.commands.ranks import show_ranks
 from rankguard_launcher.commands.report import report
 from rankguard_launcher.commands.status import status
+from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
+from rankguard_launcher.sites import tickets
 
 LIVE = """
     def odd_one_out(): await_file("go")
@@ -256,3 +259,14 @@ def test_a_word_that_is_no_subcommand_and_no_program_points_to_the_help(box):
     job = box.call("rankguard", "stauts")
     assert job.code == 127 and "command not found: stauts" in job.err
     assert "see rankguard --help" in job.err
+
+
+@pytest.mark.parametrize(("step", "said"), [("fetch", "another user"), ("dial", "firewall")])
+def test_a_forbidden_connection_is_not_taken_for_another_users_job(monkeypatch, step, said):
+    def forbid(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(tickets, "fetch", str)
+    monkeypatch.setattr(tickets, step, forbid)
+    with pytest.raises(Refusal, match=said):
+        jobs.ask("state", {"id": "1", "status": "RUNNING", "host": "node9"}, None)

@@ -123,8 +123,7 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
     if record["status"] != "RUNNING":
         raise Refusal(f"{job} has ended ({record['status']}); see rankguard report", 1)
     try:
-        ticket = tickets.fetch(store.path(state_dir, record["id"], store.TICKET))
-        with tickets.dial(ticket, _DIAL_TIMEOUT) as sock:
+        with tickets.dial(_ticket(state_dir, record), _DIAL_TIMEOUT) as sock:
             if message is None:
                 return None
             is_slow = isinstance(message, protocol.Query) and message.native
@@ -140,9 +139,17 @@ def ask(state_dir: str, record: Record, message: protocol.Message | None) -> Any
     except ConnectionRefusedError:
         raise Gone(f"{job} is gone. {why_gone(record)}", 1) from None
     except PermissionError:
-        raise Refusal(f"{job} belongs to another user", 1) from None
+        host = record.get("host")
+        raise Refusal(f"this host's firewall or policy forbids a connection to {host}", 1) from None
     except (OSError, ValueError):
         raise Refusal(f"{job} does not answer on {record.get('host')}", 1) from None
+
+
+def _ticket(state_dir: str, record: Record) -> str:
+    try:
+        return tickets.fetch(store.path(state_dir, record["id"], store.TICKET))
+    except PermissionError:
+        raise Refusal(f"job {record['id']} belongs to another user", 1) from None
 
 
 def why_gone(record: Record) -> str:
