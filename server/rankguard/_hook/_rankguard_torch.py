@@ -66,8 +66,7 @@ def install() -> None:
     _is_installed = True
     # After a restart, the keeper loads while the rest of PyTorch does. A standby picks its moment.
     is_the_rank = os.environ.get("_RANKGUARD_PARENT") == str(os.getppid())
-    is_restart = os.environ.get("RANKGUARD_ATTEMPT", "1") != "1"
-    if is_the_rank and is_restart and "_RANKGUARD_WARM" not in os.environ:
+    if is_the_rank and _is_restart() and "_RANKGUARD_WARM" not in os.environ:
         with contextlib.suppress(OSError):
             prepare()
 
@@ -76,6 +75,10 @@ def prepare() -> None:
     """Start the keeper ahead of time. It has no port until it is asked for a store."""
     if _is_installed and os.environ["RANK"] == "0":
         _own_keeper()
+
+
+def _is_restart() -> bool:
+    return os.environ.get("RANKGUARD_ATTEMPT", "1") != "1"
 
 
 def _own_keeper() -> "_Keeper":
@@ -121,14 +124,14 @@ def _join(construct: "Any", store: "Any", options: "dict[str, Any]") -> None:
             pause = min(pause * 1.2, _PAUSE)
     except (AttributeError, RuntimeError):  # that store is gone
         pass
-    if "_RANKGUARD_WARM" in os.environ or last:
+    if "_RANKGUARD_WARM" in os.environ or _is_restart() or last:
         _await_listener(options["host_name"], options["port"])
     construct(store, **options)
     _last_store, _has_left = store, False
 
 
 def _await_listener(host: str, port: int) -> None:
-    """PyTorch would try again only after half a second, which is most of a warm restart."""
+    """PyTorch would try again only after half a second, and a restart would take that longer."""
     import socket
 
     for tries in range(40):
