@@ -140,6 +140,7 @@ def test_a_job_imports_only_the_features_that_it_uses(box, flags, features):
     prefix = "import 'rankguard_launcher.features."
     names = (line.removeprefix(prefix) for line in lines if line.startswith(prefix))
     assert {name.partition("'")[0] for name in names} == features
+    assert not any(line.startswith("import 'click'") for line in lines)
 
 
 def test_doctor_and_the_record_name_a_library_that_its_adapter_does_not_fit(box):

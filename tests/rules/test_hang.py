@@ -283,3 +283,52 @@ def test_uneven_steps_and_rank_0s_checkpoints_make_nobody_slow(seed):
 
 def test_a_rank_that_waits_for_a_processor_is_not_slow():
     assert not slow_ranks(lambda n, _: 0.15 if n == 2 else 0.1, starved=(0, 0, 0.33, 0))
+
+
+def gave_up(error, **more):
+    """A rank that has raised this in all_reduce, and has exited."""
+    trace = f'  File "train.py", line 9, in step{C10D}all_reduce\nRuntimeError: [gloo] {error}'
+    return rank({"0": 5}, running=False, **more) | {"gave_up": trace}
+
+
+def test_a_rank_whose_connection_was_closed_blames_the_one_that_left_its_group():
+    victim, leaver = gave_up("Connection closed by peer"), rank({"0": 5}, has_left=True)
+    result = diagnose(dict(enumerate([victim, leaver, BEHIND])))
+    assert {"ranks": "0", "in": "all_reduce", "for": "1"} in result.waits
+    result = diagnose(dict(enumerate([victim, leaver])))
+    assert (result.rank, result.has_left) == (1, True)
+
+
+def test_after_a_timeout_one_that_left_its_group_is_not_taken_for_the_cause():
+    victim, leaver = gave_up("Timed out waiting 9ms for recv"), rank({"0": 5}, has_left=True)
+    result = diagnose(dict(enumerate([victim, leaver, rank({"0": 5}, stack="elsewhere")])))
+    assert result.waits == [{"ranks": "0", "in": "all_reduce", "for": None}]
+    assert (result.rank, result.has_left) == (2, False)
+
+
+def test_a_rank_on_the_line_where_another_has_timed_out_is_waiting_too():
+    victim = gave_up("Timed out waiting 9ms for recv")
+    victim["gave_up"] = victim["gave_up"].replace(f"{C10D}all_reduce", "")
+    assert found(victim, BEHIND, rank({"0": 5}, stack="elsewhere"))[0] == 2
+
+
+def test_behind_an_inner_torchrun_its_own_ranks_are_compared():
+    inner = [known | {"rank": number} for number, known in enumerate([WAITS, WAITS, WAITS, BEHIND])]
+    assert found({"inner": inner[:2]}, {"inner": inner[2:]})[0] == 3
+
+
+def untraced(**facts):
+    return {"running": True, "stopped": False, "beats": 0, "stack": OWN} | facts
+
+
+@pytest.mark.parametrize(("uses_mpi", "call"), [(False, "MPI_Init"), (True, "MPI_Finalize")])
+def test_the_launchers_barrier_is_mpi_init_until_every_rank_has_used_mpi(uses_mpi, call):
+    waits = untraced(at_barrier=True, uses_mpi=True)
+    why = f"rank 2 is outside MPI, and ranks 0-1 wait in {call}"
+    assert found(waits, waits, untraced(uses_mpi=uses_mpi)) == (2, why)
+
+
+def test_a_server_that_is_still_in_its_batch_is_named_unless_all_are_done():
+    done = untraced(stack=OWN.replace("train.py", "/rankguard/_servers/server.py"))
+    assert found(done, untraced(), done) == (1, "rank 1 is still in its batch")
+    assert found(done, done, done)[0] is None
