@@ -678,3 +678,19 @@ def test_why_a_rank_stands_out():
         ([1], "b"),
         ([0, 2], "a\n\nx\n\nz"),
     ]
+
+
+def test_a_server_that_loses_its_connection_to_a_dead_one_has_not_failed():
+    job = running()
+    job.step(1, [(0, ended(9)), *from_all(p.RollCallAnswer())])
+    job.step(2, [(1, ended(1, by_peer=True, gone=False)), (2, ended(5))])
+    fates = dict(job.verdict().fates)
+    assert (fates["failed"], fates["lost a connection to a failed rank"]) == ([0, 2], [1])
+
+
+def test_the_hint_for_an_executors_call_does_not_speak_of_batch_error():
+    job, name = running(), "1.-1"
+    facts = p.BatchFailed(name, TRACEBACK, False, 2), p.BatchDrained(name), p.BatchSeen(name)
+    job.step(1, [(0, event) for event in (*facts, ended(1, "task", batch=name))])
+    run_out(job, 1)
+    assert first(job).hint.startswith("The task did not catch this error.")

@@ -12,7 +12,8 @@ _REMEMBERED = 64  # settled failures whose error the task may yet let out
 
 
 class FailedBatch:
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.cause: Cause | None = None
         self.failed_at = inf
         self.drained = self.seen = self.blamed = False
@@ -24,6 +25,8 @@ class FailedBatch:
             hint = "The other ranks did not finish the batch. They may have waited for this rank."
         elif not self.seen:
             hint = "The task never looked at its result."
+        elif is_of_a_pool(self._name):  # an executor raises the function's own exception
+            hint = "The task did not catch this error. It came from result(), or from close()."
         else:
             hint = "The task did not catch the BatchError."
         return self.cause.replace(hint=hint)
@@ -40,7 +43,7 @@ class Batches:
         return min((batch.failed_at for batch in self.unsettled()), default=inf)
 
     def get(self, name: str) -> FailedBatch:
-        return self._settled.get(name) or self._open.setdefault(name, FailedBatch())
+        return self._settled.get(name) or self._open.setdefault(name, FailedBatch(name))
 
     def fail(self, name: str, rank: int, host: str, traceback: str, now: float) -> bool:
         """True if this is the batch's first exception."""

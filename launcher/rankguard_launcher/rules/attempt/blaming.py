@@ -7,6 +7,7 @@ from rankguard_launcher.rules.attempt.state import State, Suspects
 
 REAL_CAUSE_WAIT = 1.0  # for the real failure, after one that looks like its consequence
 ROLL_CALL_WAIT = 0.5
+VICTIM = "lost a connection to a failed rank"
 
 
 def everything(attempt: State) -> None:
@@ -29,7 +30,7 @@ def suspects(attempt: State) -> None:
         batches(attempt, attempt.now - REAL_CAUSE_WAIT - ROLL_CALL_WAIT)
     for number in sorted(ends, key=lambda n: _blame_order(ends[n], hints.get(n))):
         if ends[number].by_peer and attempt.findings.causes:
-            attempt.roster.fates[number] = "lost a connection to a failed rank"
+            attempt.roster.fates[number] = VICTIM
         elif not is_of_signal(attempt, ends[number]):
             rank(attempt, number, ends[number])
 

@@ -14,7 +14,10 @@ _SAY_LEAVING_AFTER = 10.0
 
 def note_end(attempt: State, rank: int, end: p.Ended, by_us: bool = True) -> None:
     was_failing = attempt.departures.bears_on_blame(rank, attempt.now)
-    attempt.roster.note_end(rank, end, by_us and not (was_failing and end.code))
+    by_us = by_us and not (was_failing and end.code)
+    if end.by_peer and attempt.findings.causes and not by_us:
+        attempt.roster.fates.setdefault(rank, blaming.VICTIM)
+    attempt.roster.note_end(rank, end, by_us)
     if not end.code:
         attempt.departures.leave(rank, end, attempt.now)
 
