@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import PROGRAMS, until, venv
+from rankguard_launcher.observe.stacks import native
+from rankguard_launcher.observe.stacks.debuggers import Frame
 
 pytestmark = pytest.mark.tools
 WATCH = ("--each", "--stall-timeout", "3", "--stall-start-timeout", "80")
@@ -140,3 +142,8 @@ def test_a_crash_has_its_last_lines_from_stdout_too(mpi, form):
     job = mpi.run(None, "--each", n=3, form=form, command=[solver(mpi), "crash"])
     assert "rankguard:   stdout: rank 2 is at step 3" in job.expect(139, "task-failed", 2).said
     assert "PYTHON" not in job.err and len(job.said) <= 15
+
+
+def test_a_frame_with_no_name_shows_no_address_by_which_ranks_would_differ():
+    frames = [Frame("0x7f911a44624a", "", "/lib/libc.so.6"), Frame("main", "a.c:3", "/a")]
+    assert native._lines(frames).split("\n")[1:] == ["  main (a.c:3)", "  ? (libc.so.6)"]

@@ -75,7 +75,8 @@ def _lines(frames: list[Frame]) -> str:
             continue
         library = os.path.basename(frame.library)
         where = os.path.basename(frame.source) or library
-        lines.append(f"  {frame.function[:200] or '?'} ({where or '?'})")
+        name = "" if frame.function.startswith("0x") else frame.function  # as py-spy may have it
+        lines.append(f"  {name[:200] or '?'} ({where or '?'})")
         if library.startswith("libmpi") or re.fullmatch(_MPI_CALL, frame.function):
             lines[-1] += " [in MPI]"
             break
