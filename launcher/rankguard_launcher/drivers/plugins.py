@@ -3,14 +3,26 @@
 Each has a folder under features/ or observe/, and a row below. The rows are the only place where
 the core names them, and a job imports only those whose row it matches.
 
-To add a tracker: write a HubPlugin in features/NAME/, as features/wandb/ does, and add its row to
-_OF_HUB, its field to model/settings.py and its flag to commands/options.py. It makes its run in
-`prepare`, tells the ranks of it in `variables`, and writes the job's ending in `end`.
+To add a tracker:
 
-A GPU health check that is a command needs no code: --probe runs it. One that may fail a host is a
-RankPlugin in features/, as features/probe/ is. It starts its check in `started`, stops it in
-`ending`, and sends `Failed(PROBE_FAILED, ...)`. The hub's rules then end the attempt and keep the
-next one off that host. One that only explains failures belongs in observe/, as hardware/ does.
+1. Write a HubPlugin in features/NAME/, as features/wandb/ does. Its `prepare` makes the run, and
+   sets two attributes. `variables` tells the ranks of the run. `note` has all that its method
+   `end` needs to write the job's ending. Without a `note`, `end` is never called.
+2. Add its row to _OF_HUB, its field to model/settings.py, and its flag to
+   commands/option_table.py. Then run scripts/settings-page.
+3. If it must also see the runs that a program makes itself, write an adapter beside
+   server/rankguard/_hook/_rankguard_wandb.py. List that in _rankguard_watch.py, and in
+   commands/adapters.py for `doctor`.
+
+A GPU health check that is a command needs no code: --probe runs it. Otherwise it is a RankPlugin,
+with a row in _OF_RANK:
+
+- One that only explains failures belongs in observe/, as observe/hardware/ does.
+- One that may fail a host belongs in features/, as features/probe/ does. It starts its check in
+  `started`, and stops it in `ending`. To fail the host, it sends protocol.Failed with the kind
+  verdict.PROBE_FAILED. The hub then ends the attempt, and keeps the next one off that host.
+
+A spare has no ranks, and so no plugins. To check spares too, call it from launch/host_check.py.
 """
 
 from collections.abc import Callable

@@ -1,12 +1,13 @@
 """When is a leftover process killed? A leftover is one that runs on after the rank's command.
 
-If the job has succeeded, the leftovers are judged together, since one may be waiting for another:
+If the job has succeeded, the leftovers are judged together, since one may be waiting for another.
+The first row that applies counts:
 
+    srun would kill them          They are ended at once
     one holds the rank's output   Its launcher would wait, so we do, until they have done nothing
                                   for the stop timeout
     they work, or may yet         They get the stop timeout. To cut their work then fails the job
     they do nothing               They are ended after SETTLE seconds
-    srun would kill them          They are ended at once
 
 If the job has failed or is served, each is judged alone, and none outlasts the shutdown deadline:
 
@@ -14,6 +15,9 @@ If the job has failed or is served, each is judged alone, and none outlasts the 
     it runs, or takes a short nap It gets SETTLE seconds, and as many after each sign of work
     it is a filter or a cleaner   It waits until the others are gone. Then it gets as long, though
                                   it be blocked, and more while it has input to read
+
+A filter reads a pipe that the job has written to, as `tee` does. A cleaner removes what the others
+leave, as the resource tracker of multiprocessing does.
 
 To be ended is to get TERM, and KILL one --term-grace later. Every guess here can only delay that.
 """
