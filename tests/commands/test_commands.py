@@ -216,11 +216,21 @@ def test_a_thousand_ranks_fit_one_screen(capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("st", "status"), ("--stall-f", "--stall-file"), ("stop --n", "--now")]
+    ("words", "offered"),
+    [
+        ("st", "plain,stacks plain,status plain,stop"),
+        ("--stall-f", "plain,--stall-file"),
+        ("stop --n", "plain,--now"),
+        ("-n 2 python st", "file,st"),
+        ("-n 2 python --stall-f", ""),
+        ("--config a", "file,a"),
+        ("report --html a", "file,a"),
+    ],
 )
 def test_shell_completion(box, words, offered):
     env = {"_RANKGUARD_COMPLETE": "bash_complete", "COMP_WORDS": f"rankguard {words}"}
-    assert offered in box.call("rankguard", env=env | {"COMP_CWORD": str(len(words.split()))}).out
+    job = box.call("rankguard", env=env | {"COMP_CWORD": str(len(words.split()))})
+    assert (job.out.split(), job.err) == (offered.split(), "")
 
 
 def test_doctor_runs_a_trial_and_says_where_settings_came_from(mpi):

@@ -9,7 +9,7 @@ import pytest
 
 from harness import ROOT
 from rankguard_launcher import __version__
-from rankguard_launcher.commands import cli, options
+from rankguard_launcher.commands import flags, options
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sites import launchline, placement
 
@@ -113,9 +113,20 @@ def test_doctors_help_lists_only_its_own_flags(box):
         ("-n two touch ran", "from 1 to 4096, and not 'two'"),
         ("-n", "-n needs a value"),
         ("--stall-timout 5 touch ran", "Did you mean --stall-timeout"),
-        ("--stall-t 5 touch ran", "no flag --stall-t"),
+        ("--stall-t 5 touch ran", "no flag --stall-t. Did you mean --stall-timeout?"),
         ("-x touch ran", "no flag -x"),
-        ("--each=yes touch ran", "--each takes no value"),
+        ("--each=maybe touch ran", "bad value 'maybe' for --each"),
+        ("--log-dir --label touch ran", "--log-dir needs a value"),
+        ("--report -- touch ran", "--report needs a value"),
+        ("-np 2 touch ran", "no flag -np. Did you mean -n?"),
+        ("-stall-timeout 5 touch ran", "Did you mean --stall-timeout?"),
+        ("--json status", "meant for status, put it after"),
+        ("report --html --json", "path before --json.\nrankguard: See rankguard report --help"),
+        ("doctor -n 0", "-n needs a number"),
+        ("doctor touch ran", "no command: touch"),
+        ("doctor --interface lo", "that other hosts can reach"),
+        ("mpiexec -n 1 --stall-timeout 5m touch ran", "put it before mpiexec"),
+        ("srun --each touch ran", "put it before srun"),
         ("-n 2", "no command"),
         ("-n 2 mpirun touch ran", "-n starts ranks"),
         ("--interface nowhere0 touch ran", "nowhere0"),
@@ -142,16 +153,23 @@ def test_bad_usage_exits_2_before_anything_runs(box, line, said):
 
 
 @pytest.mark.parametrize(
-    ("line", "flags", "command"),
+    ("line", "given", "command"),
     [
         ("-n4 --each a --serve -n 2", {"count": "4", "each": "on"}, "a --serve -n 2"),
-        ("--probe=a=b --report --each -- -a --", {"probe": "a=b", "report": "--each"}, "-a --"),
+        ("--probe=a=b --report=--each -- -a --", {"probe": "a=b", "report": "--each"}, "-a --"),
         ("--report a --report= -", {"report": ""}, "-"),
-        ("--report -- a", {"report": "--"}, "a"),
+        ("--label=off --progress-pattern --x a", {"label": "off", "progress_pattern": "--x"}, "a"),
     ],
 )
-def test_our_flags_end_where_the_command_begins(line, flags, command):
-    assert cli.split(line.split()) == (flags, command.split())
+def test_our_flags_end_where_the_command_begins(line, given, command):
+    assert flags.split(line.split()) == (given, command.split())
+
+
+def test_a_mistyped_subcommand_leaves_no_record_unless_it_is_a_program(box):
+    job = box.call("rankguard", "stauts")
+    assert job.code == 127 and "Did you mean rankguard status?" in job.err and not box.records()
+    (box.dir / box.write("#!/bin/sh\nexit 7\n", "stauts")).chmod(0o755)
+    assert box.call("rankguard", "stauts", env={"PATH": f"{box.dir}:{box.env['PATH']}"}).code == 7
 
 
 def test_help_and_version(box):

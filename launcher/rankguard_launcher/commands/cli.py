@@ -1,30 +1,15 @@
-"""The command line: a job to start, or a subcommand.
-
-click takes a sixth of a small job's start to load. So only --help, shell completion and the
-subcommands use it, and `split` reads a job's own flags.
-"""
+"""The command line: a job to start, or a subcommand."""
 
 import os
 import signal
 import sys
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from rankguard_launcher import __version__
-from rankguard_launcher.commands import options
-from rankguard_launcher.commands.option_table import OPTIONS
-from rankguard_launcher.commands.values import MAX_LOCAL_RANKS
-from rankguard_launcher.model import text
+from rankguard_launcher.commands import flags, options
+from rankguard_launcher.commands.flags import SUBCOMMANDS
+from rankguard_launcher.model import codes, text
 from rankguard_launcher.model.text import Refusal
-
-SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
-_FLAGS = {option.flag: (option.name, bool(option.metavar)) for option in OPTIONS}
-_FLAGS |= {"-n": ("count", True), "-h": ("help", False), "--help": ("help", False)}
-_FLAGS |= {"--version": ("version", False)}  # each with its name, and whether it takes a value
-
-
-class Typed(NamedTuple):
-    flags: dict[str, str]  # by name. A switch has the value "on"
-    command: list[str]
 
 
 def main(owner: int | None = None) -> None:
@@ -32,45 +17,20 @@ def main(owner: int | None = None) -> None:
         if "_RANKGUARD_COMPLETE" in os.environ:
             typed = os.environ.get("COMP_WORDS", "").split()[1:2]
             _leave_to_click(sys.argv[1:], is_subcommand=bool(typed and typed[0] in SUBCOMMANDS))
-        flags, command = split(sys.argv[1:])
+        given, command = flags.split(sys.argv[1:])
         before = sys.argv[1 : len(sys.argv) - len(command)]
-        if "help" in flags:
+        if "help" in given:
             _leave_to_click(["--help"], is_subcommand=False)
-        elif "version" in flags:
+        elif "version" in given:
             print(f"rankguard {__version__}")
         elif command and _is_subcommand(command[0], before):
             _leave_to_click([command[0], *before, *command[1:]], is_subcommand=True)
         else:
-            _start(flags, command, owner)
+            if command and not before:
+                _check_for_typo(command[0])
+            _start(given, command, owner)
     except Refusal as refusal:
         refuse(refusal)
-
-
-def split(words: list[str]) -> Typed:
-    """Our flags end at `--`, or at the first word that is not a flag. Raises Refusal."""
-    flags, rest = {}, list(words)
-    while rest and rest[0].startswith("-") and rest[0] != "-":
-        if (word := rest.pop(0)) == "--":
-            break
-        if word.startswith("--"):
-            flag, has_value, value = word.partition("=")
-        else:
-            flag, has_value, value = word[:2], word[2:], word[2:]  # as in -n4
-        if flag not in _FLAGS:
-            raise usage_error(f"there is no flag {flag}.{_suggestion(flag)}")
-        name, takes_value = _FLAGS[flag]
-        if has_value and not takes_value:
-            raise usage_error(f"{flag} takes no value.")
-        if takes_value and not has_value:
-            if not rest:
-                raise usage_error(f"{flag} needs a value.")
-            value = rest.pop(0)
-        flags[name] = value if takes_value else "on"
-    return Typed(flags, rest)
-
-
-def usage_error(problem: str) -> Refusal:
-    return Refusal(f"{problem}\nSee rankguard --help.")
 
 
 def refuse(refusal: Refusal) -> NoReturn:
@@ -83,45 +43,43 @@ def refuse(refusal: Refusal) -> NoReturn:
     sys.exit(refusal.code)
 
 
-def _start(flags: dict[str, str], command: list[str], owner: int | None) -> None:
+def _start(given: dict[str, str], command: list[str], owner: int | None) -> None:
     from rankguard_launcher.commands import start
     from rankguard_launcher.sites import placement
 
-    count = _count(flags.pop("count")) if "count" in flags else None
     placement.forget_outer_job(os.environ)
-    reading = options.read_for_job(flags)
+    count, reading = flags.count(given), options.read_for_job(given)
     if not command and not reading.settings.hold:
-        raise usage_error("no command to run, as in: rankguard -n 4 python task.py")
+        raise flags.usage_error("no command to run, as in: rankguard -n 4 python task.py")
     reading.settings.owner = owner
     start.start(reading, count, command)
-
-
-def _count(typed: str) -> int:
-    try:
-        if 1 <= (count := int(typed)) <= MAX_LOCAL_RANKS:
-            return count
-    except ValueError:
-        pass
-    raise usage_error(f"-n needs a number of ranks from 1 to {MAX_LOCAL_RANKS}, and not {typed!r}.")
-
-
-def _suggestion(flag: str) -> str:
-    import difflib
-
-    nearest = difflib.get_close_matches(flag, _FLAGS) if flag.startswith("--") else []
-    return f" Did you mean {' or '.join(nearest)}?" if nearest else ""
 
 
 def _is_subcommand(word: str, before: list[str]) -> bool:
     """`logs` is not a reserved word, so a user's program of that name comes first."""
     if word != "logs":
         return word in SUBCOMMANDS and before[-1:] != ["--"]
+    has_flags = any(flag.startswith("-") and not flag.startswith("--state-dir") for flag in before)
+    return not (has_flags or _is_program(word))
+
+
+def _check_for_typo(word: str) -> None:
+    """A mistyped subcommand must not leave a record, which would hide the user's latest job."""
+    if "/" in word or _is_program(word):
+        return
+    for meant in flags.similar(word, [*SUBCOMMANDS, "--help", "--version"]):
+        problem = f"command not found: {word}. Did you mean rankguard {meant}?"
+        raise Refusal(f"{problem} For all commands, see rankguard --help.", codes.NOT_FOUND)
+
+
+def _is_program(word: str) -> bool:
     from rankguard_launcher.sites import placement
     from rankguard_launcher.system import programs
 
-    has_flags = any(flag.startswith("-") and not flag.startswith("--state-dir") for flag in before)
-    is_launched = bool(placement.detect(os.environ).launcher)  # which may look in this folder too
-    return not (has_flags or programs.find(word) or (is_launched and programs.find("./logs")))
+    if programs.find(word):
+        return True
+    # A launcher may look in this folder too.
+    return bool(programs.find(f"./{word}") and placement.detect(os.environ).launcher)
 
 
 def _leave_to_click(arguments: list[str], is_subcommand: bool) -> NoReturn:
@@ -129,13 +87,13 @@ def _leave_to_click(arguments: list[str], is_subcommand: bool) -> NoReturn:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     import click
 
-    from rankguard_launcher.commands import flags, group
+    from rankguard_launcher.commands import group, help
 
-    command = group.group if is_subcommand else flags.job_command(SUBCOMMANDS)
+    command = group.group if is_subcommand else help.job_command()
     try:
         command.main(arguments, "rankguard", "_RANKGUARD_COMPLETE", standalone_mode=False)
     except click.ClickException as error:
-        raise usage_error(error.format_message()) from None
+        raise flags.usage_error(error.format_message(), f"rankguard {arguments[0]}") from None
     except click.Abort:
         sys.exit(130)
     sys.exit(0)

@@ -1,63 +1,73 @@
-"""The settings as click's flags: for --help, for shell completion and for `doctor`."""
+"""Reading a job's flags from its command line.
 
-from collections.abc import Container, Iterable
-from typing import Any
-
-import click
-
-from rankguard_launcher.commands.option_table import BY_TASK, OPTIONS
-
-_HELP = """Run a job on many ranks. If one fails, end them all and say which it was.
-
-\b
-  rankguard srun -N 2 -n 16 ./solver     in front of srun or mpirun
-  srun -n 16 rankguard ./solver          inside srun or mpirun
-  rankguard -n 4 python train.py         on this machine
-  rankguard -n 4 --serve python task.py  once; it sends work to the ranks
-
-To look at a job: rankguard status, stacks, logs or report. To end one: rankguard stop.
-To check this host: rankguard doctor. Each has its own --help.
-"""
-_EPILOG = """You can also set --some-name with the variable RANKGUARD_SOME_NAME, or with the key
-some-name in the --config file. Write a TIME as 90, 90s, 5m, 1h30m, 2d or 01:30:00, or write off.
-Defaults are in brackets.
+click would do, but it takes a sixth of a small job's start to load. So only --help, shell
+completion and the subcommands use click.
 """
 
+from typing import NamedTuple
 
-class _GroupedHelp(click.Command):
-    """Its --help lists the flags by task."""
+from rankguard_launcher.commands.option_table import OPTIONS
+from rankguard_launcher.commands.values import MAX_LOCAL_RANKS
+from rankguard_launcher.model.text import Refusal
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = {param.name: param.get_help_record(ctx) for param in self.get_params(ctx)}
-        tasks = {task: [option.name for option in some] for task, some in BY_TASK.items()}
-        tasks["Most jobs"].insert(0, "count")
-        for task, names in (tasks | {"This program": ["version", "help"]}).items():
-            with formatter.section(task):
-                formatter.write_dl([row for name in names if (row := rows.get(name))], 26)
-
-
-def setting_flags(shown: Container[str] | None = None) -> list[click.Parameter]:
-    """All are taken, but --help lists only those that are `shown`."""
-    flags: list[click.Parameter] = []
-    for option in OPTIONS:
-        help = option.help + f"  [{option.default}]" * bool(option.default)
-        kind: dict[str, Any] = {"metavar": option.metavar} if option.metavar else {"is_flag": True}
-        is_hidden = shown is not None and option.name not in shown
-        flags.append(click.Option([option.flag], help=help, hidden=is_hidden, **kind))
-    return flags
+SUBCOMMANDS = ("doctor", "logs", "report", "stacks", "status", "stop")
+# Each with its name, and whether it needs a value.
+KNOWN = {option.flag: (option.name, bool(option.metavar)) for option in OPTIONS}
+KNOWN |= {"-n": ("count", True), "--version": ("version", False)}
+KNOWN |= dict.fromkeys(("-h", "--help"), ("help", False))
+_SIMILAR = 0.75
 
 
-def job_command(subcommands: Iterable[str]) -> click.Command:
-    """It is never run. cli.py reads a job's flags."""
+class Typed(NamedTuple):
+    flags: dict[str, str]  # by name. A switch with no value has "on"
+    command: list[str]
 
-    def complete(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
-        return [name for name in subcommands if name.startswith(typed)]
 
-    parameters = [
-        *setting_flags(),
-        click.Option(["-n", "count"], metavar="N", help="Start N ranks on this machine."),
-        click.Option(["--version"], is_flag=True, help="Show the version and exit."),
-        click.Argument(["command"], nargs=-1, shell_complete=complete),
-    ]
-    context = {"allow_interspersed_args": False, "help_option_names": ["-h", "--help"]}
-    return _GroupedHelp("rankguard", context, params=parameters, help=_HELP, epilog=_EPILOG)
+def split(words: list[str]) -> Typed:
+    """Our flags end at `--`, or at the first word that is not a flag. Raises Refusal."""
+    flags, rest = {}, list(words)
+    while rest and rest[0].startswith("-") and rest[0] != "-":
+        if (word := rest.pop(0)) == "--":
+            break
+        flag, has_value, value = word.partition("=")
+        if word[:2] == "-n" and word[2:].isdecimal():
+            flag, has_value, value = "-n", "=", word[2:]
+        if flag not in KNOWN:
+            raise usage_error(f"there is no flag {flag}.{_advice(flag, rest)}")
+        name, needs_value = KNOWN[flag]
+        if needs_value and not has_value:
+            if not rest or rest[0].partition("=")[0] in (*KNOWN, "--"):
+                raise usage_error(f"{flag} needs a value.")
+            value = rest.pop(0)
+        flags[name] = value if needs_value or has_value else "on"
+    return Typed(flags, rest)
+
+
+def count(flags: dict[str, str]) -> int | None:
+    """The value of -n. Raises Refusal."""
+    if (typed := flags.get("count")) is None:
+        return None
+    try:
+        if 1 <= (number := int(typed)) <= MAX_LOCAL_RANKS:
+            return number
+    except ValueError:
+        pass
+    raise usage_error(f"-n needs a number of ranks from 1 to {MAX_LOCAL_RANKS}, and not {typed!r}.")
+
+
+def usage_error(problem: str, command: str = "rankguard") -> Refusal:
+    return Refusal(f"{problem}\nSee {command} --help.")
+
+
+def similar(word: str, known: list[str]) -> list[str]:
+    import difflib
+
+    return difflib.get_close_matches(word, known, 1, _SIMILAR)
+
+
+def _advice(flag: str, rest: list[str]) -> str:
+    begun = [one for one in KNOWN if len(flag) > 3 and one.startswith(flag)]
+    if meant := begun or similar(flag, list(KNOWN)):
+        return f" Did you mean {' or '.join(meant)}?"
+    subcommand = next((word for word in rest[:2] if word in SUBCOMMANDS), "")
+    return f" If it is meant for {subcommand}, put it after that word." * bool(subcommand)

@@ -9,14 +9,26 @@ from typing import Any
 
 import click
 
-from rankguard_launcher.commands import display, jobs, options
-from rankguard_launcher.commands.flags import setting_flags
+from rankguard_launcher.commands import display, flags, jobs, options
 from rankguard_launcher.model import protocol, text
 from rankguard_launcher.model.text import Refusal
 from rankguard_launcher.sinks import store
 
+Function = Callable[..., None]
+
 group = click.Group("rankguard", context_settings={"help_option_names": ["-h", "--help"]})
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+class _Path(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if value.startswith("--"):
+            self.fail(f"it needs a path before {value}.", param, ctx)
+        return str(value)
+
+
+def _path(flag: str, metavar: str, words: str, **more: Any) -> Callable[[Function], Function]:
+    return click.option(flag, type=_Path(), metavar=metavar, help=words, **more)
 
 
 def _state_dir(context: click.Context | None, _: object, given: str | None) -> str:
@@ -33,19 +45,17 @@ _JOB = "JOB is the id that `rankguard status` lists, or the id that the schedule
 _job = click.argument("job", required=False, shell_complete=_complete)
 
 
-def _state_dir_option(function: Callable[..., None]) -> Callable[..., None]:
+def _state_dir_option(function: Function) -> Function:
     def note(context: click.Context, _: object, given: str | None) -> None:
         context.meta["config"] = given
 
-    help = "Look for jobs in this folder."
-    function = click.option("--state-dir", metavar="DIR", callback=_state_dir, help=help)(function)
-    early: dict[str, Any] = {"is_eager": True, "expose_value": False, "callback": note}
-    return click.option(
-        "--config", metavar="FILE", help="Read the state folder from this TOML file.", **early
-    )(function)
+    folder = _path("--state-dir", "DIR", "Look for jobs in this folder.", callback=_state_dir)
+    early = {"is_eager": True, "expose_value": False, "callback": note}
+    config = _path("--config", "FILE", "Read the state folder from this TOML file.", **early)
+    return config(folder(function))
 
 
-def _about_a_job(function: Callable[..., None]) -> click.Command:
+def _about_a_job(function: Function) -> click.Command:
     return group.command(epilog=_JOB)(_job(_state_dir_option(_json(function))))
 
 
@@ -67,7 +77,7 @@ def status(job: str | None, state_dir: str, as_json: bool, everything: bool, wat
     "--trace", is_flag=True, help="Print each step that rankguard took, for a bug report."
 )
 @click.option("--hosts", is_flag=True, help="List the hosts on which your jobs have failed.")
-@click.option("--html", metavar="FILE", help="Write the report as one web page, with charts.")
+@_path("--html", "FILE", "Write the report as one web page, with charts.")
 def report(
     job: str | None, state_dir: str, as_json: bool, trace: bool, hosts: bool, html: str | None
 ) -> None:
@@ -154,7 +164,7 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
 @group.command(epilog=_JOB)
 @_job
 @_state_dir_option
-@click.option("--rank", type=click.IntRange(0), metavar="R", help="Print only this rank's output.")
+@click.option("--rank", type=int, metavar="R", help="Print only this rank's output.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> None:
     """Print the output of JOB, or of the latest job. The job must have had --log-dir."""
@@ -163,25 +173,33 @@ def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> Non
     logs(state_dir, jobs.find(state_dir, job, live=follow), rank, follow)
 
 
-@group.command(params=setting_flags(shown=("config", "state_dir")))
+@group.command(context_settings={"ignore_unknown_options": True})
+@click.argument("job_flags", nargs=-1, type=click.UNPROCESSED)
+@_path("--config", "FILE", "Read settings from this TOML file.")
+@_path("--state-dir", "DIR", "Keep the records of jobs in this folder.")
 @_json
-def doctor(as_json: bool, **flags: Any) -> None:
-    """List the settings in force, check this host's MPI library and GPUs, and run a small job.
+def doctor(job_flags: tuple[str, ...], as_json: bool, **paths: str | None) -> None:
+    """List the settings that you have set, check this host's MPI and GPUs, and run a small job.
 
     To check every host, run it under srun or mpirun. It also takes the flags of a job, and then
     shows what they set.
     """
-    from rankguard_launcher.commands import doctor
+    from rankguard_launcher.commands import doctor, start
     from rankguard_launcher.sites import placement
 
     placement.forget_outer_job(os.environ)
-    texts = {name: "on" if value is True else value or None for name, value in flags.items()}
-    reading, place = options.read_for_job(texts), placement.detect(os.environ)
+    given, command = flags.split(list(job_flags))
+    if command:
+        raise click.UsageError(f"doctor takes the flags of a job, but no command: {command[0]}")
+    flags.count(given)
+    reading, place = options.read_for_job(paths | given), placement.detect(os.environ)
+    start.check_interface(reading.settings)
     os.environ["RANKGUARD_STATE_DIR"] = reading.settings.state_dir or "off"
     settings = doctor.settings_in_force(reading)
     if place.rank == 0 and not as_json:  # first, so that the findings of all hosts stand together
-        display.table([("SETTING", "VALUE", "FROM"), *settings])
-        display.show()
+        if chosen := [row for row in settings if row[-1] != "default"]:
+            display.table([("SETTING", "VALUE", "FROM"), *chosen])
+        display.show(f"All {'other ' * bool(chosen)}settings have their defaults.\n")
     findings, host = list(doctor.examine(reading, place)), socket.gethostname()
     local_ranks = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
     speaks = next((os.environ[name] for name in local_ranks if name in os.environ), "0") == "0"

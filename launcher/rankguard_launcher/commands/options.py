@@ -12,8 +12,9 @@ from rankguard_launcher.model import masking
 from rankguard_launcher.model.settings import HOOK_VARIABLE, LONG_GRACE, Settings
 from rankguard_launcher.model.text import Refusal
 
+_PREFIX = "RANKGUARD_"
 # Set by us, for ranks and hooks to read.
-_EXPORTED = ["RANKGUARD_" + n for n in ("ATTEMPT", "JOB_ID", "RECORD", "EXIT_CODE", "SUMMARY")]
+_EXPORTED = [_PREFIX + n for n in ("ATTEMPT", "JOB_ID", "RECORD", "EXIT_CODE", "SUMMARY")]
 _EXPORTED += [HOOK_VARIABLE]
 # A job that a hook starts would run that hook again, and replace the files of the hook's own job.
 _ONLY_FLAGS_IN_HOOKS = ("on_exit", "on_restart", "probe", "report", "metrics")
@@ -110,13 +111,15 @@ def _unknown_variables(environ: Mapping[str, str]) -> list[str]:
     known = [option.variable for option in OPTIONS] + _KEYS
     warnings = []
     for name in environ:
-        if name.startswith("RANKGUARD_") and name not in (*known, *_EXPORTED):
+        if name.startswith(_PREFIX) and name not in (*known, *_EXPORTED):
             if "KUBERNETES_PORT" in environ and re.search("_SERVICE_HOST$|_PORT(_|$)", name):
                 continue  # of a Service that is named after us
             import difflib
 
-            (nearest,) = difflib.get_close_matches(name.upper(), known, 1, 0)
-            warnings.append(f"{name} is not a setting; did you mean {nearest}?")
+            rest, rests = name[len(_PREFIX) :].upper(), [one[len(_PREFIX) :] for one in known]
+            nearest = difflib.get_close_matches(rest, rests, 1, 0.5)
+            advice = "".join(f"; did you mean {_PREFIX}{one}?" for one in nearest)
+            warnings.append(f"{name} is not a setting{advice}")
     return warnings
 
 

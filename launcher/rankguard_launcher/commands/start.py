@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from rankguard._wire import net
+from rankguard_launcher.commands import flags
 from rankguard_launcher.commands.options import Reading
 from rankguard_launcher.drivers import plugins
 from rankguard_launcher.model import codes
@@ -49,11 +50,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
             "--max-restarts needs rankguard in front of the launcher, or -n: "
             "a served job uses MPI, which cannot start twice in one launch"
         )
-    if settings.interface and settings.interface not in (known := dict(net.interfaces())):
-        names = ", ".join(known) or "none"
-        raise Refusal(
-            f"--interface: {settings.interface} has no address on this host. Use one of: {names}"
-        )
+    check_interface(settings)
     for plugin in plugins.of_hub(settings, only_features=True).values():
         plugin.check(settings)
     if settings.serve and not (count or in_front or place.launcher):
@@ -70,7 +67,7 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
         from rankguard_launcher.sites import launch
 
         if in_front:
-            line = launchline.parse(command)
+            line = launchline.parse(command, flags.KNOWN)
             plan, command = launch.given(line), launch.command_of(line)
             ranks_have_terminal = not settings.serve and launch.leaves_terminal(line)
         else:
@@ -84,6 +81,14 @@ def start(reading: Reading, count: int | None, command: list[str]) -> NoReturn:
     for warning in reading.warnings if place.rank == 0 else ():
         runtime.say(warning)
     runtime.run(run)
+
+
+def check_interface(settings: Settings) -> None:
+    if settings.interface and settings.interface not in (known := dict(net.interfaces())):
+        raise Refusal(
+            f"--interface: {settings.interface} has no address here that other hosts can reach. "
+            f"Use one of: {', '.join(known) or 'none'}"
+        )
 
 
 # These load their modules only in the process that needs them.

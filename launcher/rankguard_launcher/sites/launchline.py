@@ -5,6 +5,7 @@ taken for the value of an unknown option only if it is no program, and a `--` en
 """
 
 import os
+from collections.abc import Container
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -62,7 +63,7 @@ def is_torchrun(words: list[str]) -> bool:
     return any(name in _TORCHRUN for name in (os.path.basename(words[0]), *modules))
 
 
-def parse(words: list[str]) -> CommandLine:
+def parse(words: list[str], our_flags: Container[str] = ()) -> CommandLine:
     launcher, *rest = inner = programs.unwrapped(words)
     name, options, doubt = os.path.basename(launcher), [], None
     while rest and rest[0] != "--" and rest[0].startswith("-"):
@@ -75,6 +76,8 @@ def parse(words: list[str]) -> CommandLine:
                 f"{rest[0]}=VALUE. Put -- before your command: "
                 f"rankguard {' '.join(words[: len(words) - len(rest) + 1])} ... -- COMMAND"
             )
+            if rest[0] in our_flags:
+                doubt = Refusal(f"{rest[0]} is a flag of rankguard's, so put it before {name}")
             if _may_be_program(following):
                 raise doubt
             if is_srun(name) and rest[0].startswith("--"):

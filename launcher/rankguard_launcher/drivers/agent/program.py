@@ -10,6 +10,7 @@ from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 
 _NOT_ON_PATH = "Check its name and PATH. For rankguard's own commands, see rankguard --help."
+_IN_FOLDER = "It is in this folder. Put ./ before it, or its interpreter, such as python."
 
 
 def resolve(argv: list[str], environ: Mapping[str, str], in_folder: bool) -> list[str]:
@@ -36,7 +37,7 @@ def cannot_run(program: str, error: OSError | ValueError) -> p.Failed:
         hint = "" if "/" in program else _NOT_ON_PATH
         return p.Failed(v.SETUP_FAILED, codes.NOT_FOUND, f"command not found: {program}", "", hint)
     hints = {
-        errno.ENOENT: "If it is in this folder, write ./ before it. Otherwise check its #! line.",
+        errno.ENOENT: "Check its #! line." if "/" in program else _IN_FOLDER,
         errno.ENOEXEC: "It may be built for another kind of processor.",
         errno.EAGAIN: "There are too many processes. See ulimit -u.",
         errno.EACCES: "Make it executable, or put its interpreter before it.",
