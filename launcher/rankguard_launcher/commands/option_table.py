@@ -165,8 +165,8 @@ BY_TASK = {
            "The time for the whole job to shut down, once it has failed or its command has exited.",
            "TLLM_LLMAPI_LAUNCH_STOP_TIMEOUT"),
     Option("shutdown_grace", "TIME", v.duration, NEVER_OFF,
-           "How long the rest of a job may go on when one part has left. For example, a served "
-           "job's calls have this long to finish after its script has exited.",
+           "How long a served job's calls may still run after its script has exited. Also how "
+           "long MPI ranks may wait for one that has exited without MPI_Finalize.",
            "TLLM_MGMN_SHUTDOWN_GRACE_SECONDS"),
     Option("term_grace", "TIME", v.duration, NEVER_OFF,
            "The time between rankguard's SIGTERM and its SIGKILL.",
