@@ -219,7 +219,13 @@ def soak_requeue(seed, rng, build, form):
             job.finish(linger=15), lab.assert_no_shared_memory()
             first = "FAILED" if loses_host else "KILLED"
             assert [record["status"] for record in box.records()] == [first, "FINISHED"]
-            assert len({(box.dir / f"log{rank}").read_text() for rank in range(4)}) == 1
+            logs = [box.read(f"log{rank}").splitlines() for rank in range(4)]
+            assert all(lines[-1:] == ["False 5"] for lines in logs), (
+                f"a rank did not finish: {logs}"
+            )
+            # A rank that outlives the lost host may be told to stop, but the dead ones cannot be.
+            must_agree = logs[:2] if loses_host else logs
+            assert all(lines == logs[0] for lines in must_agree), f"they stopped apart: {logs}"
             return "requeued" + " without its batch host" * loses_host, None
         except AssertionError as error:
             story = f"seed {seed}: {build}, {form}, requeue: {error}"

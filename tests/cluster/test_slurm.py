@@ -434,7 +434,7 @@ def test_doctor_checks_every_host(box, lab, option, code):
     assert job.code == code and all(f"{node}  ok" in job.out for node in lab.nodes), job.out
     assert ("6 ranks on node1, node2, node3" if code == 0 else "srun --mpi=pmi2") in job.out
     if code == 0:  # the trial makes every host wait for rank 0
-        assert job.out.index("--stop-timeout") < min(job.out.index(f"{n}  ok") for n in lab.nodes)
+        assert job.out.index("their defaults") < min(job.out.index(f"{n}  ok") for n in lab.nodes)
 
 
 def test_a_signal_in_front_while_srun_waits_in_the_queue(box, lab):
