@@ -157,3 +157,16 @@ def test_with_default_timeouts_a_silent_host_costs_under_45_seconds(box, lab, lo
     assert time.monotonic() - since < 60  # with slack for a busy machine
     lab.do("crash", f"node{lost}"), hosts.touch("done")
     assert hosts.codes(3 - lost, 3) == [0, 0]
+
+
+def test_a_first_host_that_returns_before_it_is_missed_starts_no_second_job(box, lab):
+    hosts = Hosts(box, lab, "--nnodes 1:3 --peer-timeout 8", WRITER).start(2, 3, 1)
+    hosts.await_attempt(1, 1, 2, 3)
+    lab.do("partition", "node1"), lab.do("crash", "node1")
+    hosts.jobs[1].finish(linger=30)
+    lab.do("heal", "node1")
+    hosts.start(1, flags="--last-call 0").touch("saved")
+    until(lambda: any(box.dir.glob("up.[2-9].node1.*")), "its return to the job", 40)
+    hosts.touch("done")
+    assert hosts.codes() == [0, 0, 0]
+    assert_no_overlap(box)

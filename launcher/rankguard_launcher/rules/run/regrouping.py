@@ -10,9 +10,12 @@ from rankguard_launcher.model import codes, text
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model import verdict as v
 from rankguard_launcher.model.protocol import HUB, Message
+from rankguard_launcher.model.settings import SHORT_PEER_TIMEOUT
 from rankguard_launcher.rules.attempt.stages import RestartWanted, Running
 from rankguard_launcher.rules.run import moves, stages
 from rankguard_launcher.rules.run.state import State
+
+_CALL_TAKES = 3.0  # a call that went out while we were away must first time out
 
 
 def note(run: State, _: int, event: stages.HostsChanged) -> None:
@@ -75,7 +78,23 @@ def _time_the_start(run: State) -> None:
     stage = run.stage
     assert isinstance(stage, stages.AwaitingHosts)
     are_enough = len(run.present.keys() - run.spares) >= run.form.nodes[0]
-    run.stage = stage.replace(until=min(_last_call(run) if are_enough else inf, stage.limit))
+    starts_at = max(_last_call(run), _running_job_calls_by(run)) if are_enough else inf
+    run.stage = stage.replace(until=min(starts_at, stage.limit))
+
+
+def _running_job_calls_by(run: State) -> float:
+    """These hosts may have come back to a job that the absent ones still run.
+
+    To start a second job beside it could spoil its checkpoints. So we give those hosts the time
+    to notice that their hub is gone, to end their ranks, and to call the endpoint from a new hub.
+    TCP tries ever more rarely, so they may notice only half a peer timeout after our return.
+    """
+    (fewest, most), times = run.form.nodes, run.settings
+    if not run.form.hosts_may_return or most - len(run.present.keys() - run.spares) < fewest:
+        return run.now
+    if times.may_shorten_peer_timeout:  # as that job has done, if it can do without us
+        times = times.changed(peer_timeout=SHORT_PEER_TIMEOUT)
+    return run.began_at + times.peer_timeout / 2 + times.cut_off_time + _CALL_TAKES
 
 
 def start_or_give_up(run: State, *_: object) -> None:
