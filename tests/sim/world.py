@@ -175,9 +175,12 @@ class World:
         self.kernel.tell("the job", self.form, f"{self.size} ranks; on TERM each {self.habit}")
         self.kernel.tell("the job", vars(self.settings))
         menu = faults.MENU + faults.OF_HOSTS * 3 * bool(nodes)
+        # Such a job first waits for a call from its absent host, which takes all its time to start.
+        starts_late = bool(nodes) and nodes[1] - self.size // self.per_host >= nodes[0]
+        starts_at = self.tracker_takes + self.settings.startup_timeout * starts_late
         for number, fault in enumerate(rng.choices(menu, k=rng.choice([1, 2, 2, 3, 4, 5]))):
             if number == 0 or rng.random() < 0.4:
-                moment = self.tracker_takes + rng.random() * (self.work_takes + 0.4)
+                moment = starts_at + rng.random() * (self.work_takes + 0.4)
                 self.kernel.after(moment, self._strike, fault)
             else:
                 self.waiting.append((rng.choice(MOMENTS), fault))
