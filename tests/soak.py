@@ -241,17 +241,20 @@ def remains(job):
             yield f"{process}, child of {process.ppid()}: {' '.join(process.cmdline())[:200]}"
 
 
+def has_ended_or_queues(job):
+    """Outside an allocation, a restart's srun waits in Slurm's queue for a node that is down."""
+    queues = "queued and waiting" in job.err.partition("starting the ranks again")[2]
+    kinds = ("agent", "rank") if queues else ("worker", "agent", "rank")
+    return not any(targets(job, kind) for kind in kinds)
+
+
 def await_end(job, lab, faults):
     """It ends, and it leaves nothing."""
     if "partition" in faults:  # srun and Slurm itself wait for the node, whatever we do
         with contextlib.suppress(subprocess.TimeoutExpired):
             job.process.wait(TIMEOUTS["startup"] + 5)
         # Still cut off, so that each side has cleaned up by itself, before Slurm's KILL can come.
-        until(
-            lambda: not any(targets(job, kind) for kind in ("worker", "agent", "rank")),
-            "both sides to end",
-            DEADLINE,
-        )
+        until(lambda: has_ended_or_queues(job), "both sides to end", DEADLINE)
         for node in lab.nodes:
             lab.do("heal", node)
     job.finish(linger=DEADLINE if AGAINST_US & set(faults) else 0, patience=DEADLINE)
