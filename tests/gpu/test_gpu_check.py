@@ -90,6 +90,7 @@ def test_without_a_gpu_it_refuses(check):
     assert "needs an NVIDIA GPU" in check.err and "--cpu" in check.err and not check.out
 
 
+@pytest.mark.long
 def test_a_checkout_that_lies_and_leaves_a_process_fails(check, tmp_path):
     copy = tmp_path / "checkout"
     for part in ("launcher", "server", "scripts"):
@@ -106,6 +107,7 @@ def test_a_checkout_that_lies_and_leaves_a_process_fails(check, tmp_path):
     assert "rankguard: job FAILED" in (logs / "rankguard/stderr").read_text()
 
 
+@pytest.mark.long
 def test_a_case_that_runs_out_of_time_fails_and_so_does_an_interrupted_one(check):
     check.start("--cpu", "--case-timeout", "1", "hang", "crash", "kill")
     until(lambda: list(check.folder.glob("gpu-check-*/crash/rankguard/stderr")), "the second case")

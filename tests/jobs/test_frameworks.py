@@ -97,6 +97,7 @@ def test_the_port_and_the_store_are_the_jobs_to_use_again(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_one_process_serves_every_store_of_groups_that_come_and_go(box):
     source = f"""{TORCH}
         kept = []
@@ -184,6 +185,7 @@ def test_an_exit_handler_keeps_the_store_though_a_peer_has_failed(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_an_inner_torchrun_restarts_its_trainers(box):
     box.write(f"""{TORCH}
         assert os.environ["TORCHELASTIC_RUN_ID"] != os.environ["RANKGUARD_JOB_ID"]

@@ -102,6 +102,7 @@ def test_sends_and_receives_are_followed_to_the_rank_that_is_awaited(box, then, 
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_a_pipelines_stage_that_sleeps_is_named(box):
     source = """
     from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
@@ -135,6 +136,7 @@ def test_a_rank_with_one_batch_fewer_is_named_and_not_its_victim(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_a_connection_of_the_programs_own_is_not_blamed_on_a_rank_that_has_finished(box):
     source = """
     join(), meet(), dist.destroy_process_group()
@@ -144,6 +146,7 @@ def test_a_connection_of_the_programs_own_is_not_blamed_on_a_rank_that_has_finis
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_a_rank_that_has_raised_and_waits_in_finally_is_named_with_its_exception(box):
     source = """
     def load(): raise ValueError("a bad batch")
@@ -190,12 +193,14 @@ def test_a_rank_that_is_frozen_as_the_stall_is_found_is_still_seen_to_wait_in_mp
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_nobody_is_blamed_when_nobody_waits(box):
     job = box.run(None, *WATCH, n=3, command=trainer("all")).expect(123, "stall", rank=None)
     assert job.record["cause"]["message"].endswith("rankguard cannot tell which rank is at fault")
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_with_no_flight_recorder_the_counts_name_the_rank_of_a_ddp_job(box):
     env = {"TORCH_FR_BUFFER_SIZE": "0"}
     job = box.run(None, *WATCH, n=2, command=trainer("sleep", 0, "--ddp"), env=env)
@@ -203,6 +208,7 @@ def test_with_no_flight_recorder_the_counts_name_the_rank_of_a_ddp_job(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_the_trainers_of_an_inner_torchrun_are_told_apart(box):
     torchrun = ["torchrun", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "3"]
     quietly = "sh", "-c", 'exec "$@" 2>/dev/null', "sh"  # or its warnings would end the start
@@ -282,6 +288,7 @@ def test_a_timeout_that_the_program_handles_ends_nothing(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_output_counts_again_once_a_rank_is_left_to_itself(box):
     source = """
     join()
@@ -338,6 +345,7 @@ def test_auto_ends_a_job_by_the_learnt_rule(box):
 @pytest.mark.alone
 @pytest.mark.recorder
 @pytest.mark.torch
+@pytest.mark.long
 def test_a_slow_rank_is_named_while_it_runs_and_in_the_record(box):
     command = trainer("slow", 1, "--steps", "100000", "--pause", "0.05")
     job = box.start(None, "--each", n=3, command=command)

@@ -178,6 +178,7 @@ def test_a_deep_stack_and_a_crowd_of_threads_are_cut_short(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_the_trainers_of_an_inner_launcher_are_shown_by_their_own_ranks(box):
     source = """
         def odd_one_out(): await_file("go")
