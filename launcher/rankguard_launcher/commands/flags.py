@@ -1,6 +1,6 @@
 """Reading a job's flags from its command line.
 
-click would do, but it takes a sixth of a small job's start to load. So only --help, shell
+click would do, but it would add about 20 ms to every job's start. So only --help, shell
 completion and the subcommands use click.
 """
 

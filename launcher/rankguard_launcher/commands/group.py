@@ -164,7 +164,7 @@ def stop(job: str | None, state_dir: str, as_json: bool, now: bool, kill: bool) 
 @group.command(epilog=_JOB)
 @_job
 @_state_dir_option
-@click.option("--rank", type=int, metavar="R", help="Print only this rank's output.")
+@click.option("--rank", type=click.IntRange(0), metavar="R", help="Print only this rank's output.")
 @click.option("--follow", "-f", is_flag=True, help="Go on printing until the job ends.")
 def logs(job: str | None, state_dir: str, rank: int | None, follow: bool) -> None:
     """Print the output of JOB, or of the latest job. The job must have had --log-dir."""

@@ -131,7 +131,7 @@ def _join(construct: "Any", store: "Any", options: "dict[str, Any]") -> None:
 
 
 def _await_listener(host: str, port: int) -> None:
-    """PyTorch would try again only after half a second, and a restart would take that longer."""
+    """PyTorch would try again only after half a second, which would delay every restart."""
     import socket
 
     for tries in range(40):

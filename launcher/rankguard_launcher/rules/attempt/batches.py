@@ -26,7 +26,7 @@ class FailedBatch:
         elif not self.seen:
             hint = "The task never looked at its result."
         elif is_of_a_pool(self._name):  # an executor raises the function's own exception
-            hint = "The task did not catch this error. It came from result(), or from close()."
+            hint = "The task did not catch this error."
         else:
             hint = "The task did not catch the BatchError."
         return self.cause.replace(hint=hint)
