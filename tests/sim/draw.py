@@ -31,6 +31,8 @@ def tables(seeds=10_000):
     ):
         _, first_seeds = survey(range(seeds))
     assert not any(ending.startswith("BROKEN") for ending in first_seeds), first_seeds
+    for stage in leads_to.keys() - {run.stages.Recording, run.stages.Requeueing}:
+        leads_to[stage].discard(run.stages.Done)  # the page says that once, for all of them
     for title, party in STAGES.items():
         stages = get_args(party.Stage)
         lines = [f"| {title} | What happens | Leads to |", "|---|---|---|"]

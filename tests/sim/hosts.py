@@ -24,6 +24,7 @@ class HostCommand(Process):
         self.world, self.attempt, self.line = world, None, None
         self.rules = host.Host(world.settings, self.kernel.now)
         self.hosts_hub = self.election = self.lost = None
+        self.has_had_term = False  # while it had no hub
         arrival = p.HostJoined(p.VERSION, "", name, "job", {}, None, world.per_host)
         self.arrival = arrival.replace(is_spare=is_spare, id=name, address=name)
         world.commands[name] = self
@@ -39,8 +40,7 @@ class HostCommand(Process):
             if line in (None, self.line)
         ]
         if not self.line:
-            if self.election and any(isinstance(event, p.Signalled) for _, event in events):
-                self.election.is_leaving = True
+            self.has_had_term |= any(isinstance(event, p.Signalled) for _, event in events)
             return inf
         for party, order in self.rules.step(now, events):
             self.line.send(self, order) if party == HUB else self._do(order)
@@ -120,6 +120,7 @@ class HostCommand(Process):
 
     def _ask(self, own):
         takes = 0.01
+        own.is_leaving |= self.has_had_term
         for voter in own.others if self.is_alive else ():
             other = self.world.commands[voter]
             if not self._reaches(other):
@@ -134,6 +135,9 @@ class HostCommand(Process):
         self.kernel.after(0.01 if own.knows_hub else takes, self._decide, own)
 
     def _decide(self, own):
+        if self.has_had_term and not own.is_leaving:
+            self._ask(own)
+            return
         outcome = own.outcome(self.now) if self.is_alive else election.GiveUp(False)
         if outcome:
             self.kernel.tell(self, outcome)

@@ -91,6 +91,8 @@ class Hub(Process):
             case stages.CheckHost(host):
                 is_cut_off = self.kernel.cut_until.get(host, 0) > self.kernel.now
                 is_ill = is_cut_off or self.kernel.rng.random() < 0.2
+                if is_ill:
+                    self.world.ill_hosts.add(host)
                 after(0.1, self.hear, stages.HostChecked("ill" * is_ill))
             case stages.CheckSaves():
                 has_saved = self.kernel.rng.choice([None, False, True])

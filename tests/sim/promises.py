@@ -29,7 +29,9 @@ class Promises:
 
     def __init__(self, world):
         self.world, self.kernel, self.settings = world, world.kernel, world.settings
-        self.had_spare = self.is_end_agreed = self.is_recorded_by_a_host = False
+        self.is_end_agreed = self.is_recorded_by_a_host = False
+        self.spares = set()  # those that were ready when the last fault struck
+        self.hosts_with_term = inf  # how many had come when all got TERM
 
     def attempt_begins(self, hub):
         is_over = (hub.attempt and hub.is_told_to_stop) or self.is_end_agreed
@@ -38,6 +40,7 @@ class Promises:
         is_within = run.restarts - run.regroupings <= self.settings.max_restarts
         check(is_within or self.settings.restart_window < inf, "it restarted too often")
         changes = sum(fault in (*f.OF_HOSTS, *f.LONG, *f.AGAINST_US, f.term) for fault in struck)
+        changes += len(self.world.commands) > self.hosts_with_term  # a latecomer has had no TERM
         check(
             run.regroupings <= 2 * changes * self.settings.hub_may_move + struck.count(f.renew),
             "it regrouped for no reason",
@@ -45,9 +48,11 @@ class Promises:
 
     def fault_strikes(self, fault):
         run, attempt = self.world.hub.run, self.world.hub.attempt
+        if fault is f.term_to_all:
+            self.hosts_with_term = min(self.hosts_with_term, len(self.world.commands))
         if fault is not f.brief_cut and attempt and run.attempt.roster.all_joined:
-            has_spare = run.spares - {*attempt.names} and len(run.present) > 2
-            self.had_spare = has_spare and self.kernel.now > run.last_came_at + NETWORK
+            is_settled = len(run.present) > 2 and self.kernel.now > run.last_came_at + NETWORK
+            self.spares = run.spares - {*attempt.names} if is_settled else set()
 
     def rank_starts(self, attempt, host):
         for other in self.world.attempts:
@@ -155,13 +160,13 @@ class Promises:
         return verdict.causes[0].kind if verdict.causes else "finished"
 
     def _judge_single_loss(self, verdict):
-        """With a restart, three hosts and a spare, a job that has begun outlives any one host."""
+        """With a restart, three hosts and a healthy spare, a job outlives any one host."""
         world, settings = self.world, self.settings
         losses = [fault for fault in world.struck if fault is not f.brief_cut]
         is_single = losses in ([f.host_dies], [f.host_is_preempted], [f.kill_hub])
-        has_begun = self.had_spare
+        has_spare = self.spares - world.ill_hosts
         is_able = settings.hub_may_move and settings.max_restarts and not settings.max_failed_starts
-        if is_single and has_begun and is_able and settings.exit_margin == inf:
+        if is_single and has_spare and is_able and settings.exit_margin == inf:
             has_succeeded = any(
                 hub.run.attempt.is_ending and not hub.run.attempt.findings.causes
                 for hub in world.hubs

@@ -32,6 +32,8 @@ def survey(seeds):
     for seed in seeds:
         counts[ending := outcome(seed)] += 1
         first.setdefault(ending, seed)
+        if ending.startswith("BROKEN"):  # at once, since a long survey takes an hour
+            print(f"seed {seed}: {ending}", file=sys.stderr)
     return counts, first
 
 

@@ -225,7 +225,7 @@ class World:
 
     def _begin_run(self):
         self.struck, self.promises = [], Promises(self)
-        self.hubs, self.commands = [], {}
+        self.hubs, self.commands, self.ill_hosts = [], {}, set()
         if self.form.nodes:
             HostCommand(self, "host0").lead()
             for is_spare in [False] * (self.size // self.per_host - 1) + [True] * self.spares:
