@@ -65,6 +65,15 @@ def test_a_minority_gives_up_at_the_start_up_timeout_and_one_host_writes_the_rec
     assert (best.outcome(100), other.outcome(100)) == (GiveUp(True), GiveUp(False))
 
 
+def test_a_better_host_that_leaves_on_a_signal_hands_the_record_on():
+    leaver, stayer = election("b"), election("c")
+    stayer.hear(1, leaver.standing)
+    leaver.is_leaving = True
+    stayer.hear(2, leaver.standing), leaver.hear(2, stayer.standing)
+    stayer.note_refusal("a"), stayer.note_refusal("b")
+    assert (leaver.outcome(2), stayer.outcome(3)) == (GiveUp(False), GiveUp(True))
+
+
 def test_a_job_that_was_told_to_stop_gets_no_new_hub():
     hosts = election("b", "ab", is_hub_gone=True, run={"is_over": True})
     assert hosts.outcome(1) == GiveUp(True)

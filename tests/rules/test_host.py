@@ -85,6 +85,25 @@ def test_a_host_with_no_ranks_leaves_at_once_after_term():
     assert outcome(host, 1) == Done(143)
 
 
+@pytest.mark.parametrize(
+    ("source", "answer", "at", "looks"),
+    [
+        (HUB, p.HangUp(is_on_purpose=True), 1.1, False),
+        (HERE, Disconnected(), 1.1, True),  # the hub had left first
+        (HERE, AllGone(), 3, False),  # the hub says nothing
+    ],
+)
+def test_a_host_with_no_ranks_that_could_be_the_last_asks_the_hub_before_it_leaves(
+    source, answer, at, looks
+):
+    host = admitted(**RESTARTS)
+    acts(host, 0, p.JobState([0, "a", 1], [["a", "b"]], [], [], {}, {}), source=HUB)
+    assert (HUB, p.HostLeaving(has_ranks=False)) in host.step(1, [(HERE, TERM)])
+    assert stage(host) == "Connected"
+    acts(host, at, answer, source=source)
+    assert outcome(host, at) == Done(143, has_lost_hub=looks)
+
+
 def test_after_term_it_waits_ten_seconds_for_the_jobs_code_and_then_gives_its_own():
     host = launched()
     acts(host, 1, TERM), acts(host, 2, p.RanksExited(3), AllGone())

@@ -67,3 +67,18 @@ def test_a_host_that_returns_does_not_join_the_job_that_has_followed_its_own():
     members.arrive(0, 2, host("c", returns_to="id"))
     orders = members.step(0)
     assert orders[0][1].code == 122 and names(orders) == ["a", "c"]
+
+
+def test_a_dismissed_host_loses_its_vote_only_if_it_has_said_that_it_leaves():
+    members, _ = admitted(*(host(name, id=name) for name in "abc"))
+    members.hear(1, 1, p.HostLeaving(has_ranks=True))
+    assert p.HangUp not in kinds(members.step(1), 1)
+    members.dismiss(["b", "c"])
+    assert members.voters.gone == {"b"} and names(members.step(1)) == ["a"]
+
+
+def test_a_host_that_leaves_with_no_ranks_is_let_go_at_once():
+    members, _ = admitted(*(host(name, id=name) for name in "ab"))
+    members.hear(1, 1, p.HostLeaving(has_ranks=False))
+    assert (1, p.HangUp(is_on_purpose=True)) in members.step(1)
+    assert members.voters.gone == {"b"}

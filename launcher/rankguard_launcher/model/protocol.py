@@ -603,6 +603,12 @@ class JobStateNoted(Message):
     version: list[Any]
 
 
+class HostLeaving(Message):
+    """The host's command has had a signal, and will never vote for another hub."""
+
+    has_ranks: bool  # if not, the hub lets it go at once, with a HangUp that is on purpose
+
+
 class RecordCopy(Message):
     """What the next hub's driver begins with. It has only the parts that have changed."""
 

@@ -61,7 +61,8 @@ class Election:
         self._heard: dict[str, tuple[float, p.Standing]] = {}
         self._refusing: set[str] = set()
         self._hub: Any = None
-        self._better_at = self._staying_at = -inf
+        self._better: dict[str, float] = {}  # hosts that we leave the job to, and when each spoke
+        self._staying_at = -inf
 
     @property
     def standing(self) -> p.Standing:
@@ -84,7 +85,13 @@ class Election:
         if not other.is_leaving:
             self._staying_at = now
         if self._is_better(other) and (self.is_leaving or not other.is_leaving):
-            self._better_at = now
+            self._better[other.id] = now
+        else:  # if it is leaving, it leaves the job to us
+            self._better.pop(other.id, None)
+
+    @property
+    def _better_at(self) -> float:
+        return max(self._better.values(), default=-inf)
 
     def note_refusal(self, voter: str) -> None:
         self._refusing.add(voter)

@@ -21,6 +21,7 @@ from rankguard_launcher.rules.table import Messages, Stages, Table, nothing
 E = TypeVar("E", bound=Message)
 
 _VERDICT_WAIT = 10  # after a signal, once the ranks have gone
+_FAREWELL_WAIT = 2  # after a signal, for the hub to let a host with no ranks go
 _SWEEP_GRACE = 0.4
 _OF_EACH_HOST = ("spare", "node_rank", "nproc_per_node", "interface", "state_dir")
 
@@ -199,7 +200,7 @@ class Host:
         self.disconnect(event)
 
     def be_given_up(self, order: p.HangUp) -> None:
-        self._has_lost_hub = True
+        self._has_lost_hub = not order.is_on_purpose
         self.disconnect(order)
 
     def lose_hub(self, event: Disconnected) -> None:
@@ -222,7 +223,12 @@ class Host:
         self.do(p.Paused(False))
         self.do(SignalRanks(event.signum, event.by_slurm))
         self.do(SignalRanks(signal.SIGCONT))
-        self._goes_at = self._goes_at if self.ranks_run else self._now
+        # The hub may have just left the job to this host, which must then finish the record.
+        may_be_last = bool(self.state) and not self._has_hub
+        if may_be_last:
+            self.report(p.HostLeaving(self.ranks_run))
+        if not self.ranks_run:
+            self._goes_at = min(self._goes_at, self._now + _FAREWELL_WAIT * may_be_last)
 
     def pass_on_notice(self, event: p.Noticed) -> None:
         if event.signum and self.ranks_run:

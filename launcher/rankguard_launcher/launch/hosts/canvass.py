@@ -43,6 +43,8 @@ async def run(runtime: Runtime, election: Election, secret: bytes) -> Join | Lea
             await loop.until(lambda: not asked or election.knows_hub)
             if election.has_heard_enough(loop.now):
                 break
+        if runtime.ending() and not election.is_leaving:
+            continue  # the others must first hear that we are leaving
         if outcome := election.outcome(loop.now):
             return outcome
         await loop.until(runtime.ending, PAUSE)

@@ -35,6 +35,10 @@ class Contact:
         self._unwelcomed: dict[int, float] = {}  # as far as we know; and when each called
 
     @property
+    def has_unwelcomed(self) -> bool:
+        return bool(self._unwelcomed)
+
+    @property
     def last_start(self) -> float:
         """Until then, a supervisor that was cut off as it called may yet get its Start."""
         calls = (self._unwelcomed.get(r, -inf) for r, loss in self.losses.items() if loss.silent)

@@ -27,6 +27,7 @@ class Member:
     def __init__(self, name: str, host: p.HostJoined, now: float) -> None:
         self.name, self.host, self.heard_at = name, host, now
         self.is_idle = True  # nothing of an earlier launch runs there
+        self.is_leaving = False  # it has said so itself
         self.told: p.JobState | None = None
 
 
@@ -83,6 +84,11 @@ class Membership:
             member.is_idle = True
             if all(one.is_idle for one in self.taken.values()):
                 self.voters.at_work -= {one.host.id for one in self.taken.values()}
+        elif isinstance(message, p.HostLeaving):
+            member.is_leaving = True
+            if not message.has_ranks:
+                self.voters.gone.add(member.host.id)
+                self._hang_up(caller, is_on_purpose=True)
         elif isinstance(message, p.HangUp):  # it has given us up, and looks for another hub
             self._hang_up(caller)
 
@@ -100,9 +106,11 @@ class Membership:
         self.vacate(caller)
 
     def dismiss(self, names: Container[str]) -> None:
+        """If only a rank had the TERM, its host may never hear of this. So it keeps its vote."""
         why = "this host has left the job, and the others go on"
         for caller in [caller for caller, one in self.taken.items() if one.name in names]:
-            self.voters.gone.add(self.taken[caller].host.id)
+            if self.taken[caller].is_leaving:
+                self.voters.gone.add(self.taken[caller].host.id)
             self._turn_away(caller, why, 128 + signal.SIGTERM)
 
     def vacate(self, caller: int) -> None:
@@ -147,9 +155,9 @@ class Membership:
             self._is_end_agreed = not self._is_end_agreed
             self._orders.append((HERE, stages.EndAgreed(self._is_end_agreed)))
 
-    def _hang_up(self, caller: int) -> None:
+    def _hang_up(self, caller: int, is_on_purpose: bool = False) -> None:
         self.vacate(caller)
-        self._orders.append((caller, p.HangUp()))
+        self._orders.append((caller, p.HangUp(is_on_purpose)))
 
     def _ping(self, now: float, at_work: Container[str]) -> None:
         self.ping_at = now + self._settings.ping_interval

@@ -38,6 +38,7 @@ def carried_over(run: State) -> dict[str, Any] | None:
         "verdict": [[cause.values() for cause in first], verdict.code],
         "is_regrouping": run.is_regrouping or regrouping.is_asked_for(run),
         "is_recorded": run.is_recorded,
+        "is_starting": not run.attempt.roster.all_joined or run.contact.has_unwelcomed,
     }
 
 
@@ -60,7 +61,9 @@ def take_over(run: State, _: int, event: stages.TookOver) -> None:
     # A hub that is alive has stepped down by now, give or take two pings.
     wait = 0 if event.is_old_hub_gone else 2 * settings.ping_interval
     wait += (settings.cut_off_grace + 1) * (event.may_have_ranks or not event.is_old_hub_gone)
-    run.old_hosts_gone_at = run.now + settings.peer_timeout + settings.cut_off_time
+    # A supervisor that was cut off as it called the old hub may yet get its Start.
+    last_start = run.now + p.WELCOME_WAIT * carried["is_starting"]
+    run.old_hosts_gone_at = last_start + settings.peer_timeout + settings.cut_off_time
     run.stage = stages.TakingOver(run.now + _GATHER_WAIT, run.now + wait)
     if early:
         leave_at_once(run, *early[0])
@@ -88,7 +91,8 @@ def go_on_with_majority(run: State, rank: int, event: stages.HostsChanged) -> No
 
 
 def note_hosts(run: State, rank: int, event: stages.HostsChanged) -> None:
-    if not event.has_majority:
+    """Once a majority knows that the job is over, no other hub can follow, and this one stays."""
+    if not (event.has_majority or run.is_end_agreed):
         lose_majority(run)
     elif isinstance(run.stage, stages.Regrouping):
         regrouping.recount(run, rank, event)
