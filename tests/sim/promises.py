@@ -31,6 +31,7 @@ class Promises:
         self.world, self.kernel, self.settings = world, world.kernel, world.settings
         self.is_end_agreed = self.is_recorded_by_a_host = False
         self.spares = set()  # those that were ready when the last fault struck
+        self.hosts, self.last_came_at = set(), 0  # of all that have come, spares too
         self.hosts_with_term = inf  # how many had come when all got TERM
 
     def attempt_begins(self, hub):
@@ -51,7 +52,7 @@ class Promises:
         if fault is f.term_to_all:
             self.hosts_with_term = min(self.hosts_with_term, len(self.world.commands))
         if fault is not f.brief_cut and attempt and run.attempt.roster.all_joined:
-            is_settled = len(run.present) > 2 and self.kernel.now > run.last_came_at + NETWORK
+            is_settled = len(run.present) > 2 and self.kernel.now > self.last_came_at + NETWORK
             self.spares = run.spares - {*attempt.names} if is_settled else set()
 
     def rank_starts(self, attempt, host):
@@ -79,6 +80,10 @@ class Promises:
             if isinstance(event, (p.Signalled, p.Noticed)):
                 is_heard = rank == HUB or not hub.exit_order
                 hub.is_told_to_stop |= is_heard and self._ends_the_job(hub, event)
+            elif isinstance(event, stages.HostsChanged):
+                names = {name for name, *_ in event.hosts}
+                self.last_came_at = self.kernel.now if names - self.hosts else self.last_came_at
+                self.hosts |= names
             elif isinstance(event, stages.EndAgreed):
                 self.is_end_agreed |= event.holds and hub.run.is_told_to_stop
             elif isinstance(event, stages.StopCommand):
