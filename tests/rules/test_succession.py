@@ -1,7 +1,7 @@
 """With one command on each host: a hub that loses its hosts, and the hub that follows it."""
 
 import pytest
-from story import ended, from_all, member, stage, to_all
+from story import INT, TERM, ended, from_all, member, stage, to_all
 
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.settings import Settings
@@ -61,3 +61,16 @@ def test_a_new_hub_waits_longer_for_a_missing_host_whose_rank_may_yet_get_its_st
     assert stage(run) == "Regrouping"
     run.step(ranks_are_gone_at), run.step(ranks_are_gone_at)
     assert stage(run) == "Attempting"
+
+
+@pytest.mark.parametrize(
+    ("events", "ends_the_job"), [([TERM], False), ([INT], True), ([s.StopCommand(), TERM], True)]
+)
+def test_a_stop_ends_the_whole_job_even_while_a_new_hub_waits_for_its_hosts(events, ends_the_job):
+    carried, run = succession.carried_over(launched(JOINED)), hub_on("b")
+    run.step(0, to_all(s.TookOver(carried, 0, "a", True, True), *events))
+    assert stage(run) == ("TakingOver" if ends_the_job else "Done")
+    assert succession.carried_over(run)["is_over"] == ends_the_job
+    if ends_the_job:
+        run.step(1, to_all(s.HostsChanged([["b", 1, True], ["c", 1, True]])))
+        assert stage(run) == "Recording"

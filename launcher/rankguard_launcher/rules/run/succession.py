@@ -66,7 +66,7 @@ def take_over(run: State, _: int, event: stages.TookOver) -> None:
     run.old_hosts_gone_at = last_start + settings.peer_timeout + settings.cut_off_time
     run.stage = stages.TakingOver(run.now + _GATHER_WAIT, run.now + wait)
     if early:
-        leave_at_once(run, *early[0])
+        leave_unless_stopped(run, *early[0])
 
 
 def _end_last_attempt(run: State, event: stages.TookOver) -> None:
@@ -137,8 +137,19 @@ def means_one_host(run: State, rank: int, event: Message) -> bool:
     if isinstance(event, p.Lost):
         return rank == HUB
     can_do_without = run.form.is_elastic or run.leaving or regrouping.idle_hosts(run)
-    is_term = isinstance(event, p.Signalled) and event.signum == signal.SIGTERM
-    return is_term and bool(can_do_without or isinstance(run.stage, stages.TakingOver))
+    return _is_term(event) and bool(can_do_without)
+
+
+def _is_term(event: Message) -> bool:
+    return isinstance(event, p.Signalled) and event.signum == signal.SIGTERM
+
+
+def leave_unless_stopped(run: State, rank: int, event: Message) -> None:
+    """As a new hub. To end the whole job, it must stay until a majority has come to hear that."""
+    if isinstance(event, p.Lost) or (_is_term(event) and not run.is_stopped_by_user):
+        leave_at_once(run, rank, event)
+    else:
+        moves.forbid_restart(run, rank, event)
 
 
 def leave_after_save(run: State, rank: int, event: Message) -> None:

@@ -36,7 +36,7 @@ def on(event: type[E], row: dict[Stages, Rule[E]]) -> None:
 for kind in p.Signalled, p.Lost:
     on(kind,                  {PREPARING: moves.stop_preparing,
                                AWAITING_HOSTS: regrouping.stop_awaiting_hosts,
-                               TAKING_OVER: succession.leave_at_once,
+                               TAKING_OVER: succession.leave_unless_stopped,
                                ATTEMPTING: succession.leave_after_save,
                                AWAITING_LAUNCHER | SWEEPING: succession.leave_after_sweep,
                                BETWEEN: succession.leave_between_attempts,
