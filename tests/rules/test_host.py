@@ -104,6 +104,18 @@ def test_a_host_with_no_ranks_that_could_be_the_last_asks_the_hub_before_it_leav
     assert outcome(host, at) == Done(143, has_lost_hub=looks)
 
 
+def test_a_signal_gives_its_code_even_if_the_ranks_had_just_lost_their_hub():
+    host = launched()
+    acts(host, 1, Disconnected()), acts(host, 1.2, p.Signalled(signal.SIGINT))
+    assert outcome(host, 2, 122) == Done(130)
+
+
+@pytest.mark.parametrize(("peer_timeout", "warnings"), [(6, 0), (20, 1)])
+def test_it_warns_of_a_silence_only_before_that_counts_as_a_loss(peer_timeout, warnings):
+    said = acts(launched(peer_timeout=peer_timeout), 10)
+    assert [type(order) for order in said] == [p.Say] * warnings
+
+
 def test_after_term_it_waits_ten_seconds_for_the_jobs_code_and_then_gives_its_own():
     host = launched()
     acts(host, 1, TERM), acts(host, 2, p.RanksExited(3), AllGone())

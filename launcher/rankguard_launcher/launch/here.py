@@ -51,7 +51,9 @@ def start_parent(
     from rankguard_launcher.launch import by_ticket  # before the forks, so that it is loaded once
 
     details = {"place": tuple(place), "own": own}
-    main = partial(become_parent, _launch(environ), by_ticket.main, environ, details)
+    # Two hosts' commands may share a machine. Each needs its own agent, which ends with it.
+    launch = _launch(environ) + os.fsencode(place.host)
+    main = partial(become_parent, launch, by_ticket.main, environ, details)
     return runtime.children.fork(main, on_exit)
 
 

@@ -126,8 +126,10 @@ class Host:
     @property
     def _warns_at(self) -> float:
         may_be_silent = isinstance(self.stage, Connected) and self.is_admitted and not self._has_hub
-        is_pinged = self.settings.ping_interval < inf
-        is_due = may_be_silent and is_pinged and self._warned_of < self._heard_at
+        is_before_loss = (
+            self.settings.peer_timeout > WARN_AFTER and self.settings.ping_interval < inf
+        )
+        is_due = may_be_silent and is_before_loss and self._warned_of < self._heard_at
         return self._heard_at + WARN_AFTER if is_due else inf
 
     @property
@@ -284,10 +286,11 @@ class Host:
         if self.code == 0 and not self.ranks_run:  # only the hub gives that code
             return Done(0)
         may_look = self._has_lost_hub and self.settings.hub_may_move
-        if self.signum or self.is_orphaned:
-            return Done(
-                self.code or (128 + self.signum if self.signum else codes.LOST), "", may_look
-            )
+        if self.signum:  # which says more than that the ranks had lost their hub
+            of_ranks = None if self.code == codes.LOST else self.code
+            return Done(of_ranks or 128 + self.signum, "", may_look)
+        if self.is_orphaned:
+            return Done(self.code or codes.LOST, "", may_look)
         how = "has died" if self.is_hub_gone else "no longer answers"
         why = f"node-lost: {self.hub_host or 'the first host'}: its rankguard {how}"
         return Done(self.code or codes.LOST, f"{why}, and the job is over for this host", may_look)

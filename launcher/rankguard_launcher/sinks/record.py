@@ -90,6 +90,8 @@ class Record:
             "hardware": [],
             "log_dir": settings.log_dir and os.path.join(settings.log_dir, self.id),
         }
+        if settings.hub_may_move:
+            self.fields["host_may_change"] = True
         if earlier:
             self.timeline.resume(earlier, self.now())
             self.fields |= {name: value for name, value in earlier.items() if name not in _OF_A_HUB}

@@ -25,7 +25,7 @@ async def finish(runtime: Runtime, host: Host, copy: dict[str, Any], signum: int
     elif signum:
         cause = p.Cause(v.SIGNAL, 128 + signum, f"received {text.signal_name(signum)}")
     else:
-        why = "its rankguard was lost, and too few hosts were left to choose another first host"
+        why = "its rankguard was lost, and too few hosts answered to choose another first host"
         cause = p.Cause(v.NODE_LOST, codes.LOST, why, None, host.hub_host)
     if folder := host.settings.state_dir:  # which may not be the hub's
         job = job | {"records": [store.path(folder, job["id"], store.RECORD), *job["records"][1:]]}
