@@ -5,9 +5,10 @@ the core names them, and a job imports only those whose row it matches.
 
 To add a tracker:
 
-1. Write a HubPlugin in features/NAME/, as features/wandb/ does. Its `prepare` makes the run, and
-   sets two attributes. `variables` tells the ranks of the run. `note` has all that its method
-   `end` needs to write the job's ending. Without a `note`, `end` is never called.
+1. Write a subclass of HubPlugin in features/NAME/, as features/wandb/ does. It needs two methods.
+   `prepare` creates the tracker's run. It puts what the ranks must know in `self.variables`, and
+   what `end` must know in `self.note`. `end` gets that note, and writes the job's ending to the
+   tracker. It is called only if there is a note, and may be called in another process.
 2. Add its row to _OF_HUB, its field to model/settings.py, and its flag to
    commands/option_table.py. Then run scripts/settings-page.
 3. If it must also see the runs that a program makes itself, write an adapter beside

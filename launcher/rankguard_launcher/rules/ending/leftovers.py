@@ -9,10 +9,11 @@ The first row that applies counts:
     they work, or may yet         They get the stop timeout. To cut their work then fails the job
     they do nothing               They are ended after SETTLE seconds
 
-If the job has failed or is served, each is judged alone, and none outlasts the shutdown deadline:
+If the job has failed or is served, each leftover is judged alone. Whichever row applies, it is
+ended at the latest when the stop timeout has passed:
 
     it is blocked or stopped      It is ended at once
-    it runs, or takes a short nap It gets SETTLE seconds, and as many after each sign of work
+    it runs, or takes a short nap It is ended SETTLE seconds after its last sign of work
     it is a filter or a cleaner   It waits until the others are gone. Then it gets as long, though
                                   it be blocked, and more while it has input to read
 
