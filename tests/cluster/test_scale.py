@@ -18,6 +18,7 @@ FAULT = """
 
 @pytest.mark.alone
 @pytest.mark.slow
+@pytest.mark.long
 def test_64_real_ranks(box):
     box.start(FAULT, n=64).finish(patience=400).expect(137, "rank-died", rank=63)
 

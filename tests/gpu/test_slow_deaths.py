@@ -49,6 +49,7 @@ def test_the_restart_comes_once_every_thread_has_gone(box, threads, more):
 
 @pytest.mark.alone
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_rank_that_is_slow_to_die_is_blamed_before_its_victim(box):
     source = """
     if me() == 1: grow_heavy(3), mark("heavy"), os.kill(os.getpid(), 9)

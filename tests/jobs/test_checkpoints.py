@@ -130,6 +130,7 @@ def test_a_folder_with_whole_checkpoints_keeps_them(tmp_path):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_collectives_that_only_set_the_job_up_are_no_progress(box):
     (box.dir / "task.py").write_text(
         "import time, torch, torch.distributed as dist\n"

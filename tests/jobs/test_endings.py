@@ -149,7 +149,7 @@ def test_mlflow_that_is_not_installed(box):
     ("ending", "code", "status", "launcher"),
     [
         ("pass", 0, "FINISHED", []),
-        ("1 / 0", 1, "FAILED", []),
+        pytest.param("1 / 0", 1, "FAILED", [], marks=pytest.mark.repeat),
         ("sys.exit(3)", 3, "FAILED", ["rankguard", "--each"]),
         ("os.kill(os.getpid(), 15), hang()", -15, "KILLED", []),
         ("rankguard.should_stop(), os.kill(os.getpid(), 15), mlflow.end_run()", 0, "KILLED", []),

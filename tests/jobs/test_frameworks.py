@@ -75,6 +75,7 @@ def test_the_store_ends_with_a_rank_0_whose_failure_a_wrapper_handles(box):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_the_port_and_the_store_are_the_jobs_to_use_again(box):
     box.write(f"""{TORCH}
         dist.init_process_group("gloo")

@@ -67,6 +67,7 @@ def test_a_wrong_rule_is_found(monkeypatch, table, row, wrong_rule, breach):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_10000_seeds_keep_the_promises_and_give_the_design_pages_stages():
     page = (ROOT / "docs/design.md").read_text()
     assert [table for table in draw.tables() if table not in page] == []
