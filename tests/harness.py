@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -46,6 +47,11 @@ def mpirun(build):
 def without_gloos_lines(output):
     """Some releases of PyTorch print a line for each group that a rank joins."""
     return "".join(line for line in output.splitlines(True) if not line.startswith("[Gloo] "))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def until(condition, what="the condition", patience=PATIENCE):

@@ -1,9 +1,8 @@
 """One command on each host, where all the commands share a machine, as when people try it out."""
 
 import json
-import socket
 
-from harness import until
+from harness import free_port, until
 
 SAVER = """
     signals, host = [], os.environ["HOST_NAME"]
@@ -16,8 +15,7 @@ SAVER = """
 
 
 def test_the_others_save_and_go_on_when_the_first_command_is_killed(box):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        endpoint = f"127.0.0.1:{free.getsockname()[1]}"
+    endpoint = f"127.0.0.1:{free_port()}"
     flags = f"--nnodes 1:2 --nproc-per-node 1 --max-restarts 1 --rdzv-endpoint {endpoint}".split()
     command, jobs = ["python", box.write(SAVER)], {}
     for host in "ab":
@@ -30,6 +28,7 @@ def test_the_others_save_and_go_on_when_the_first_command_is_killed(box):
     box.marked("saved.b"), box.marked("up.b.2")
     stop = box.call("rankguard", "stop", "--now", "--state-dir", "a")
     assert stop.code == 1 and "Another host may be taking over" in stop.err
+    assert "killed before it could record its end" in stop.err
     (box.dir / "done").touch()
     assert jobs["b"].finish().code == 0
     jobs["a"].finish(linger=30)

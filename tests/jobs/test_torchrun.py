@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import socket
 
 import pytest
 
-from harness import ROOT
+from harness import ROOT, free_port
 from rankguard_launcher.commands.torchrun import FLAGS, _split
 from rankguard_launcher.features.binding import cpus as binding
 
@@ -18,11 +17,6 @@ VIEW = """
     os.write(1, f"out {os.environ['RANK']}\\n".encode()), os.write(2, b"err\\n")
     """
 OURS = r"_?RANKGUARD_.*|PYTHONPATH|WHO|TEST_JOB_MARK|TORCHELASTIC_(USE_AGENT_STORE|ERROR_FILE)|_"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def view(box, who, rank, chosen):

@@ -154,12 +154,13 @@ def _ticket(state_dir: str, record: Record) -> str:
 
 def why_gone(record: Record) -> str:
     """From another host, a firewall that rejects connections looks the same as a dead job."""
+    killed = "killed before it could record its end"
     if record.get("host_may_change"):
         return (
             f"It no longer answers on {record.get('host')}, which was its first host. Another host "
-            "may be taking over, so try again in a minute, here and on the job's other hosts."
+            "may be taking over, so try again in a minute, here and on the job's other hosts. "
+            f"If none of them has it, the job was {killed}, or a firewall is in the way."
         )
-    killed = "killed before it could record its end"
     if (host := record.get("host")) in (None, socket.gethostname()):
         return f"It was {killed}."
     return (

@@ -14,7 +14,7 @@ from rankguard_launcher.model import codes
 from rankguard_launcher.model import protocol as p
 from rankguard_launcher.model.data import Data
 from rankguard_launcher.model.protocol import HERE, HUB, Message
-from rankguard_launcher.model.settings import Settings
+from rankguard_launcher.model.settings import OFF, Settings
 from rankguard_launcher.rules.run.contact import WARN_AFTER, silence
 from rankguard_launcher.rules.table import Messages, Stages, Table, nothing
 
@@ -126,9 +126,7 @@ class Host:
     @property
     def _warns_at(self) -> float:
         may_be_silent = isinstance(self.stage, Connected) and self.is_admitted and not self._has_hub
-        is_before_loss = (
-            self.settings.peer_timeout > WARN_AFTER and self.settings.ping_interval < inf
-        )
+        is_before_loss = WARN_AFTER < self.settings.peer_timeout < OFF
         is_due = may_be_silent and is_before_loss and self._warned_of < self._heard_at
         return self._heard_at + WARN_AFTER if is_due else inf
 

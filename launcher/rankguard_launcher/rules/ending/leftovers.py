@@ -10,12 +10,12 @@ The first row that applies counts:
     they do nothing               They are ended after SETTLE seconds
 
 If the job has failed or is served, each leftover is judged alone. Whichever row applies, it is
-ended at the latest when the stop timeout has passed:
+ended at the latest when the stop timeout has passed, unless a save is still being written:
 
     it is blocked or stopped      It is ended at once
     it runs, or takes a short nap It is ended SETTLE seconds after its last sign of work
-    it is a filter or a cleaner   It waits until the others are gone. Then it gets as long, though
-                                  it be blocked, and more while it has input to read
+    it is a filter or a cleaner   It waits until the others are gone. Then it gets SETTLE seconds,
+                                  even if it is blocked, and more while it has input to read
 
 A filter reads a pipe that the job has written to, as `tee` does. A cleaner removes what the others
 leave, as the resource tracker of multiprocessing does.
